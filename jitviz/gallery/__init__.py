@@ -1,0 +1,1 @@
+"""Problem cases as plain scripts that need only torch. They are run, never imported."""

@@ -1,0 +1,1 @@
+"""Work on a Graph. Nothing here needs torch."""

@@ -1,0 +1,75 @@
+"""Operator schemas, which give a node's arguments their names."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import NamedTuple
+
+_ALIAS = re.compile(r"\(([a-z*][^()]*)\)")
+
+
+class Argument(NamedTuple):
+    name: str
+    type: str
+    default: str | None = None
+    aliased: bool = False
+    """Whether it may share memory with another argument or a result."""
+    written: bool = False
+
+
+class Schema(NamedTuple):
+    arguments: tuple[Argument, ...] = ()
+    returns: tuple[Argument, ...] = ()
+
+
+@functools.lru_cache(maxsize=8192)
+def parse_schema(text: str) -> Schema:
+    if "(" not in text:
+        return Schema()
+    end = closing(text, text.index("("))
+    arguments = split_top_level(text[text.index("(") + 1 : end])
+    returns = text[end + 1 :].strip().removeprefix("->").strip()
+    if returns.startswith("(") and closing(returns, 0) == len(returns) - 1:
+        returns = returns[1:-1]
+    return Schema(
+        tuple(_argument(each) for each in arguments if each not in ("*", "...")),
+        tuple(_argument(each) for each in split_top_level(returns)),
+    )
+
+
+def _argument(text: str) -> Argument:
+    declared, has_default, default = text.partition("=")
+    alias = _ALIAS.search(declared) if not declared.startswith(("(", "Dict(")) else None
+    kind, _, name = (declared.replace(alias[0], "") if alias else declared).rpartition(" ")
+    return Argument(
+        name if kind else "",
+        kind or name,
+        default if has_default else None,
+        aliased=alias is not None,
+        written=alias is not None and "!" in alias[1],
+    )
+
+
+def closing(text: str, opening: int) -> int:
+    """Where the bracket at `opening` closes; the text's length if it never does."""
+    depth = 0
+    for match in _TOKENS.finditer(text, opening):
+        depth += (match[0] in "([") - (match[0] in ")]")
+        if depth == 0:
+            return match.start()
+    return len(text)
+
+
+def split_top_level(text: str) -> list[str]:
+    """Split at the commas that are outside brackets and strings."""
+    parts, depth, start = [], 0, 0
+    for match in _TOKENS.finditer(text):
+        depth += (match[0] in "([") - (match[0] in ")]")
+        if match[0] == "," and depth == 0:
+            parts.append(text[start : match.start()])
+            start = match.end()
+    return [part.strip() for part in [*parts, text[start:]] if part.strip()]
+
+
+_TOKENS = re.compile(r'"(?:[^"\\]|\\.)*"|[()\[\],]')

@@ -1,0 +1,1 @@
+"""Frozen, plain data. Every view is a function of it, so no view needs torch."""

@@ -1,0 +1,114 @@
+"""A compiled model, method by method. Calls stay calls, so like layers share one Method."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from jitviz.record.datum import Datum
+
+
+class Site(NamedTuple):
+    """A line of source."""
+
+    file: str
+    line: int
+    text: str = ""
+    in_torch: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.file.replace(chr(92), '/').rsplit('/', 1)[-1]}:{self.line}"
+
+
+class Value(NamedTuple):
+    name: str
+    type: str
+    """As Python spells it: `Tensor`, `Optional[int]`, `List[Tensor]`."""
+    dtype: str | None = None
+    shape: tuple[int | None, ...] | None = None
+    device: str | None = None
+    annotated_grad: bool | None = None
+    """What IR text says of requires_grad. It holds for inputs and attributes, and no further."""
+
+    @property
+    def holds_tensor(self) -> bool:
+        return "Tensor" in self.type and not self.type.startswith("__torch__")
+
+
+class Block(NamedTuple):
+    params: tuple[int, ...]
+    nodes: tuple[Node, ...]
+    returns: tuple[int, ...]
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, nested ones too, in the order of their ids."""
+        pending = list(reversed(self.nodes))
+        while pending:
+            node = pending.pop()
+            yield node
+            for block in reversed(node.blocks):
+                pending.extend(reversed(block.nodes))
+
+
+class Node(NamedTuple):
+    """One operation. Inputs and outputs are positions in its method's `values`."""
+
+    id: int
+    kind: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    blocks: tuple[Block, ...] = ()
+    schema: str = ""
+    name: str = ""
+    """The attribute, method or function that it refers to; the text of an unreadable line."""
+    constant: Datum | None = None
+    callee: str = ""
+    """The key in `Graph.methods` of the function or subgraph that it runs."""
+    sites: tuple[Site, ...] = ()
+    """Where it was written, innermost first."""
+    scope: tuple[tuple[str, str], ...] = ()
+    """In a flat graph, the (name, class) of each module that it came from, outermost first."""
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    name: str
+    values: tuple[Value, ...]
+    body: Block
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(self.body.walk())
+
+    @cached_property
+    def producers(self) -> Mapping[int, Node]:
+        return {value: node for node in self.nodes for value in node.outputs}
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    """One instance in the module tree."""
+
+    class_name: str
+    children: Mapping[str, int] = field(default_factory=dict)
+    """Positions in `Graph.modules`."""
+    attributes: Mapping[str, Datum] = field(default_factory=dict)
+    """Its parameters, and whatever else its graphs read."""
+    parameters: tuple[str, ...] = ()
+    methods: Mapping[str, str] = field(default_factory=dict)
+    """Keys in `Graph.methods`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    name: str
+    origin: str
+    """script, trace, load, freeze, optimize_for_inference, plan (as it ran), text or unknown."""
+    methods: Mapping[str, Method]
+    entries: Mapping[str, str]
+    """What can be called from outside, as keys in `methods`. The first is the usual one."""
+    modules: tuple[Module, ...] = ()
+    """The root comes first, and is the first argument of each entry. A function has none."""
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,133 @@
+"""What one worker process did, from its start to now."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from jitviz.record.datum import Datum
+from jitviz.record.graph import Graph, Site
+from jitviz.record.settings import Settings
+
+Outcome = Literal[
+    "running", "finished", "raised", "timed-out", "crashed", "out-of-memory", "stopped"
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One call of a compiled function or method."""
+
+    callable: str
+    index: int
+    """From 1, for each callable, over all origins: as torch's executor counts."""
+    origin: str
+    """script, trace-check (made by torch.jit.trace) or repeat (added after the script)."""
+    seconds: float
+    """For an unfinished call, how long it had run."""
+    finished: bool = True
+    raised: bool = False
+    started: float = 0.0
+    """Seconds into the run."""
+    inputs: tuple[Datum, ...] = ()
+    input_names: tuple[str, ...] = ()
+    """The keywords of the last inputs."""
+    grad: str = "enabled"
+    cudnn: Mapping[str, bool] = field(default_factory=dict)
+    optimize: bool | None = None
+    memory: int | None = None
+    """The process's resident bytes afterwards."""
+    cuda_memory: int | None = None
+    location: Site | None = None
+    graph: int | None = None
+    """Its key in `Run.graphs`."""
+    method: str = "forward"
+
+    @property
+    def returned(self) -> bool:
+        return self.finished and not self.raised
+
+    def __str__(self) -> str:
+        return f"call {self.index} of {self.callable}"
+
+
+@dataclass(frozen=True, slots=True)
+class Build:
+    """One outermost script, trace, freeze, optimize_for_inference or load."""
+
+    kind: str
+    name: str
+    seconds: float
+    finished: bool = True
+    raised: bool = False
+    started: float = 0.0
+    location: Site | None = None
+    graph: int | None = None
+
+    def __str__(self) -> str:
+        return f"torch.jit.{self.kind}({self.name})"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The exception that ended the script."""
+
+    type: str
+    message: str
+    traceback: str = ""
+    location: Site | None = None
+    span: Call | Build | None = None
+    """The call or build that raised it."""
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Whether a setting took effect; `reason` says why not, or why it will not matter."""
+
+    applied: bool
+    reason: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """One replay of a subject in a fresh process. To be read, not constructed."""
+
+    outcome: Outcome
+    settings: Settings = field(default_factory=Settings)
+    effects: Mapping[str, Effect] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+    calls: tuple[Call, ...] = ()
+    builds: tuple[Build, ...] = ()
+    graphs: Mapping[int, Graph] = field(default_factory=dict)
+    plans: Mapping[str, Graph] = field(default_factory=dict)
+    """For each callable, the optimized graph that its last call ran."""
+    output: str = ""
+    """What the script printed, on stdout and stderr together."""
+    notes: tuple[str, ...] = ()
+    seconds: float = 0.0
+    timeout: float | None = None
+    max_memory: int | None = None
+    peak_memory: int = 0
+    failure: Failure | None = None
+    exit: str = ""
+    """How a crashed process ended: `SIGSEGV`, `exit status 3`."""
+    stack: tuple[Site, ...] = ()
+    """The Python stack when it crashed or was ended, innermost first."""
+
+    @cached_property
+    def calls_by_callable(self) -> Mapping[str, list[Call]]:
+        grouped: dict[str, list[Call]] = {}
+        for call in self.calls:
+            grouped.setdefault(call.callable, []).append(call)
+        return grouped
+
+    @cached_property
+    def unfinished(self) -> Call | Build | None:
+        """What is running, or was at the end. A call comes before the trace that it checks."""
+        spans: tuple[Call | Build, ...] = (*self.calls, *self.builds)
+        return next((span for span in spans if not span.finished), None)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.settings}: {self.outcome}, {len(self.calls)} calls>"

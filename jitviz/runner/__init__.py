@@ -1,0 +1,1 @@
+"""Turn targets into subjects, and start, watch and stop the workers that replay them."""

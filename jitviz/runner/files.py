@@ -1,0 +1,93 @@
+"""Tell what a file given as a target is, and refuse what is not TorchScript before torch is started."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import zipfile
+from pathlib import Path
+from typing import Literal
+
+from jitviz.errors import JitvizError
+from jitviz.ir.text import MAX_TEXT, looks_like_ir
+
+GALLERY_PREFIX = "gallery:"
+_GALLERY = Path(__file__).parent.parent / "gallery"
+_MODEL_SUFFIXES = (".pt", ".pth", ".ptl", ".pt2", ".ts", ".jit", ".bin", ".zip", ".torchscript")
+_SAVE_IT = "Save TorchScript with torch.jit.script(model).save(path), or pass the nn.Module itself."
+
+FileKind = Literal["script", "model", "ir"]
+
+
+def gallery_names() -> list[str]:
+    return sorted(path.stem.replace("_", "-") for path in _GALLERY.glob("[!_]*.py"))
+
+
+def locate(target: str | os.PathLike[str]) -> Path:
+    text = os.fspath(target)
+    if text.startswith(GALLERY_PREFIX):
+        name, names = text.removeprefix(GALLERY_PREFIX), gallery_names()
+        if name not in names:
+            near = difflib.get_close_matches(name, names, n=1)
+            way_out = f"Did you mean {near[0]}?" if near else f"It has: {', '.join(names)}."
+            raise JitvizError(f"The gallery has no case {name!r}. {way_out}")
+        return _GALLERY / f"{name.replace('-', '_')}.py"
+    if "\n" in text:
+        way_out = "Pass it as ir=..." if looks_like_ir(text) else "Put it in a %%jitviz cell."
+        raise JitvizError(f"The target is text, not the name of a file. {way_out}")
+    path = Path(os.path.expanduser(text))
+    if not os.path.isfile(path):
+        problem = "is a folder" if os.path.isdir(path) else "does not exist"
+        raise JitvizError(
+            f"{text} {problem}. Give a .py script, a saved TorchScript model or gallery:NAME."
+        )
+    return path
+
+
+def kind_of(path: Path) -> FileKind:
+    if path.suffix.lower() == ".py":
+        return "script"
+    try:
+        with path.open("rb") as file:
+            start = file.read(200)
+    except OSError as error:
+        raise JitvizError(f"{path} cannot be read: {error.strerror}.") from error
+    if not start:
+        raise JitvizError(f"{path} is empty. Save or download it again.")
+    if start.startswith(b"PK"):
+        _check_archive(path)
+        return "model"
+    if start.startswith(b"version https://git-lfs"):
+        raise JitvizError(f"{path} is a Git LFS pointer, not the model. Run: git lfs pull")
+    if start.startswith(b"\x80"):
+        raise JitvizError(f"{path} is a pickle from torch.save, not TorchScript. {_SAVE_IT}")
+    if path.suffix.lower() in _MODEL_SUFFIXES:
+        raise JitvizError(f"{path} is not a TorchScript archive. {_SAVE_IT}")
+    return "ir"
+
+
+def read_ir(path: Path) -> str:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(MAX_TEXT + 1)
+    if not looks_like_ir(text[: 2**20]):
+        raise JitvizError(
+            f"{path} is not a .py script, a saved TorchScript model or IR text in UTF-8."
+        )
+    return text
+
+
+def _check_archive(path: Path) -> None:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {name.partition("/")[2] for name in archive.namelist()}
+    except zipfile.BadZipFile as error:
+        raise JitvizError(f"{path} is cut short or damaged. Save or download it again.") from error
+    if members & {"constants.pkl", "model.json"}:
+        return
+    if "data.pkl" in members:
+        what = "a state_dict or a pickled module from torch.save"
+    elif "archive_format" in members or path.suffix == ".pt2":
+        what = "a torch.export archive"
+    else:
+        what = "a zip file with no model in it"
+    raise JitvizError(f"{path} is {what}, not TorchScript. {_SAVE_IT}")

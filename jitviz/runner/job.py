@@ -1,0 +1,99 @@
+"""All that one run is asked to do, with the caller's limits checked."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import psutil
+
+from jitviz.errors import JitvizError
+from jitviz.record.run import Effect, Run
+from jitviz.record.settings import Settings, overrides
+from jitviz.record.units import parse_size
+from jitviz.runner.process import find_python
+
+DEFAULT_TIMEOUT = 120.0
+_DEFAULT_MEMORY_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Options:
+    """What holds for every run of an investigation."""
+
+    python: str
+    timeout: float
+    max_memory: int | None
+    repeat: int | None
+
+    @classmethod
+    def checked(
+        cls,
+        python: str | os.PathLike[str] | None = None,
+        timeout: float | None = None,
+        max_memory: int | str | None = None,
+        repeat: int | None = None,
+    ) -> Options:
+        seconds = DEFAULT_TIMEOUT if timeout is None else timeout
+        if not isinstance(seconds, int | float) or math.isnan(seconds) or seconds <= 0:
+            raise JitvizError(f"The timeout must be a number of seconds above 0, not {timeout!r}.")
+        cap = parse_size(max_memory) if isinstance(max_memory, str) else max_memory
+        if cap is not None and (not isinstance(cap, int | float) or not cap >= 2**20):
+            raise JitvizError(
+                f"A memory cap of {max_memory!r} is too small to be meant. Give a unit, as in '2G'."
+            )
+        if repeat is not None and (type(repeat) is not int or repeat < 0):
+            raise JitvizError(f"repeat must be a whole number from 0, not {repeat!r}.")
+        return cls(find_python(python), float(seconds), cap and int(cap), repeat)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How to start a subject's script."""
+
+    script: str
+    cwd: str
+    import_folder: str
+    arguments: tuple[str, ...] = ()
+    cold: bool = False
+    model_name: str = ""
+    decided: Mapping[str, Effect] = field(default_factory=dict)
+    """The settings that are already dealt with, or cannot apply to this subject."""
+
+
+class Job:
+    def __init__(
+        self, launch: Launch, settings: Settings, options: Options, plans: bool = True
+    ) -> None:
+        self.python = options.python
+        self.cold = launch.cold
+        self.timeout = options.timeout
+        free = psutil.virtual_memory().available
+        self.max_memory = options.max_memory or int(free * _DEFAULT_MEMORY_SHARE)
+        self._launch = launch
+        self._settings = settings
+        self._repeat = 0 if launch.model_name else options.repeat
+        self._plans = plans
+
+    def blank_run(self) -> Run:
+        return Run(
+            "running",
+            self._settings,
+            effects=self._launch.decided,
+            timeout=self.timeout,
+            max_memory=self.max_memory,
+        )
+
+    def message(self) -> dict[str, Any]:
+        launch = dataclasses.asdict(self._launch)
+        decided = launch.pop("decided")
+        return launch | {
+            "settings": {k: v for k, v in overrides(self._settings).items() if k not in decided},
+            "timeout": self.timeout,
+            "repeat": self._repeat,
+            "plans": self._plans,
+        }

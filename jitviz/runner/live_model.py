@@ -1,0 +1,95 @@
+"""Models that live in this process. Importing this imports torch, which the caller has done."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from jitviz.errors import JitvizError
+from jitviz.record.datum import Datum
+from jitviz.record.graph import Graph
+from jitviz.runner import decode
+from jitviz.runner.inputs import CallInputs, Inputs
+from jitviz.runner.replayable import Model
+from jitviz.worker import capture_text, live
+
+kind_of = live.kind_of
+schemas_of = capture_text.schemas_of
+
+_USE_A_CELL = "Build and call it in a %%jitviz cell or a script, which jitviz runs as it is."
+
+
+class LiveModel:
+    def __init__(self, target: Any, inputs: Inputs, capture: str | None) -> None:
+        self._target = target
+        self._inputs = inputs
+        self._kind = kind_of(target)
+        if capture is not None and self._kind != "module":
+            raise JitvizError("capture= is for an nn.Module. This target is already compiled.")
+        self._traces = capture == "trace"
+        if self._traces and not inputs.calls:
+            raise JitvizError('capture="trace" needs example inputs. Pass them as args=.')
+        self._method = target.name if self._kind == "method" else "forward"
+        self._latest: Any = None
+
+    def graph(self) -> Graph:
+        origin = {"module": "trace" if self._traces else "script"}.get(self._kind or "", "unknown")
+        return decode.graph(live.read(self._compiled({}), origin, self._method))
+
+    def first_inputs(self) -> tuple[tuple[Datum, ...], tuple[str, ...]] | None:
+        """The first call's inputs, and the keywords of the last ones."""
+        if not self._inputs.calls:
+            return None
+        args, kwargs = self._inputs.calls[0]
+        return tuple(map(decode.datum, live.describe_inputs(args, kwargs))), tuple(kwargs)
+
+    def replayable(self, rounds: int | None) -> Model:
+        if self._kind == "graph":
+            raise JitvizError("A bare graph can be drawn but not run. Pass its module or function.")
+        name = live.name_of(self._target.owner if self._kind == "method" else self._target)
+        return Model(
+            name, self._save, self._inputs, rounds, self._save_inputs, self._method, self._traces
+        )
+
+    def _compiled(self, flags: dict[str, Any]) -> Any:
+        if self._kind != "module":
+            return self._target.owner if self._kind == "method" else self._target
+        try:
+            if self._traces:
+                return live.trace(self._target, *self._inputs.calls[0], flags)
+            return live.script(self._target)
+        except Exception as error:  # torch's compiler raises a dozen types, and tracing any
+            step = "traced" if self._traces else "scripted"
+            way_out = "Check its inputs." if self._traces else 'Try capture="trace", with inputs.'
+            raise JitvizError(
+                f"{live.name_of(self._target)} could not be {step}. {way_out} "
+                f"torch said:\n{str(error).strip()}"
+            ) from error
+
+    def _save(self, path: Path, flags: dict[str, Any]) -> None:
+        self._latest = self._compiled(flags)
+        with _refusals():
+            live.save_model(self._latest, str(path))
+
+    def _save_inputs(self, path: Path) -> None:
+        calls = list(self._inputs.calls)
+        if self._traces:  # a trace takes its inputs by position
+            calls = [(live.by_position(self._target, *call), {}) for call in calls]
+        save_inputs(self._latest, calls, path)
+
+
+def save_inputs(compiled: Any, calls: Sequence[CallInputs], path: Path) -> None:
+    with _refusals():
+        live.save_calls(compiled, list(calls), str(path))
+
+
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except live.Refusal as refusal:
+        raise JitvizError(
+            f"This model cannot be saved for a replay: {str(refusal).rstrip('.')}. {_USE_A_CELL}"
+        ) from refusal

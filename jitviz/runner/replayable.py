@@ -1,0 +1,162 @@
+"""Subjects that can be started: a script on disk, a notebook cell, or a model in a script of ours."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import tokenize
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+from jitviz.errors import JitvizError
+from jitviz.record.record import Subject
+from jitviz.record.run import Effect
+from jitviz.record.settings import Settings, overrides
+from jitviz.runner.inputs import Inputs
+from jitviz.runner.job import Launch
+from jitviz.runner.spare import needs_cold_worker
+
+DEFAULT_MODEL_CALLS = 10
+
+SaveModel = Callable[[Path, dict[str, Any]], None]
+"""Writes a model to a path, traced under the given cuDNN flags."""
+
+
+class Replayable(Protocol):
+    @property
+    def subject(self) -> Subject: ...
+
+    def launch(self, settings: Settings) -> Launch: ...
+
+
+class Script:
+    """Run where it lies and read again at each run, so that edits count."""
+
+    def __init__(self, path: Path, arguments: tuple[str, ...] = (), name: str = "") -> None:
+        self._path = path.absolute()
+        self._arguments = arguments
+        self._name = name or path.name
+        self._cwd = os.getcwd()
+        self.subject = self._read()
+
+    def launch(self, settings: Settings) -> Launch:
+        self.subject = self._read()
+        return Launch(
+            str(self._path),
+            self._cwd,
+            self._import_folder(),
+            self._arguments,
+            cold=needs_cold_worker(self.subject.source),
+            decided=_cannot_apply(settings, "device", "a script chooses its own devices"),
+        )
+
+    def _import_folder(self) -> str:
+        return str(self._path.resolve().parent)
+
+    def _read(self) -> Subject:
+        return Subject(self._name, "script", self._source(), self._arguments)
+
+    def _source(self) -> str:
+        try:
+            with tokenize.open(self._path) as file:
+                return file.read()
+        except OSError as error:
+            raise JitvizError(f"{self._path} cannot be read: {error.strerror}.") from error
+        except (SyntaxError, UnicodeDecodeError) as error:
+            raise JitvizError(f"{self._path} is not Python text. Save it as UTF-8.") from error
+
+
+class Cell(Script):
+    """TorchScript reads source from files, so a cell becomes one. Its imports are the notebook's."""
+
+    def __init__(self, source: str, arguments: tuple[str, ...] = ()) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="jitviz-")
+        path = Path(self._folder.name, "cell.py")
+        path.write_text(source, encoding="utf-8")
+        super().__init__(path, arguments, "cell")
+
+    def _import_folder(self) -> str:
+        return self._cwd
+
+    def _read(self) -> Subject:
+        return Subject(self._name, "cell", self._source(), self._arguments)
+
+
+class Model:
+    """A model and its inputs, as a short script that needs only torch."""
+
+    def __init__(
+        self,
+        name: str,
+        model: Path | SaveModel,
+        inputs: Inputs,
+        rounds: int | None,
+        save_inputs: Callable[[Path], None],
+        method: str = "forward",
+        can_retrace: bool = False,
+    ) -> None:
+        self._model = model
+        self._can_retrace = can_retrace
+        self._folder = tempfile.TemporaryDirectory(prefix="jitviz-")
+        self._prepared: dict[str, Path] = {}
+        self._save_inputs = save_inputs if inputs.calls else None
+        path = str(model.absolute()) if isinstance(model, Path) else "model.pt"
+        self.subject = Subject(name, "model", _model_script(path, method, inputs, rounds))
+        self._name = name
+
+    def launch(self, settings: Settings) -> Launch:
+        at_trace = {k: v for k, v in overrides(settings).items() if k.startswith("trace_")}
+        if self._can_retrace:
+            decided = dict.fromkeys(at_trace, Effect(True, "the module was traced again with it"))
+            flags = {name.removeprefix("trace_"): on for name, on in at_trace.items()}
+        else:
+            reason = 'nothing is traced; pass the nn.Module itself, with capture="trace"'
+            decided, flags = _cannot_apply(settings, "trace_", reason), {}
+        folder = self._prepare(flags)
+        return Launch(
+            str(folder / "replay.py"),
+            str(folder),
+            str(folder),
+            model_name=self._name,
+            decided=decided,
+        )
+
+    def _prepare(self, flags: dict[str, Any]) -> Path:
+        """Each variant of the model is written once, however often it is replayed."""
+        if repr(flags) not in self._prepared:
+            folder = Path(tempfile.mkdtemp(dir=self._folder.name))
+            if not isinstance(self._model, Path):
+                self._model(folder / "model.pt", flags)
+            if self._save_inputs is not None:
+                self._save_inputs(folder / "inputs.pt")
+            (folder / "replay.py").write_text(self.subject.source, encoding="utf-8")
+            self._prepared[repr(flags)] = folder
+        return self._prepared[repr(flags)]
+
+
+def _cannot_apply(settings: Settings, prefix: str, reason: str) -> dict[str, Effect]:
+    return {name: Effect(False, reason) for name in overrides(settings) if name.startswith(prefix)}
+
+
+def _model_script(path: str, method: str, inputs: Inputs, rounds: int | None) -> str:
+    lines = [
+        "import torch",
+        "",
+        'device = None if torch.cuda.is_available() else "cpu"',
+        f"model = torch.jit.load({path!r}, map_location=device)",
+    ]
+    if inputs.calls:
+        lines.append('calls = torch.load("inputs.pt", map_location=device)')
+    else:
+        lines += ["torch.manual_seed(0)", f"calls = [([{', '.join(inputs.expressions)}], {{}})]"]
+    if rounds is None:
+        count = max(len(inputs.calls), 1)
+        rounds = max(-(-DEFAULT_MODEL_CALLS // count), 2)
+    callee = "model" if method == "forward" else f"getattr(model, {method!r})"
+    lines += [
+        f"for _ in range({rounds}):",
+        "    for args, kwargs in calls:",
+        f"        {callee}(*args, **kwargs)",
+    ]
+    return "\n".join(lines) + "\n"

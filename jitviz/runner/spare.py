@@ -1,0 +1,104 @@
+"""The one worker that waits with torch imported, so that a toggle is answered at once."""
+
+from __future__ import annotations
+
+import ast
+import atexit
+import os
+import sys
+import threading
+import warnings
+
+from jitviz.runner.process import WorkerProcess
+
+# What a script can do before `import torch` that changes what the import means.
+_SHAPES_THE_IMPORT = {"environ", "putenv", "unsetenv", "meta_path", "modules", "sched_setaffinity"}
+_HARMLESS_IMPORTS = sys.stdlib_module_names | {"numpy"}
+
+
+def needs_cold_worker(source: str) -> bool:
+    """Whether the script might mean something else in a process that already has torch."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            statements = ast.parse(source).body
+    except (SyntaxError, ValueError):  # perhaps valid for the Python that will run it
+        return True
+    for statement in statements:
+        if isinstance(statement, ast.Import | ast.ImportFrom) and _imported(statement)[0] == "torch":
+            return False
+        if any(map(_may_shape_the_import, ast.walk(statement))):
+            return True
+    return False
+
+
+def _imported(node: ast.Import | ast.ImportFrom) -> list[str]:
+    names = [each.name for each in node.names] if isinstance(node, ast.Import) else [node.module]
+    return [(name or "").partition(".")[0] for name in names]
+
+
+def _may_shape_the_import(node: ast.AST) -> bool:
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        return not _HARMLESS_IMPORTS.issuperset(name for name in _imported(node) if name != "torch")
+    if isinstance(node, ast.Attribute):
+        return node.attr in _SHAPES_THE_IMPORT or ast.unparse(node) == "sys.path"
+    return isinstance(node, ast.Name) and node.id in _SHAPES_THE_IMPORT
+
+
+class _Spare:
+    """It is used once. The next starts only when no run is going, so as not to disturb timings."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._worker: WorkerProcess | None = None
+        self._wanted_by: dict[int, str] = {}
+        self._running = 0
+        atexit.register(self._discard)
+
+    @property
+    def pid(self) -> int | None:
+        return self._worker.pid if self._worker else None
+
+    def want(self, owner: int, python: str) -> None:
+        """Keep a spare after each run, until every owner has released it."""
+        with self._lock:
+            self._wanted_by.pop(owner, None)
+            self._wanted_by[owner] = python
+
+    def release(self, owner: int) -> None:
+        with self._lock:
+            self._wanted_by.pop(owner, None)
+            if not self._wanted_by:
+                self._discard()
+
+    def take(self, python: str, cold: bool) -> WorkerProcess:
+        """A worker for one run. Call `run_ended` when that is over."""
+        with self._lock:
+            if not cold and self._suits(python):
+                assert self._worker is not None
+                worker, self._worker = self._worker, None
+            else:
+                self._discard()  # it may still be importing, on a core that the run needs
+                worker = WorkerProcess(python, import_torch=not cold)
+            self._running += 1
+            return worker
+
+    def run_ended(self) -> None:
+        with self._lock:
+            self._running -= 1
+            if self._wanted_by and not self._running and self._worker is None:
+                self._worker = WorkerProcess([*self._wanted_by.values()][-1], import_torch=True)
+
+    def _suits(self, python: str) -> bool:
+        worker = self._worker
+        if worker is None or worker.status is not None:
+            return False
+        return worker.python == python and worker.environment == dict(os.environ)
+
+    def _discard(self) -> None:
+        if self._worker is not None:
+            self._worker.discard()
+            self._worker = None
+
+
+spare = _Spare()

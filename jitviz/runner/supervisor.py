@@ -1,0 +1,193 @@
+"""The thread that owns a run: it reads the worker's events and enforces the limits.
+
+It knows nothing of widgets, so painting can lag or stop without touching a run.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import signal
+import threading
+import time
+from collections.abc import Callable
+from typing import IO
+
+from jitviz.errors import JitvizError
+from jitviz.ir.depth import deep_recursion
+from jitviz.record.run import Outcome, Run
+from jitviz.runner.events import RunLog
+from jitviz.runner.job import Job
+from jitviz.runner.spare import spare
+
+_TICK = 0.02
+_READ_PAUSE = 0.002
+_STARTUP_LIMIT = 300.0
+_WIND_UP_LIMIT = 60.0
+
+
+class Supervisor:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._log = RunLog(job.blank_run())
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        self._done = threading.Event()
+        self._peak_memory = 0
+        self._result: Run | None = None
+        self._error: BaseException | None = None
+        self._worker = spare.take(job.python, job.cold)
+        self._born = time.perf_counter()
+        threading.Thread(target=self._supervise, name="jitviz-supervisor", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def wait(self, seconds: float | None = None) -> bool:
+        """Whether the run has ended."""
+        return self._done.wait(seconds)
+
+    def snapshot(self) -> Run:
+        """The run so far. Raises if no run could be made at all."""
+        if self._error is not None:
+            raise self._error
+        if self._result is not None:
+            return self._result
+        with self._lock:
+            return self._log.snapshot("running", time.perf_counter())
+
+    def _supervise(self) -> None:
+        try:
+            self._result = self._see_through()
+        except BaseException as error:  # nobody watches this thread: hand it to whoever asks
+            self._error = self._error or error
+        finally:
+            self._worker.kill()
+            self._done.set()
+            self._worker.reap()
+            spare.run_ended()
+
+    def _see_through(self) -> Run:
+        readers = [
+            self._start_reader(self._worker.events, self._read_events),
+            self._start_reader(self._worker.output, self._read_output),
+        ]
+        self._worker.send_job(self._job.message())
+        cause = self._watch()
+        ended = time.perf_counter()
+        if cause is not None:
+            self._fetch_stack()
+        status = self._worker.status
+        self._worker.kill()
+        # A killed worker's pipes close only once its memory is freed, and nothing more will come.
+        patience = time.perf_counter() + (5.0 if cause is None else 0.02)
+        for reader in readers:
+            reader.join(max(0.0, patience - time.perf_counter()))
+        with self._lock:
+            self._refuse_unusable_python(cause)
+            outcome = self._outcome(cause, status)
+            run = self._log.snapshot(outcome, ended)
+        return dataclasses.replace(
+            run,
+            peak_memory=self._peak_memory,
+            exit=_exit_text(status) if outcome == "crashed" and status else "",
+            stack=() if outcome in ("finished", "raised") else run.stack,
+        )
+
+    def _watch(self) -> Outcome | None:
+        """Wait for the worker's own end, or for the reason to end it."""
+        next_census = 0.0
+        while self._worker.status is None:
+            if self._stop.wait(_TICK):
+                return "stopped"
+            now = time.perf_counter()
+            if now > next_census:
+                self._worker.find_descendants()
+                next_census = now + 1.0
+            memory = self._worker.resident_bytes()
+            self._log.memory = memory or self._log.memory
+            self._peak_memory = max(self._peak_memory, memory)
+            if memory > self._job.max_memory:
+                return "out-of-memory"
+            if now > self._deadline():
+                return "timed-out"
+        return None
+
+    def _deadline(self) -> float:
+        start = self._log.clock_start
+        if start is None:
+            return self._born + _STARTUP_LIMIT + self._job.timeout
+        return start + self._job.timeout + (_WIND_UP_LIMIT if self._log.is_measured else 0.0)
+
+    def _fetch_stack(self) -> None:
+        if self._log.is_ready and self._worker.ask_for_stack():
+            give_up = time.perf_counter() + 0.06
+            depth = 0
+            while time.perf_counter() < give_up and (not depth or depth != len(self._log.stack)):
+                depth = len(self._log.stack)
+                time.sleep(3 * _READ_PAUSE)
+
+    def _outcome(self, cause: Outcome | None, status: int | None) -> Outcome:
+        if cause is not None and not self._log.is_measured:
+            return cause
+        if self._log.failure is not None:
+            return "raised"
+        return "finished" if cause is not None or status == 0 else "crashed"
+
+    def _refuse_unusable_python(self, cause: Outcome | None) -> None:
+        if self._log.unusable:
+            raise JitvizError(
+                f"{self._job.python} cannot import torch ({self._log.unusable}). "
+                "Install torch there, or choose another Python."
+            )
+        if cause is None and not self._log.is_ready:
+            said = str(self._log.output).strip().rpartition("\n")[2] or "it said nothing"
+            raise JitvizError(
+                f"{self._job.python} could not run jitviz's worker ({said}). "
+                "Choose a Python from 3.7 on, with torch installed."
+            )
+
+    def _start_reader(self, pipe: IO[bytes], read: Callable[[IO[bytes]], None]) -> threading.Thread:
+        def read_and_close() -> None:
+            try:
+                with pipe:
+                    read(pipe)
+            except BaseException as error:
+                self._error = error
+                self.stop()
+
+        reader = threading.Thread(target=read_and_close, name="jitviz-reader", daemon=True)
+        reader.start()
+        return reader
+
+    def _read_output(self, pipe: IO[bytes]) -> None:
+        while data := pipe.read(2**16):
+            with self._lock:
+                self._log.output.add(data)
+
+    def _read_events(self, pipe: IO[bytes]) -> None:
+        pending = bytearray()
+        while data := pipe.read(2**16):
+            pending += data
+            if b"\n" in data:
+                *lines, pending = pending.split(b"\n")
+                with self._lock, deep_recursion():
+                    for line in lines:
+                        self._take_line(line)
+            if len(data) < 2**14:
+                # Were we always blocked on the pipe, each write would pay for waking us.
+                time.sleep(_READ_PAUSE)
+
+    def _take_line(self, line: bytearray) -> None:
+        if line.startswith(b'["') and line.endswith(b"]"):
+            self._log.take(json.loads(line), time.perf_counter())
+        elif self._log.is_ready:
+            self._log.take_stack_line(line.decode(errors="replace"))
+        else:  # printed by the interpreter's own start-up
+            self._log.output.add(bytes(line) + b"\n")
+
+
+def _exit_text(status: int) -> str:
+    if status > 0:
+        return f"exit status {status}"
+    return signal.Signals(-status).name if -status in list(signal.Signals) else f"signal {-status}"

@@ -1,0 +1,97 @@
+"""Whatever a user hands in, as something to replay or to draw."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from jitviz.errors import JitvizError
+from jitviz.ir.text import parse_text
+from jitviz.record.graph import Graph
+from jitviz.runner import files
+from jitviz.runner.inputs import Inputs
+from jitviz.runner.replayable import Cell, Model, Replayable, Script
+
+if TYPE_CHECKING:
+    from jitviz.runner.live_model import LiveModel
+
+
+@dataclass(frozen=True)
+class Target:
+    thing: Any
+    inputs: Inputs = field(default_factory=Inputs)
+    capture: str | None = None
+    argv: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.capture not in (None, "script", "trace"):
+            raise JitvizError(f'capture must be "script" or "trace", not {self.capture!r}.')
+        if isinstance(self.argv, str) or not all(isinstance(each, str) for each in self.argv):
+            raise JitvizError('A script\'s arguments are a list of strings: ["--layers", "6"].')
+
+    @property
+    def is_file(self) -> bool:
+        return isinstance(self.thing, str | os.PathLike)
+
+    def replayable(self, repeat: int | None) -> Replayable:
+        """`repeat` is a model's number of rounds through its inputs."""
+        if isinstance(self.thing, Cell):
+            return self.thing
+        if not self.is_file:
+            return self.live_model().replayable(repeat)
+        path = files.locate(self.thing)
+        kind = files.kind_of(path)
+        if kind == "ir":
+            files.read_ir(path)
+            raise JitvizError(f"{path} is IR text, which can be drawn but not run. Give the model.")
+        if self.capture is not None:
+            raise JitvizError("capture= is for an nn.Module, not for a file.")
+        if kind == "model":
+            self._refuse_script_arguments()
+            return Model(path.name, path, self.inputs, repeat, self._save_inputs)
+        if self.inputs:
+            raise JitvizError(
+                "A script makes its own inputs. For its command line, use argv=[...] or -- ARGS."
+            )
+        is_gallery = os.fspath(self.thing).startswith(files.GALLERY_PREFIX)
+        return Script(path, tuple(self.argv), os.fspath(self.thing) if is_gallery else "")
+
+    def ir_graph(self) -> Graph | None:
+        """The graph, if the target is a file of IR text."""
+        if self.is_file and files.kind_of(path := files.locate(self.thing)) == "ir":
+            return graph_from_text(files.read_ir(path), path.name)
+        return None
+
+    def live_model(self) -> LiveModel:
+        if "torch" in sys.modules:
+            from jitviz.runner import live_model
+
+            if live_model.kind_of(self.thing):
+                self._refuse_script_arguments()
+                return live_model.LiveModel(self.thing, self.inputs, self.capture)
+        hint = " Compile it first, with torch.jit.script." if callable(self.thing) else ""
+        raise JitvizError(
+            f"jitviz cannot work on a {type(self.thing).__name__}.{hint} It takes an nn.Module, a "
+            "ScriptModule, a ScriptFunction, or the path of a script or of a saved model."
+        )
+
+    def _refuse_script_arguments(self) -> None:
+        if self.argv:
+            raise JitvizError("Only a script takes command-line arguments. A model takes inputs.")
+
+    def _save_inputs(self, path: Any) -> None:
+        from jitviz.runner import live_model
+
+        live_model.save_inputs(None, self.inputs.calls, path)
+
+
+def graph_from_text(text: str, name: str = "pasted graph") -> Graph:
+    # Argument names come from the installed torch. Nothing of the text is run.
+    from jitviz.runner.live_model import schemas_of
+
+    if not isinstance(text, str):
+        raise JitvizError("ir= takes text. Pass a graph object as the target itself.")
+    return parse_text(text, schemas_of, name)

@@ -1,0 +1,70 @@
+"""Small, hashable descriptions of values, in the field order of the host's Datum."""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import Any, Callable
+
+import torch
+
+MAX_ITEMS = 16
+MAX_DEPTH = 4
+
+
+def describe(value: Any, contents: bool = False, depth: int = 0) -> tuple[Any, ...]:
+    """With `contents`, keep strings, floats and tiny tensors too. Call inputs go without."""
+    if isinstance(value, torch.Tensor):
+        return _tensor(value, contents)
+    if value is None:
+        return ("none",)
+    if isinstance(value, bool):
+        return "bool", value
+    if isinstance(value, int):
+        return "int", int(value)
+    if isinstance(value, float):
+        return "float", float(value) if contents else None
+    if isinstance(value, str):
+        return "str", value if contents else None
+    if isinstance(value, torch.device):
+        return "device", str(value)
+    for container in (list, tuple, dict):
+        if isinstance(value, container):
+            members = value.values() if isinstance(value, dict) else value
+            first = islice(members, MAX_ITEMS if depth < MAX_DEPTH else 0)
+            items = tuple(describe(item, contents, depth + 1) for item in first)
+            return container.__name__, len(value), items
+    spells_itself = isinstance(value, (complex, torch.dtype))
+    return "object", str(value) if spells_itself else type(value).__name__
+
+
+def _tensor(tensor: Any, contents: bool) -> tuple[Any, ...]:
+    shape = None if getattr(tensor, "is_nested", False) else tuple(tensor.shape)
+    numbers = None
+    plain = contents and shape is not None and tensor.layout == torch.strided
+    if plain and tensor.numel() <= 4 and tensor.device.type == "cpu":
+        numbers = None if getattr(tensor, "is_quantized", False) else str(tensor.tolist())
+    dtype = dtype_name(tensor.dtype)
+    return "tensor", numbers, (), dtype, shape, str(tensor.device), tensor.requires_grad
+
+
+def dtype_name(dtype: Any) -> str:
+    return str(dtype)[len("torch.") :]
+
+
+def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of nested lists, tuples and dicts, with each tensor changed."""
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: map_tensors(item, change) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        items = [map_tensors(item, change) for item in value]
+        if hasattr(value, "_fields"):
+            return type(value)(*items)
+        return items if isinstance(value, list) else tuple(items)
+    return value
+
+
+def detached_copy(tensor: Any) -> Any:
+    """The same numbers and flag, with no history and no more storage than they need."""
+    return tensor.detach().clone().requires_grad_(tensor.requires_grad)

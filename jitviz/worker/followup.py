@@ -1,0 +1,105 @@
+"""What is done with the busiest callables once the script has ended.
+
+A script from a bug report often stops at its slow call, and then nothing shows what a call should
+cost. So the slowest early call is made again: were its work honest, it would be slow again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from typing import Any, Callable, Iterator
+
+import torch
+
+from . import modes
+from .targets import Compiled
+
+KEPT_CALLABLES = 4
+EARLY_CALLS = 3
+ENOUGH_CALLS = 6
+ENOUGH_LIKE_CALLS = 3
+SLOW_SECONDS = 0.1
+PATIENCE_SECONDS = 3.0
+
+
+class Followup:
+    """Holds one callable and the inputs of its slowest early call."""
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+        self.plan: Any = None
+        self._calls = 0
+        self._like_calls = 0
+        self._slowest = -1.0
+        self._latest = 0.0
+        self._args: tuple[Any, ...] = ()
+        self._kwargs: dict[str, Any] = {}
+        self._modes: dict[str, Any] = {}
+        self._autocasts: list[tuple[str, Any]] = []
+
+    def saw(self, args: tuple[Any, ...], kwargs: dict[str, Any], seconds: float) -> None:
+        self._calls += 1
+        self._latest = seconds
+        if self._calls <= EARLY_CALLS:
+            if seconds > self._slowest:
+                self._slowest, self._args, self._kwargs = seconds, args, kwargs
+                self._modes = dict(zip(modes.NAMES, modes.current()))
+                self._autocasts = modes.autocasts()
+        elif self._like_calls < ENOUGH_LIKE_CALLS and self._is_like(args, kwargs):
+            self._like_calls += 1
+
+    def repeat(self, call: Callable[..., Any], count: int | None, deadline: float) -> None:
+        """Make `count` more calls; by default, as few as show the steady time."""
+        began = time.perf_counter()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(modes.applied(self._modes))
+            for device, dtype in self._autocasts:
+                stack.enter_context(torch.autocast(device, dtype=dtype))
+            made = 0
+            while made < count if count is not None else self._wants_more(began):
+                if time.perf_counter() + 2 * self._latest > deadline:
+                    return  # being cut off in a call of our own would look like a hang
+                call(self.function, self._args, self._kwargs)
+                made += 1
+
+    def _wants_more(self, began: float) -> bool:
+        if self._like_calls and time.perf_counter() - began > PATIENCE_SECONDS:
+            return False
+        unexplained = self._slowest > SLOW_SECONDS and self._like_calls < ENOUGH_LIKE_CALLS
+        return unexplained or self._calls < ENOUGH_CALLS
+
+    def _is_like(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        mine, theirs = [*self._args, *self._kwargs.values()], [*args, *kwargs.values()]
+        return list(map(id, mine)) == list(map(id, theirs))
+
+
+class Followups:
+    """Only a few are kept, since each keeps alive a model that the script may have dropped."""
+
+    def __init__(self) -> None:
+        self.kept: dict[Compiled, Followup] = {}
+
+    def of(self, compiled: Compiled, function: Any) -> Followup:
+        followup = self.kept.get(compiled)
+        if followup is None:
+            if len(self.kept) >= KEPT_CALLABLES:
+                del self.kept[min(self.kept, key=lambda key: self.kept[key]._slowest)]
+            followup = self.kept[compiled] = Followup(function)
+        return followup
+
+
+@contextlib.contextmanager
+def silence() -> Iterator[None]:
+    """What a model prints in our own calls is no part of the script's output."""
+    saved = [os.dup(1), os.dup(2)]
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        for number, original in enumerate(saved, start=1):
+            os.dup2(original, number)
+            os.close(original)

@@ -1,0 +1,35 @@
+"""Act on torch the moment that it has been imported, whoever imports it and when."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from typing import Any, Callable
+
+
+class TorchImportHook:
+    def __init__(self, before: Callable[[], None], after: Callable[[], None]) -> None:
+        self._before = before
+        self._after = after
+        self._searching = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != "torch" or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_tell(module: Any) -> None:
+            sys.meta_path.remove(self)
+            self._before()
+            execute(module)
+            self._after()
+
+        spec.loader.exec_module = execute_and_tell
+        return spec

@@ -1,0 +1,158 @@
+"""Work on a model that lives in the user's own process: compile it, read it, save it.
+
+Nothing here calls a compiled model, and every module is left as it was found.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import warnings
+from typing import Any, Iterator
+
+import torch
+
+from . import compat, modes
+from .capture import Capture
+from .describe import describe, detached_copy, map_tensors
+
+name_of = compat.name_of
+
+
+class Refusal(Exception):
+    """The model cannot be handled; the message says why."""
+
+
+def kind_of(target: Any) -> str | None:
+    if isinstance(target, torch._C.ScriptMethod):
+        return "method"
+    if isinstance(target, (torch.jit.ScriptModule, *compat.FUNCTION_TYPES)):
+        return "compiled"
+    if isinstance(target, torch.nn.Module):
+        return "module"
+    return "graph" if isinstance(target, torch._C.Graph) else None
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, torch.Tensor)
+
+
+def read(target: Any, origin: str, first_method: str) -> dict[str, Any]:
+    if isinstance(target, torch._C.Graph):
+        return Capture("graph", origin).read(target)
+    is_module = isinstance(target, torch.jit.ScriptModule)
+    if isinstance(target, torch.jit.TracedModule):
+        origin = "trace"
+    graph = Capture(name_of(target), origin).read(compat.core_of(target) if is_module else target)
+    graph["entries"] = dict(sorted(graph["entries"].items(), key=lambda e: e[0] != first_method))
+    return graph
+
+
+def describe_inputs(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[Any, ...]]:
+    return [describe(value) for value in (*args, *kwargs.values())]
+
+
+def script(module: Any) -> Any:
+    with _left_as_found(module):
+        return compat.jit("script")(module)
+
+
+def by_position(module: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    bound = inspect.signature(module.forward).bind(*args, **kwargs)
+    if bound.kwargs:
+        raise TypeError(f"a trace takes inputs by position, and so not {', '.join(bound.kwargs)}")
+    return bound.args
+
+
+def trace(module: Any, args: Any, kwargs: dict[str, Any], flags: dict[str, Any]) -> Any:
+    """Unchecked, since the check would call the trace. `flags` are cuDNN's, while tracing."""
+    supported = {name: on for name, on in flags.items() if modes.supports(name, on)}
+    with _left_as_found(module), modes.applied(supported):
+        inputs = map_tensors(by_position(module, args, kwargs), detached_copy)
+        return compat.jit("trace")(module, inputs, check_trace=False, strict=False)
+
+
+@contextlib.contextmanager
+def _left_as_found(module: Any) -> Iterator[None]:
+    """Undo what running or preparing a module does to its attributes, tensors and the RNG."""
+    tables = [vars(each) for each in module.modules()]
+    tables += [value for table in tables for value in table.values() if isinstance(value, dict)]
+    lists = [value for table in tables for value in table.values() if type(value) is list]
+    tensors = {id(item): item for table in tables for item in table.values() if is_tensor(item)}
+    numbers = [
+        (tensor, tensor.detach().clone())
+        for tensor in tensors.values()
+        if not torch.nn.parameter.is_lazy(tensor)
+    ]
+    contents = [(table, dict(table)) for table in tables]
+    members = [(each, list(each)) for each in lists]
+    gpus = list(range(torch.cuda.device_count())) if compat.cuda_in_use() else []
+    try:
+        with torch.random.fork_rng(gpus), _without_deprecations():
+            yield
+    finally:
+        for table, before in contents:
+            table.clear()
+            table.update(before)
+        for each, items in members:
+            each[:] = items
+        for tensor, copy in numbers:
+            if tensor.shape == copy.shape:
+                tensor.data.copy_(copy)
+            else:
+                tensor.data = copy
+
+
+@contextlib.contextmanager
+def _without_deprecations() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r".*torch\.jit\..*(deprecated|not supported)")
+        yield
+
+
+def save_model(compiled: Any, path: str) -> None:
+    if isinstance(compiled, torch.jit.ScriptModule):
+        _refuse_python_hooks(compiled)
+        if compiled._c._has_method("forward") and "MKLDNN" in str(compiled.graph):
+            raise Refusal("torch cannot load what optimize_for_inference made, once it is saved")
+    try:
+        with _without_deprecations():
+            compiled.save(path)
+    except RuntimeError as error:
+        raise Refusal(str(error).strip().split("\n")[0]) from error
+
+
+def _refuse_python_hooks(compiled: Any) -> None:
+    hooks = [*compiled._forward_hooks.values(), *compiled._forward_pre_hooks.values()]
+    hooks += compiled._backward_hooks.values()
+    if any(not isinstance(hook, compat.FUNCTION_TYPES) for hook in hooks):
+        raise Refusal("it has Python hooks, which saving would drop")
+
+
+def save_calls(compiled: Any, calls: list[tuple[Any, Any]], path: str) -> None:
+    plain = [(_plain(args), _plain(_with_defaults(compiled, args, kwargs))) for args, kwargs in calls]
+    # The older format is the one that every torch reads.
+    torch.save(plain, path, _use_new_zipfile_serialization=False)
+
+
+def _with_defaults(compiled: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A saved function forgets its defaults, so they are passed."""
+    if not isinstance(compiled, compat.FUNCTION_TYPES):
+        return kwargs
+    rest = compiled.schema.arguments[len(args) :]
+    return {**{each.name: each.default_value for each in rest if each.has_default_value()}, **kwargs}
+
+
+def _plain(value: Any) -> Any:
+    if is_tensor(value):
+        return detached_copy(value)
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return (list if isinstance(value, list) else tuple)(_plain(item) for item in value)
+    if value is None or type(value) in (bool, int, float, complex, str, torch.device, torch.dtype):
+        return value
+    raise Refusal(
+        f"an input is of type {type(value).__name__}, and only tensors, numbers, strings, "
+        "and lists, tuples and dicts of them can be passed on"
+    )

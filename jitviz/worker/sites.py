@@ -1,0 +1,76 @@
+"""Source locations: read out of torch's texts and Python's frames, with whose they are."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import os
+import re
+import sys
+from typing import Any, Tuple
+
+Site = Tuple[str, int, str, bool]
+
+_OUR_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
+_TORCH_FILE = re.compile(r"-packages[/\\]torch[/\\]|^code/__torch__|^<")
+_QUOTED = re.compile(r'^ *File "(.+)", line (\d+)', re.MULTILINE)
+_TRACED = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
+_MARKED = re.compile(r"^(.*)\n *~+[ .]*<--- HERE", re.MULTILINE)
+
+
+def is_ours(file: str) -> bool:
+    return file.startswith(_OUR_FOLDER)
+
+
+@functools.lru_cache(maxsize=None)
+def in_torch(file: str) -> bool:
+    if _TORCH_FILE.search(file):
+        return True
+    torch_file = getattr(sys.modules.get("torch"), "__file__", None)
+    return torch_file is not None and file.startswith(os.path.dirname(torch_file) + os.sep)
+
+
+def site(file: str, line: int, text: str = "") -> Site:
+    # A saved model names any path that its author liked: read none but Python source.
+    if not text and file.endswith(".py") and os.path.isfile(file):
+        text = linecache.getline(file, line)
+    return file, line, text.strip()[:300], in_torch(file)
+
+
+def caller() -> Any:
+    """The innermost frame that is neither torch's nor ours."""
+    frame: Any = sys._getframe(1)
+    while frame and (is_ours(frame.f_code.co_filename) or in_torch(frame.f_code.co_filename)):
+        frame = frame.f_back
+    return frame
+
+
+def quoted_in(message: str) -> list[tuple[str, int]]:
+    """The frames in a TorchScript error's own traceback, outermost first."""
+    traced = [(file, int(line)) for file, line in _TRACED.findall(message)]
+    return [(file, int(line)) for file, line in _QUOTED.findall(message)] or traced[::-1]
+
+
+def users_own(frames: list[tuple[str, int]]) -> Site | None:
+    """Of frames given outermost first, the innermost that the user wrote."""
+    own = [frame for frame in frames if not in_torch(frame[0]) and not is_ours(frame[0])]
+    unpackaged = [frame for frame in own if "-packages" + os.sep not in frame[0]]
+    return site(*(unpackaged or own)[-1]) if own else None
+
+
+def of_source_range(text: str) -> list[Site]:
+    """Innermost first. A scripted node has one line; a traced one has the stack that made it."""
+    original = text.split("\nSerialized ")[0]
+    marked = _MARKED.search(original)
+    if marked:
+        quoted = _QUOTED.search(original)
+        file, line = (quoted.group(1), int(quoted.group(2))) if quoted else ("", 0)
+        return [site(file, line, marked.group(1))]
+    frames = []
+    for file, number in _TRACED.findall(original):
+        if in_torch(file) and re.search(r"jit[/\\](_trace|__init__)\.py$", file):
+            break  # what lies beyond called the tracer, and is no part of the model
+        if not is_ours(file):
+            frames.append((file, int(number)))
+    kept = frames[:1] + [frame for frame in frames[1:] if not in_torch(frame[0])][:5]
+    return [site(*frame) for frame in kept]
