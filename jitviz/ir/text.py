@@ -36,7 +36,7 @@ def looks_like_ir(text: str) -> bool:
 
 
 def parse_text(text: str, schemas: SchemaSource, name: str = "pasted graph") -> Graph:
-    """Each graph in the text becomes an entry, so that a pasted before and after can be compared."""
+    """Each graph in the text becomes an entry, so that a before and after can be compared."""
     if len(text) > MAX_TEXT:
         raise JitvizError(f"The IR text is over {size(MAX_TEXT)}. Open the saved model instead.")
     methods: dict[str, Method] = {}

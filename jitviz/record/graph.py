@@ -71,12 +71,18 @@ class Node(NamedTuple):
     scope: tuple[tuple[str, str], ...] = ()
     """In a flat graph, the (name, class) of each module that it came from, outermost first."""
 
+    @property
+    def writes_first_input(self) -> bool:
+        return bool(self.inputs) and "!" in self.schema.partition(",")[0].partition("->")[0]
+
 
 @dataclass(frozen=True, eq=False)
 class Method:
     name: str
     values: tuple[Value, ...]
     body: Block
+    defaults: Mapping[int, Datum] = field(default_factory=dict)
+    """For a method that is called from outside, the values of parameters that are left out."""
 
     @cached_property
     def nodes(self) -> tuple[Node, ...]:
@@ -85,6 +91,11 @@ class Method:
     @cached_property
     def producers(self) -> Mapping[int, Node]:
         return {value: node for node in self.nodes for value in node.outputs}
+
+    @cached_property
+    def written(self) -> frozenset[int]:
+        """The values that some node changes in place."""
+        return frozenset(node.inputs[0] for node in self.nodes if node.writes_first_input)
 
 
 @dataclass(frozen=True, eq=False)

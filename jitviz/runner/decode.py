@@ -62,7 +62,9 @@ def _method(data: dict[str, Any]) -> Method:
             tuple(map(tuple, extra.get("scope", ()))),
         )
 
-    return Method(data["name"], tuple(map(_value, data["values"])), block(data["body"]))
+    body = block(data["body"])
+    defaults = {body.params[position]: datum(row) for position, row in data.get("defaults", ())}
+    return Method(data["name"], tuple(map(_value, data["values"])), body, defaults)
 
 
 def _value(row: Any) -> Value:

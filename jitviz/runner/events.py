@@ -1,4 +1,4 @@
-"""Fold a worker's events into a Run. No clock and no process here, so it is tested on made-up runs."""
+"""Fold a worker's events into a Run. It has no clock and no process, to be easily tested."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Tell what a file given as a target is, and refuse what is not TorchScript before torch is started."""
+"""Tell what a file given as a target is, and refuse the wrong kinds before torch is started."""
 
 from __future__ import annotations
 

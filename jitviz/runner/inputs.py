@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jitviz.errors import JitvizError
+from jitviz.record.datum import Datum
 
 CallInputs = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -22,6 +23,8 @@ class Inputs:
     """Live values."""
     expressions: tuple[str, ...] = ()
     """Or Python that makes each argument of one call."""
+    described: tuple[Datum, ...] = ()
+    """What those expressions make."""
 
     def __bool__(self) -> bool:
         return bool(self.calls or self.expressions)
@@ -50,14 +53,15 @@ def _as_arguments(args: Any) -> tuple[Any, ...]:
 
 def from_specs(specs: Sequence[str]) -> Inputs:
     """Read `--input` texts, such as `float32[1,8,512,512]`, `3` or `true`."""
-    return Inputs(expressions=tuple(_expression(spec.strip()) for spec in specs))
+    read = [_read_spec(spec.strip()) for spec in specs]
+    return Inputs((), tuple(code for code, _ in read), tuple(datum for _, datum in read))
 
 
-def _expression(spec: str) -> str:
+def _read_spec(spec: str) -> tuple[str, Datum]:
     if re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]*)?(e-?[0-9]+)?", spec):
-        return spec
+        return spec, Datum("int" if spec.lstrip("-").isdigit() else "float")
     if spec.lower() in ("true", "false", "none"):
-        return spec.capitalize()
+        return spec.capitalize(), Datum("none" if spec.lower() == "none" else "bool")
     tensor = re.fullmatch(r"(?:torch\.)?(\w+)\s*\[\s*((?:[0-9]+\s*,\s*)*[0-9]*)\s*\]", spec)
     if not tensor:
         raise JitvizError(
@@ -65,10 +69,11 @@ def _expression(spec: str) -> str:
             "or give a number, true, false or none."
         )
     dtype, shape = tensor[1], [int(size) for size in re.findall(r"[0-9]+", tensor[2])]
+    datum = Datum("tensor", None, (), dtype, tuple(shape), "cpu", False)
     if dtype in _FLOATS:
-        return f"torch.randn({shape}).to(torch.{dtype})".removesuffix(".to(torch.float32)")
+        return f"torch.randn({shape}).to(torch.{dtype})".removesuffix(".to(torch.float32)"), datum
     if dtype in _INTEGERS:  # 0 and 1 are valid as token ids and as masks alike
-        return f"torch.randint(0, 2, {shape}).to(torch.{dtype})"
+        return f"torch.randint(0, 2, {shape}).to(torch.{dtype})", datum
     known = _FLOATS + _INTEGERS
     near = difflib.get_close_matches({"long": "int64", "float": "float32"}.get(dtype, dtype), known)
     way_out = f"Did you mean {near[0]}?" if near else f"The dtypes: {', '.join(known)}."

@@ -50,6 +50,9 @@ class Options:
             raise JitvizError(f"repeat must be a whole number from 0, not {repeat!r}.")
         return cls(find_python(python), float(seconds), cap and int(cap), repeat)
 
+    def with_timeout(self, timeout: float) -> Options:
+        return self.checked(self.python, timeout, self.max_memory, self.repeat)
+
 
 @dataclass(frozen=True)
 class Launch:

@@ -10,9 +10,10 @@ from typing import Any
 from jitviz.errors import JitvizError
 from jitviz.record.datum import Datum
 from jitviz.record.graph import Graph
+from jitviz.record.settings import Settings
 from jitviz.runner import decode
 from jitviz.runner.inputs import CallInputs, Inputs
-from jitviz.runner.replayable import Model
+from jitviz.runner.replayable import Model, trace_flags
 from jitviz.worker import capture_text, live
 
 kind_of = live.kind_of
@@ -34,16 +35,13 @@ class LiveModel:
         self._method = target.name if self._kind == "method" else "forward"
         self._latest: Any = None
 
-    def graph(self) -> Graph:
-        origin = {"module": "trace" if self._traces else "script"}.get(self._kind or "", "unknown")
-        return decode.graph(live.read(self._compiled({}), origin, self._method))
+    @property
+    def is_eager(self) -> bool:
+        return self._kind == "module"
 
-    def first_inputs(self) -> tuple[tuple[Datum, ...], tuple[str, ...]] | None:
-        """The first call's inputs, and the keywords of the last ones."""
-        if not self._inputs.calls:
-            return None
-        args, kwargs = self._inputs.calls[0]
-        return tuple(map(decode.datum, live.describe_inputs(args, kwargs))), tuple(kwargs)
+    def graph(self, settings: Settings) -> Graph:
+        origin = {"module": "trace" if self._traces else "script"}.get(self._kind or "", "unknown")
+        return decode.graph(live.read(self._compiled(trace_flags(settings)), origin, self._method))
 
     def replayable(self, rounds: int | None) -> Model:
         if self._kind == "graph":
@@ -78,6 +76,10 @@ class LiveModel:
         if self._traces:  # a trace takes its inputs by position
             calls = [(live.by_position(self._target, *call), {}) for call in calls]
         save_inputs(self._latest, calls, path)
+
+
+def describe(call: CallInputs) -> tuple[Datum, ...]:
+    return tuple(map(decode.datum, live.describe_inputs(*call)))
 
 
 def save_inputs(compiled: Any, calls: Sequence[CallInputs], path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Subjects that can be started: a script on disk, a notebook cell, or a model in a script of ours."""
+"""Subjects that can be started: a script, a notebook cell, or a model in a script of ours."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class Script:
 
 
 class Cell(Script):
-    """TorchScript reads source from files, so a cell becomes one. Its imports are the notebook's."""
+    """TorchScript reads source from files, so a cell becomes one. It imports from the cwd."""
 
     def __init__(self, source: str, arguments: tuple[str, ...] = ()) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="jitviz-")
@@ -100,16 +100,17 @@ class Model:
         self._can_retrace = can_retrace
         self._folder = tempfile.TemporaryDirectory(prefix="jitviz-")
         self._prepared: dict[str, Path] = {}
-        self._save_inputs = save_inputs if inputs.calls else None
+        self._save_inputs = save_inputs if inputs.calls and rounds != 0 else None
         path = str(model.absolute()) if isinstance(model, Path) else "model.pt"
         self.subject = Subject(name, "model", _model_script(path, method, inputs, rounds))
         self._name = name
 
     def launch(self, settings: Settings) -> Launch:
-        at_trace = {k: v for k, v in overrides(settings).items() if k.startswith("trace_")}
         if self._can_retrace:
-            decided = dict.fromkeys(at_trace, Effect(True, "the module was traced again with it"))
-            flags = {name.removeprefix("trace_"): on for name, on in at_trace.items()}
+            flags = trace_flags(settings)
+            decided = {
+                f"trace_{name}": Effect(True, "the module was traced again") for name in flags
+            }
         else:
             reason = 'nothing is traced; pass the nn.Module itself, with capture="trace"'
             decided, flags = _cannot_apply(settings, "trace_", reason), {}
@@ -135,6 +136,11 @@ class Model:
         return self._prepared[repr(flags)]
 
 
+def trace_flags(settings: Settings) -> dict[str, Any]:
+    given = overrides(settings).items()
+    return {name.removeprefix("trace_"): on for name, on in given if name.startswith("trace_")}
+
+
 def _cannot_apply(settings: Settings, prefix: str, reason: str) -> dict[str, Effect]:
     return {name: Effect(False, reason) for name in overrides(settings) if name.startswith(prefix)}
 
@@ -146,6 +152,8 @@ def _model_script(path: str, method: str, inputs: Inputs, rounds: int | None) ->
         'device = None if torch.cuda.is_available() else "cpu"',
         f"model = torch.jit.load({path!r}, map_location=device)",
     ]
+    if rounds == 0:
+        return "\n".join(lines) + "\n"
     if inputs.calls:
         lines.append('calls = torch.load("inputs.pt", map_location=device)')
     else:

@@ -25,7 +25,10 @@ def needs_cold_worker(source: str) -> bool:
     except (SyntaxError, ValueError):  # perhaps valid for the Python that will run it
         return True
     for statement in statements:
-        if isinstance(statement, ast.Import | ast.ImportFrom) and _imported(statement)[0] == "torch":
+        if (
+            isinstance(statement, ast.Import | ast.ImportFrom)
+            and _imported(statement)[0] == "torch"
+        ):
             return False
         if any(map(_may_shape_the_import, ast.walk(statement))):
             return True

@@ -40,6 +40,10 @@ class Supervisor:
         self._born = time.perf_counter()
         threading.Thread(target=self._supervise, name="jitviz-supervisor", daemon=True).start()
 
+    @property
+    def has_failed(self) -> bool:
+        return self._error is not None
+
     def stop(self) -> None:
         self._stop.set()
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from jitviz.errors import JitvizError
+from jitviz.ir.flow import Assumptions
 from jitviz.ir.text import parse_text
 from jitviz.record.graph import Graph
 from jitviz.runner import files
@@ -35,6 +36,14 @@ class Target:
     @property
     def is_file(self) -> bool:
         return isinstance(self.thing, str | os.PathLike)
+
+    def alike(self, thing: Any) -> Target:
+        """Another target to compare with, given whichever of these inputs suit it."""
+        other = Target(thing)
+        if other.is_file:
+            is_script = files.kind_of(files.locate(thing)) == "script"
+            return Target(thing, argv=self.argv) if is_script else Target(thing, self.inputs)
+        return Target(thing, self.inputs, self.capture if other.live_model().is_eager else None)
 
     def replayable(self, repeat: int | None) -> Replayable:
         """`repeat` is a model's number of rounds through its inputs."""
@@ -64,6 +73,15 @@ class Target:
         if self.is_file and files.kind_of(path := files.locate(self.thing)) == "ir":
             return graph_from_text(files.read_ir(path), path.name)
         return None
+
+    def assumptions(self, grad: bool) -> Assumptions:
+        """What the given inputs say of a call."""
+        if not self.inputs.calls:
+            return Assumptions(grad, self.inputs.described or None)
+        from jitviz.runner import live_model
+
+        first = self.inputs.calls[0]
+        return Assumptions(grad, live_model.describe(first), tuple(first[1]))
 
     def live_model(self) -> LiveModel:
         if "torch" in sys.modules:

@@ -17,7 +17,7 @@ _FLAT_ORIGINS = ("freeze", "optimize_for_inference", "plan")
 
 
 class Capture:
-    """Reads one compiled thing, maybe more than once. Methods that did not change are not reread."""
+    """Reads one compiled thing, maybe more than once. Unchanged methods are not reread."""
 
     def __init__(self, name: str, origin: str) -> None:
         self._name = name
@@ -37,9 +37,11 @@ class Capture:
         finally:
             sys.setrecursionlimit(limit)
 
-    def read_plan(self, graph: Any, core: Any) -> dict[str, Any]:
+    def read_plan(self, graph: Any, function: Any, core: Any) -> dict[str, Any]:
         """An optimized graph, with the state that it reads from its module."""
         plan = self.read(graph)
+        if compat.HAS_NODE_API:
+            self._note_defaults(plan["entries"]["forward"], function.schema)
         if core is not None and compat.HAS_NODE_API:
             plan["modules"] = self._module_tree(core, with_methods=False)
         return plan
@@ -50,6 +52,8 @@ class Capture:
             modules = self._module_tree(compiled, with_methods=True)
             names = sorted(modules[0]["methods"], key=lambda name: (name != "forward", name))
             entries = {name: modules[0]["methods"][name] for name in names}
+            for name, key in entries.items():
+                self._note_defaults(key, compiled._get_method(name).schema)
         elif isinstance(compiled, torch._C.Graph):
             entries = {"forward": self._add("forward", compiled, None, self._is_flat(compiled))}
         else:
@@ -57,6 +61,7 @@ class Capture:
             if unit.find_function(compiled.qualified_name) is None:
                 unit = None
             entries = {"forward": self._add(compiled.name, compiled.graph, unit, False)}
+            self._note_defaults(entries["forward"], compiled.schema)
         return {
             "name": self._name,
             "origin": self._origin,
@@ -64,6 +69,13 @@ class Capture:
             "entries": entries,
             "modules": modules,
         }
+
+    def _note_defaults(self, key: str, schema: Any) -> None:
+        self._methods[key]["defaults"] = [
+            (position, describe(argument.default_value))
+            for position, argument in enumerate(schema.arguments)
+            if argument.has_default_value()
+        ]
 
     def _is_flat(self, graph: Any) -> bool:
         return self._origin in _FLAT_ORIGINS or graph.findNode("prim::CallMethod") is None
@@ -133,7 +145,7 @@ class Capture:
 
     def _callee(self, node: Any, unit: Any, flat: bool) -> str:
         if node.kind() != "prim::CallFunction":
-            key = f"{len(self._keys)}"
+            key = str(len(self._keys))
             self._keys[key] = key
             self._fill(key, node.kind().split("::")[1], node.g("Subgraph"), unit, flat)
             return key

@@ -1,4 +1,4 @@
-"""Graphs from torch releases whose node API is too poor to read: their text, for the host to parse."""
+"""Graphs from torch releases with too poor a node API: their text, for the host to parse."""
 
 from __future__ import annotations
 

@@ -31,7 +31,7 @@ FUNCTION_TYPES = tuple(
 
 
 def home_of(name: str) -> Any:
-    """The private module that defines `torch.jit.<name>`, or torch.jit itself before it was split."""
+    """The private module that defines `torch.jit.<name>`, or torch.jit before it was split."""
     try:
         return importlib.import_module("torch.jit." + _HOMES[name])
     except ImportError:

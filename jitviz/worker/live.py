@@ -130,7 +130,9 @@ def _refuse_python_hooks(compiled: Any) -> None:
 
 
 def save_calls(compiled: Any, calls: list[tuple[Any, Any]], path: str) -> None:
-    plain = [(_plain(args), _plain(_with_defaults(compiled, args, kwargs))) for args, kwargs in calls]
+    plain = [
+        (_plain(args), _plain(_with_defaults(compiled, args, kwargs))) for args, kwargs in calls
+    ]
     # The older format is the one that every torch reads.
     torch.save(plain, path, _use_new_zipfile_serialization=False)
 
@@ -140,7 +142,10 @@ def _with_defaults(compiled: Any, args: Any, kwargs: dict[str, Any]) -> dict[str
     if not isinstance(compiled, compat.FUNCTION_TYPES):
         return kwargs
     rest = compiled.schema.arguments[len(args) :]
-    return {**{each.name: each.default_value for each in rest if each.has_default_value()}, **kwargs}
+    return {
+        **{each.name: each.default_value for each in rest if each.has_default_value()},
+        **kwargs,
+    }
 
 
 def _plain(value: Any) -> Any:

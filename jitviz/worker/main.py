@@ -92,7 +92,10 @@ def _report(channel: Channel, job: dict[str, Any], error: BaseException) -> str:
 def _without_ours(stack: traceback.StackSummary) -> list[traceback.FrameSummary]:
     kept: list[traceback.FrameSummary] = []
     for frame in stack:
-        repeats_caller = kept and (kept[-1].filename, kept[-1].lineno) == (frame.filename, frame.lineno)
+        repeats_caller = kept and (kept[-1].filename, kept[-1].lineno) == (
+            frame.filename,
+            frame.lineno,
+        )
         is_stand_in = repeats_caller and frame.name == "<lambda>"  # see builds.py
         if not sites.is_ours(frame.filename) and not is_stand_in:
             kept.append(frame)

@@ -14,7 +14,10 @@ CUDNN_FLAGS = tuple(
 )
 # The C functions, because torch.backends.cudnn refuses writes once a script has frozen its flags.
 _SWITCHES = {
-    "cudnn_" + flag: (getattr(torch._C, "_get_cudnn_" + flag), getattr(torch._C, "_set_cudnn_" + flag))
+    "cudnn_" + flag: (
+        getattr(torch._C, "_get_cudnn_" + flag),
+        getattr(torch._C, "_set_cudnn_" + flag),
+    )
     for flag in CUDNN_FLAGS
 }
 if hasattr(torch._C, "_set_graph_executor_optimize"):

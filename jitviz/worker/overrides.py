@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
@@ -96,7 +96,7 @@ def _threads(count: int) -> tuple[bool, str]:
     return _pin(torch, "set_num_threads", count), ""
 
 
-_AT_START: dict[str, Any] = {
+_AT_START: dict[str, Callable[[Any], tuple[bool, str]]] = {
     "executor": _executor,
     "fuser": _fuser,
     "fusion_strategy": _fusion_strategy,

@@ -15,7 +15,7 @@ _OUR_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _TORCH_FILE = re.compile(r"-packages[/\\]torch[/\\]|^code/__torch__|^<")
 _QUOTED = re.compile(r'^ *File "(.+)", line (\d+)', re.MULTILINE)
 _TRACED = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
-_MARKED = re.compile(r"^(.*)\n *~+[ .]*<--- HERE", re.MULTILINE)
+_MARKED = re.compile(r"^(.*)\n *~+(?:[ .]*<--- HERE)?$", re.MULTILINE)
 
 
 def is_ours(file: str) -> bool:

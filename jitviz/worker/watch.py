@@ -57,6 +57,7 @@ class Watcher:
         owner = self._targets.owner_of(held.function)[0]
         core = None if owner is held.function else owner
         try:
-            self._channel.send("plan", name, Capture(name, "plan").read_plan(held.plan, core))
+            plan = Capture(name, "plan").read_plan(held.plan, held.function, core)
+            self._channel.send("plan", name, plan)
         except Exception as error:
             self._channel.send("note", f"The optimized plan of {name} could not be read: {error!r}")

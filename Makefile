@@ -1,0 +1,33 @@
+PYTHON ?= python3
+# The release that the tests and the figures in the docs are for.
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+
+.PHONY: lab test setup lint torches docs
+
+lab: setup
+	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) notebooks/00-quick-start.ipynb
+
+test: setup
+	$(BIN)/pytest
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "$(TORCH)" --editable ".[dev]"
+	touch $@
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The other torch releases that the worker is tested on: about 8 GB, in .torches/.
+torches: setup
+	$(BIN)/python -m tests.support.torches
+
+# Rewrites the pages of docs/ that are generated from the code.
+docs: setup
+	$(BIN)/python -m tests.support.generated_docs

@@ -1,0 +1,3 @@
+from jitviz.cli.main import main
+
+main()

@@ -1,0 +1,167 @@
+"""The public functions."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from jitviz.errors import JitvizError
+from jitviz.experiments.graphs import gather_graphs
+from jitviz.experiments.session import Session
+from jitviz.investigation import Investigation
+from jitviz.ir.choices import Choice, choices_of_graph
+from jitviz.ir.flow import Assumptions
+from jitviz.record.settings import Settings
+from jitviz.render.cell_output import CellOutput, kernel_shell
+from jitviz.render.snapshot import record_bundle
+from jitviz.runner.inputs import from_values
+from jitviz.runner.job import Options
+from jitviz.runner.targets import Target, graph_from_text
+
+if TYPE_CHECKING:
+    from jitviz.widgets.graph_view import GraphView
+    from jitviz.widgets.workbench import Workbench
+
+_SNAPSHOT_INTERVAL = 0.3
+
+
+def investigate(
+    target: Any,
+    args: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    calls: Sequence[Any] | None = None,
+    capture: Literal["script", "trace"] | None = None,
+    argv: Sequence[str] = (),
+    repeat: int | None = None,
+    settings: Settings | None = None,
+    timeout: float | None = None,
+    max_memory: int | str | None = None,
+    python: str | os.PathLike[str] | None = None,
+) -> Workbench:
+    """Open the workbench on a target, and make its first run before returning.
+
+    The arguments are those of `replay`.
+    """
+    subject = Target(target, from_values(args, kwargs, calls), capture, argv)
+    options = Options.checked(python, timeout, max_memory, repeat)
+    return open_workbench(subject, _checked(settings), options)
+
+
+def replay(
+    target: Any,
+    args: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    calls: Sequence[Any] | None = None,
+    capture: Literal["script", "trace"] | None = None,
+    argv: Sequence[str] = (),
+    repeat: int | None = None,
+    settings: Settings | None = None,
+    timeout: float | None = None,
+    max_memory: int | str | None = None,
+    python: str | os.PathLike[str] | None = None,
+) -> Investigation:
+    """Run a target once, in a fresh process, timing every call of a compiled model.
+
+    Args:
+        target: The path of a script or saved model, "gallery:NAME", a ScriptModule, a
+            ScriptFunction or an nn.Module.
+        args: A model's inputs: a tensor or a tuple, as for torch.jit.trace.
+        kwargs: Its keyword inputs.
+        calls: Instead of args, the args of several calls.
+        capture: How an nn.Module is compiled: "script" (the default) or "trace".
+        argv: A script's command-line arguments.
+        repeat: For a model, the rounds through its inputs. For a script, the calls to add after it.
+        settings: Overrides, such as Settings(optimize=False).
+        timeout: The seconds that the run may take, 120 by default.
+        max_memory: Bytes, or such as "2G". By default 80% of what is free.
+        python: Another interpreter, with its own torch.
+    """
+    subject = Target(target, from_values(args, kwargs, calls), capture, argv)
+    options = Options.checked(python, timeout, max_memory, repeat)
+    session = Session(subject.replayable(options.repeat), options, plans=False)
+    session.start(_checked(settings))
+    output, painted = CellOutput(), time.monotonic()
+
+    def paint() -> None:
+        nonlocal painted
+        if output.is_shown and time.monotonic() - painted > _SNAPSHOT_INTERVAL:
+            output.update(record_bundle(session.record))
+            painted = time.monotonic()
+
+    if kernel_shell():
+        output.show(record_bundle(session.record), unasked=True)
+    try:
+        session.wait(paint)
+    except JitvizError:
+        output.update({"text/plain": ""})
+        raise
+    return Investigation(session.record, output)
+
+
+def show(
+    target: Any = None,
+    args: Any = None,
+    *,
+    ir: str | None = None,
+    against: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    calls: Sequence[Any] | None = None,
+    capture: Literal["script", "trace"] | None = None,
+    argv: Sequence[str] = (),
+    settings: Settings | None = None,
+    timeout: float | None = None,
+    max_memory: int | str | None = None,
+    python: str | os.PathLike[str] | None = None,
+) -> GraphView:
+    """Draw a target's graph. A script is run for it; a model is not called.
+
+    Args:
+        target: What `replay` takes, a torch graph, or the path of a file of IR text.
+        args: Inputs are optional, and tell whether they require grad.
+        ir: Instead of a target, IR text as print(model.graph) gives it.
+        against: Another target, or IR text, to list the differences from.
+
+    The other arguments are those of `replay`.
+    """
+    if (target is None) == (ir is None):
+        raise JitvizError("Give show either a target or ir=, and not both.")
+    subject = Target(target, from_values(args, kwargs, calls), capture, argv)
+    options, chosen = Options.checked(python, timeout, max_memory, 0), _checked(settings)
+
+    def graphs_of(thing: Any, is_text: bool) -> list[Choice]:
+        if is_text:
+            assumed = Assumptions(chosen.grad in (None, "enabled"))
+            return choices_of_graph("text", graph_from_text(thing), assumed)
+        return gather_graphs(subject.alike(thing), chosen, options)
+
+    choices = graphs_of(ir, True) if target is None else gather_graphs(subject, chosen, options)
+    others = []
+    if against is not None:
+        found = graphs_of(against, isinstance(against, str) and "\n" in against)
+        others = [dataclasses.replace(c, key=f"other/{c.key}", run="the other") for c in found]
+        choices = [dataclasses.replace(choice, run="this one") for choice in choices]
+
+    from jitviz.widgets.graph_view import GraphView
+
+    view = GraphView()
+    view._offer([*choices, *others], choices[0].key, others[0].key if others else "")
+    return view
+
+
+def open_workbench(target: Target, settings: Settings, options: Options) -> Workbench:
+    from jitviz.widgets.workbench import Workbench
+
+    workbench = Workbench(Session(target.replayable(options.repeat), options), settings)
+    workbench._run_first(settings)
+    return workbench
+
+
+def _checked(settings: object) -> Settings:
+    if not isinstance(settings, Settings | None):
+        raise JitvizError("settings takes a jitviz.Settings, such as Settings(optimize=False).")
+    return settings or Settings()

@@ -1,0 +1,133 @@
+"""`jitviz`. Exit status: 0 done, 1 done with a warning or error found, 2 could not do the job."""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import Any
+
+import click
+from rich.console import Console
+
+from jitviz.cli.lab import open_lab
+from jitviz.cli.progress import progress
+from jitviz.errors import JitvizError
+from jitviz.experiments.graphs import gather_graphs
+from jitviz.experiments.session import Session
+from jitviz.ir.diff import diff
+from jitviz.ir.frames import Frame
+from jitviz.render import terminal
+from jitviz.render.graph_files import checked_destination, save_graph
+from jitviz.render.json_report import VERSION, json_report
+from jitviz.render.snapshot import explorer_of
+from jitviz.run_options import read_run_options, run_options
+from jitviz.runner.inputs import from_specs
+from jitviz.runner.targets import Target
+
+_input_option = click.option(
+    "--input",
+    "specs",
+    multiple=True,
+    metavar="SPEC",
+    help="One for each argument of a saved model, such as float32[1,3,224,224].",
+)
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="jitviz")
+def jitviz() -> None:
+    """See why a TorchScript model stalls, hangs or misbehaves.
+
+    A TARGET is a .py script, a saved TorchScript model, or gallery:NAME.
+    """
+
+
+@jitviz.command()
+@click.argument("target")
+@_input_option
+@_json_option
+@run_options
+def replay(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -> int:
+    """Run TARGET in a fresh process, and time every compiled call."""
+    settings, options = read_run_options(given)
+    subject = Target(target, from_specs(specs), argv=given["argv"])
+    session = Session(subject.replayable(options.repeat), options, plans=False)
+    session.start(settings)
+    with progress() as paint:
+        session.wait(lambda: paint(session.record))
+    record = session.record
+    if as_json:
+        click.echo(json.dumps(json_report(record)))
+    else:
+        Console().print(terminal.report(record))
+    return int(any(finding.severity != "note" for finding in record.findings))
+
+
+@jitviz.command()
+@click.argument("target")
+@click.option("-o", "--output", metavar="FILE", help="A .svg, .dot or .html file to write.")
+@click.option("--against", metavar="TARGET", help="List and mark the differences from this one.")
+@_input_option
+@_json_option
+@run_options
+def graph(
+    target: str,
+    output: str | None,
+    against: str | None,
+    specs: tuple[str, ...],
+    as_json: bool,
+    **given: Any,
+) -> int:
+    """Draw the graph of TARGET, which may also be a file of IR text."""
+    if output is None and against is None:
+        raise JitvizError("Say where to draw it: -o FILE.svg, .dot or .html.")
+    destination = output and checked_destination(output)
+    settings, options = read_run_options(given | {"repeat": given["repeat"] or 0})
+    subject = Target(target, from_specs(specs), argv=given["argv"])
+    with progress() as paint:
+        choice = gather_graphs(subject, settings, options, paint, plans=False)[0]
+        other = (
+            against and gather_graphs(subject.alike(against), settings, options, paint, False)[0]
+        )
+    explorer = explorer_of(choice)
+    changes = diff(Frame.root(other.graph, other.entry), explorer.frame) if other else []
+    explorer.marked = {**explorer.marked, "changed": [p for each in changes for p in each.places]}
+    if destination:
+        save_graph(explorer, destination)
+    for warning in explorer.warnings:
+        click.echo(f"jitviz: {warning}", err=True)
+    differences = list(map(str, changes))
+    if as_json:
+        about = {"graph": choice.label, "output": output, "warnings": explorer.warnings}
+        click.echo(json.dumps({"version": VERSION, **about, "differences": differences}))
+        return 0
+    lines = (differences or ["No differences."]) if other else []
+    lines += [f"Wrote {output}: {choice.label}."] if output else []
+    click.echo("\n".join(lines))
+    return 0
+
+
+@jitviz.command()
+@click.argument("target", default="gallery:second-call-stall")
+@_input_option
+@run_options
+def lab(target: str, specs: tuple[str, ...], **given: Any) -> int:
+    """Write a notebook that investigates TARGET, and open it in JupyterLab."""
+    settings, options = read_run_options(given)
+    subject = Target(target, from_specs(specs), argv=given["argv"])
+    return open_lab(subject, settings, options, given)
+
+
+def main() -> None:
+    try:
+        status = jitviz(standalone_mode=False)
+    except JitvizError as error:
+        click.echo(f"jitviz: {error}", err=True)
+        status = 2
+    except click.ClickException as error:
+        error.show()
+        status = 2
+    except click.Abort:
+        status = 2
+    sys.exit(status)

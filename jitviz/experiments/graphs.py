@@ -1,0 +1,42 @@
+"""Get the graphs of any target. A script has to be run for them, and a saved model loaded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from jitviz.errors import JitvizError
+from jitviz.experiments.session import Session
+from jitviz.ir.choices import Choice, choices_of_graph, choices_of_run
+from jitviz.record.record import Record
+from jitviz.record.settings import Settings
+from jitviz.rules.exception import gist
+from jitviz.runner.job import Options
+from jitviz.runner.targets import Target
+
+
+def gather_graphs(
+    target: Target,
+    settings: Settings,
+    options: Options,
+    paint: Callable[[Record], None] = lambda record: None,
+    plans: bool = True,
+) -> list[Choice]:
+    assumed = target.assumptions(grad=settings.grad in (None, "enabled"))
+    if not target.is_file:
+        return choices_of_graph("live", target.live_model().graph(settings), assumed)
+    if graph := target.ir_graph():
+        return choices_of_graph("text", graph, assumed)
+    session = Session(target.replayable(repeat=0), options, plans)
+    session.start(settings)
+    session.wait(lambda: paint(session.record))
+    record = session.record
+    run = record.runs[0]
+    if not run.graphs:
+        why = f"It raised {gist(run.failure)}" if run.failure else f"Its run {run.outcome}."
+        raise JitvizError(
+            f"{record.subject.name} made no TorchScript graph. {why} "
+            "jitviz draws what goes through torch.jit.script, trace or load."
+        )
+    if record.subject.kind == "model":
+        return choices_of_graph("saved", next(iter(run.graphs.values())), assumed)
+    return choices_of_run(record, 0)

@@ -1,0 +1,103 @@
+"""A node's arguments under their names, and which of its constants can hurt."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from jitviz.ir.frames import Attribute, Constant, Frame, Origin
+from jitviz.ir.schema import parse_schema
+from jitviz.record.datum import Datum
+from jitviz.record.graph import Node
+
+Risk = Literal["backend flag", "device", "dtype", "training flag", "captured tensor"]
+
+BACKEND_FLAGS = ("benchmark", "deterministic", "cudnn_enabled", "allow_tf32")
+DTYPES = (
+    *("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"),
+    *("complex32", "complex64", "complex128", "bool", "qint8", "quint8", "qint32", "bfloat16"),
+    *("quint4x2", "quint2x4", "bits1x8", "bits2x4", "bits4x2", "bits8", "bits16", "float8_e5m2"),
+    *("float8_e4m3fn", "float8_e5m2fnuz", "float8_e4m3fnuz", "uint16", "uint32", "uint64"),
+)
+"""In the order of torch's ScalarType, whose numbers are what a graph holds."""
+_ENUMS: dict[str, Sequence[str]] = {
+    "dtype": DTYPES,
+    "layout": ["strided", "sparse_coo", "sparse_csr", "_mkldnn", "sparse_csc"],
+    "memory_format": ["contiguous_format", "preserve_format", "channels_last", "channels_last_3d"],
+    "reduction": ["none", "mean", "sum"],
+}
+_CONTROL_ARGUMENTS = {
+    "prim::If": ("condition",),
+    "prim::Loop": ("max_trip_count", "condition"),
+    "prim::SetAttr": ("self", "value"),
+}
+
+
+class NamedArgument(NamedTuple):
+    name: str
+    value: int
+    origin: Origin
+    text: str
+    """A constant's value or an attribute's path. Empty for what is computed."""
+    risk: Risk | None = None
+    is_default: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name}={self.text}"
+
+
+def argument_names(node: Node) -> list[str]:
+    known = _CONTROL_ARGUMENTS.get(node.kind) or [
+        argument.name for argument in parse_schema(node.schema).arguments
+    ]
+    return [known[i] if i < len(known) else f"arg{i}" for i in range(len(node.inputs))]
+
+
+def named_arguments(frame: Frame, node: Node) -> list[NamedArgument]:
+    declared = parse_schema(node.schema).arguments
+    found = []
+    for position, (name, value) in enumerate(zip(argument_names(node), node.inputs, strict=True)):
+        origin = frame.origin(value)
+        if isinstance(origin, Constant):
+            default = declared[position].default if position < len(declared) else None
+            text = constant_text(name, origin.datum)
+            is_default = origin.datum.kind == "none" or _is_default(origin.datum, default)
+            found.append(
+                NamedArgument(name, value, origin, text, _risk(node, name, origin), is_default)
+            )
+        else:
+            text = "self." + origin.path if isinstance(origin, Attribute) else ""
+            found.append(NamedArgument(name, value, origin, text.removesuffix(".")))
+    return found
+
+
+def constant_text(name: str, datum: Datum) -> str:
+    names = _ENUMS.get("dtype" if name.endswith("dtype") else name)
+    if names and datum.kind == "int" and 0 <= datum.value < len(names):
+        return str(names[datum.value])
+    if datum.kind == "tensor" and datum.value is not None:
+        return str(datum.value) if datum.shape == () else f"{datum} {datum.value}"
+    return str(datum)
+
+
+def _is_default(datum: Datum, default: str | None) -> bool:
+    if default is None:
+        return False
+    if datum.kind == "list":  # `int[2] stride=1` stands for [1, 1]
+        repeated = datum.items and all(str(item) == default for item in datum.items)
+        return bool(repeated) or str(datum) == default
+    return str(datum) == (default.removesuffix(".") if datum.kind == "float" else default)
+
+
+def _risk(node: Node, name: str, constant: Constant) -> Risk | None:
+    datum = constant.datum
+    if datum.kind == "bool" and name in BACKEND_FLAGS:
+        return None if node.kind == "aten::group_norm" else "backend flag"  # which ignores it
+    if datum.kind == "bool" and name in ("train", "training", "use_input_stats"):
+        return "training flag"
+    if datum.kind == "device":
+        return "device"
+    if datum.kind == "int" and name.endswith("dtype"):
+        return "dtype"
+    # The tracer wraps every Python number in a tensor of no dimensions: that is no capture.
+    return "captured tensor" if any(tensor.shape != () for tensor in datum.tensors()) else None

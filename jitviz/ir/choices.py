@@ -1,0 +1,87 @@
+"""The graphs that a record holds, each with a name and the call that its flags are for."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from jitviz.ir.flow import Assumptions
+from jitviz.ir.frames import Place
+from jitviz.record.graph import Graph
+from jitviz.record.record import Record
+from jitviz.record.run import Call, Run
+
+_STAGES = {
+    "script": "as scripted",
+    "trace": "as traced",
+    "load": "as loaded",
+    "freeze": "frozen",
+    "optimize_for_inference": "optimized for inference",
+    "plan": "optimized, as it ran",
+    "text": "from text",
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    key: str
+    graph: Graph
+    entry: str = ""
+    assumed: Assumptions = field(default_factory=Assumptions)
+    run: str = ""
+    """The run that it is from, in words."""
+    findings: tuple[Place, ...] = ()
+
+    @property
+    def label(self) -> str:
+        several = len(self.graph.entries) > 1
+        name = f"{self.graph.name}.{self.entry}" if several else self.graph.name
+        return f"{name}, {_STAGES.get(self.graph.origin, 'as written')}"
+
+
+def choices_of_graph(key: str, graph: Graph, assumed: Assumptions, run: str = "") -> list[Choice]:
+    """One for each method. The inputs are the first method's."""
+    return [
+        Choice(f"{key}/{entry}", graph, entry, Assumptions(assumed.grad) if later else assumed, run)
+        for later, entry in enumerate(graph.entries)
+    ]
+
+
+def choices_of_run(record: Record, position: int) -> list[Choice]:
+    """What took the most time comes first."""
+    run = record.runs[position]
+    label = f"run {position + 1}: {run.settings}"
+    spent: dict[tuple[int | None, str], float] = defaultdict(float)
+    first_calls: dict[tuple[int | None, str], Call] = {}
+    for calls in run.calls_by_callable.values():
+        call = next((each for each in calls if each.origin == "script"), calls[0])
+        first_calls[call.graph, call.method] = call
+        spent[call.graph, call.method] = sum(each.seconds for each in calls)
+    found = [
+        Choice(
+            f"{position}/{key}/{entry}",
+            graph,
+            entry,
+            _assumed(run, first_calls.get((key, entry))),
+            label,
+            tuple(
+                place
+                for finding in record.findings
+                if (finding.run, finding.graph, finding.method) == (position, key, entry)
+                for place in finding.places
+            ),
+        )
+        for key, graph in reversed(list(run.graphs.items()))
+        for entry in graph.entries
+    ]
+    found.sort(key=lambda choice: -spent[int(choice.key.split("/")[1]), choice.entry])
+    for name, plan in run.plans.items():
+        assumed = _assumed(run, run.calls_by_callable[name][-1])
+        found += choices_of_graph(f"{position}/plan {name}", plan, assumed, label)[:1]
+    return found
+
+
+def _assumed(run: Run, call: Call | None) -> Assumptions:
+    if call is None:
+        return Assumptions(run.settings.grad in (None, "enabled"))
+    return Assumptions(call.grad == "enabled", call.inputs, call.input_names)

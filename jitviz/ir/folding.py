@@ -1,0 +1,161 @@
+"""Give long runs of items a structure: by their module, by repetition, or by length."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections import defaultdict
+
+from jitviz.ir.items import Item, Link
+
+MAX_SIBLINGS = 60
+MAX_REPEATS = 128
+_PART_SIZE = 30
+_PERIODS_TRIED = 48
+_FIXED = ("input", "output", "head", "merge")
+
+Scope = tuple[tuple[str, str], ...]
+
+
+def fold(root: Item, links: list[Link]) -> None:
+    feeders: dict[Item, list[Item]] = defaultdict(list)
+    for link in links:
+        feeders[link.target].append(link.source.item)
+    _Folder(feeders).fold(root, 0)
+
+
+class _Folder:
+    def __init__(self, feeders: dict[Item, list[Item]]) -> None:
+        self._feeders = feeders
+        self._scopes: dict[Item, Scope] = {}
+
+    def fold(self, item: Item, depth: int) -> None:
+        """`depth` is how much of their scope the item's own ancestors already stand for."""
+        if not item.children:
+            return
+        lead = list(itertools.takewhile(lambda child: child.kind in _FIXED, item.children))
+        rest = item.children[len(lead) :]
+        tail = [child for child in rest[-1:] if child.kind in _FIXED]
+        body = self._by_scope(rest[: len(rest) - len(tail)], depth)
+        if not any(child.kind == "arm" for child in body):
+            body = self._by_repetition(body)
+        item.adopt([*self._by_length(lead, "inputs"), *self._by_length(body, "steps"), *tail])
+
+    def _scope(self, item: Item) -> Scope:
+        """What all the operations in an item have in common."""
+        if item not in self._scopes:
+            inner = [self._scope(child) for child in item.children if child.kind not in _FIXED]
+            own = item.node.scope if item.node and item.kind == "op" else ()
+            known = [scope for scope in inner if scope] or [own]
+            shared = itertools.takewhile(
+                lambda steps: len(set(steps)) == 1, zip(*known, strict=False)
+            )
+            self._scopes[item] = tuple(steps[0] for steps in shared)
+        return self._scopes[item]
+
+    def _by_scope(self, items: list[Item], depth: int) -> list[Item]:
+        steps = [self._scope(item)[depth : depth + 1] for item in items]
+        known = [position for position, item in enumerate(items) if self._scope(item)]
+        for before, after in itertools.pairwise(known):  # a pass's own nodes have no scope
+            if steps[before] == steps[after]:
+                steps[before:after] = [steps[before]] * (after - before)
+        grouped = []
+        for step, pairs in itertools.groupby(zip(steps, items, strict=True), lambda pair: pair[0]):
+            members = [item for _, item in pairs]
+            if step:
+                name, class_name = step[0]
+                grouped.append(_group(f"s{depth}", name, class_name, members))
+                self.fold(grouped[-1], depth + 1)
+            else:
+                grouped += members
+                for member in members:
+                    self.fold(member, depth)
+        return grouped
+
+    def _by_repetition(self, items: list[Item], level: int = 0) -> list[Item]:
+        if len(items) < 2:
+            return items
+        signatures = [item.signature for item in items]
+        positions: dict[int, list[int]] = defaultdict(list)
+        for position, signature in enumerate(signatures):
+            positions[signature].append(position)
+        folded, start = [], 0
+        while start < len(items):
+            alike = positions[signatures[start]]
+            after = bisect.bisect_right(alike, start)
+            periods = [position - start for position in alike[after : after + _PERIODS_TRIED]]
+            period, count = self._best_repeat(items, signatures, start, periods)
+            stretch = items[start : start + period * count]
+            folded.append(self._repeat(stretch, period, level) if count > 1 else items[start])
+            start += period * count
+        shrank = len(items) > len(folded) > MAX_SIBLINGS
+        return self._by_repetition(folded, level + 1) if shrank else folded
+
+    def _best_repeat(
+        self, items: list[Item], signatures: list[int], start: int, periods: list[int]
+    ) -> tuple[int, int]:
+        best, reach = (1, 1), 1
+        for period in periods:
+            if best[1] > 1 and period % best[0] == 0 and period <= reach:
+                continue
+            end = start + period
+            limit = min(len(items), start + period * MAX_REPEATS)
+            while end < limit and signatures[end] == signatures[end - period]:
+                end += 1
+            count = (end - start) // period
+            needed = 3 if period > 1 else 2 if items[start].can_open else 4
+            if count >= needed and count * period > reach and self._is_chain(items, start, period):
+                best, reach = (period, count), period * count
+        return best
+
+    def _is_chain(self, items: list[Item], start: int, period: int) -> bool:
+        """Layers feed each other. Like items side by side, such as query, key and value, do not."""
+        first, second = (
+            {leaf for item in items[at : at + period] for leaf in item.walk()}
+            for at in (start, start + period)
+        )
+        is_fed = any(feeder in first for leaf in second for feeder in self._feeders.get(leaf, ()))
+        return is_fed or (len(items) > MAX_SIBLINGS and period > 1)
+
+    def _repeat(self, items: list[Item], period: int, level: int) -> Item:
+        members = items
+        if period > 1:
+            turns = [items[at : at + period] for at in range(0, len(items), period)]
+            members = [
+                _group(f"t{level}", f"turn {number}", "", self._by_length(turn, "steps"))
+                for number, turn in enumerate(turns, start=1)
+            ]
+        title = _span(items[0].title, items[-1].title)
+        subtitle = items[0].subtitle if period == 1 else f"{period} steps"
+        first = items[0]
+        return Item(f"r{level}{first.id}", "repeat", title, subtitle, first.frame, None, members)
+
+    def _by_length(self, items: list[Item], noun: str) -> list[Item]:
+        size = 1
+        total = len(items)
+        while len(items) > MAX_SIBLINGS:
+            size *= _PART_SIZE
+            parts = [items[at : at + _PART_SIZE] for at in range(0, len(items), _PART_SIZE)]
+            items = [
+                _group(
+                    f"p{size}-",
+                    f"{noun} {number * size + 1}–{min((number + 1) * size, total)}",
+                    "",
+                    part,
+                )
+                for number, part in enumerate(parts)
+            ]
+        return items
+
+
+def _group(prefix: str, title: str, subtitle: str, members: list[Item]) -> Item:
+    first = members[0]
+    return Item(prefix + first.id, "group", title, subtitle, first.frame, None, members)
+
+
+def _span(first: str, last: str) -> str:
+    """`layers.0` to `layers.11` as `layers.0–11`."""
+    if first == last:
+        return first
+    stem, _, number = last.rpartition(".")
+    return f"{first}–{number}" if stem == first.rpartition(".")[0] else f"{first} … {last}"

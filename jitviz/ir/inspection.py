@@ -1,0 +1,133 @@
+"""All that is known of one item, as rows for the inspector."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from jitviz.ir import labels
+from jitviz.ir.arguments import NamedArgument, constant_text, named_arguments
+from jitviz.ir.facts import Cause
+from jitviz.ir.flow import GradFlow
+from jitviz.ir.frames import Attribute, Constant, Frame
+from jitviz.ir.items import Item
+from jitviz.ir.outline import Outline
+from jitviz.ir.search import where
+from jitviz.record.graph import Site
+
+_MAX_STEPS_SHOWN = 12
+_MAX_VALUES_SHOWN = 30
+
+
+class Row(NamedTuple):
+    name: str
+    text: str
+    style: str = ""
+    remark: str = ""
+
+
+class Step(NamedTuple):
+    text: str
+    item_id: str = ""
+
+
+@dataclass
+class Explained:
+    """A value, and the way from it back to the source of its flag."""
+
+    name: str
+    type: str
+    flag: str
+    steps: list[Step] = field(default_factory=list)
+    item_ids: list[str] = field(default_factory=list)
+    """Of all the steps, also those that are not listed."""
+
+
+@dataclass
+class Inspection:
+    title: str
+    subtitle: str
+    module: str
+    schema: str
+    arguments: list[Row]
+    values: list[Explained]
+    summary: list[labels.Line]
+    hidden: int
+    sites: list[Site]
+
+
+def inspect(outline: Outline, item: Item) -> Inspection:
+    op, flow = item.only_op or item, outline.flow
+    frame, node = op.frame, op.node
+    callee = item.frame.callee(item.node) if item.node and item.kind == "module" else None
+    is_call = node is not None and frame.callee(node) is not None
+    arguments = named_arguments(frame, node) if node and op.kind != "merge" else []
+    if node and is_call:
+        arguments = _as_the_callee_names_them(frame, arguments, frame.callee(node))
+    title, subtitle = labels.heading(item)
+    return Inspection(
+        node.kind if node and item.kind == "op" else title,
+        subtitle,
+        callee.module_path if callee else where(op),
+        node.schema if node else "",
+        [_row(flow, frame, argument) for argument in arguments[:_MAX_VALUES_SHOWN]],
+        [_explain(outline, frame, value) for value in op.values[:_MAX_VALUES_SHOWN]],
+        labels.lines(item, flow) if op.kind != "op" else [],
+        item.hidden_count,
+        frame.sites(node) if node else [],
+    )
+
+
+def _as_the_callee_names_them(
+    frame: Frame, arguments: list[NamedArgument], callee: Frame | None
+) -> list[NamedArgument]:
+    assert callee is not None
+    names = [labels.variable(callee.method.values[value]) for value in callee.method.body.params]
+    passed = arguments[len(arguments) - len(callee.passed) :]
+    return [
+        each._replace(name=name)
+        for each, name in zip(passed, names, strict=False)
+        if name != "self"
+    ]
+
+
+def _row(flow: GradFlow, frame: Frame, argument: NamedArgument) -> Row:
+    origin = argument.origin
+    if isinstance(origin, Constant):
+        if argument.risk:
+            return Row(argument.name, argument.text, "risky", f"baked {argument.risk}")
+        return Row(argument.name, argument.text, "constant")
+    about = frame.method.values[argument.value]
+    text, remark = f"{labels.variable(about)}: {labels.type_text(about)}", ""
+    if isinstance(origin, Attribute):
+        text, remark = argument.text, ""
+        if origin.datum:
+            text, remark = constant_text(argument.name, origin.datum), argument.text
+    if flow.is_tensor(frame, argument.value):
+        word = labels.flag_word(flow.flag(frame, argument.value))
+        return Row(argument.name, f"{text} ∇ {word}", word, remark)
+    return Row(argument.name, text, "", remark)
+
+
+def _explain(outline: Outline, frame: Frame, value: int) -> Explained:
+    flow, about = outline.flow, frame.method.values[value]
+    if not flow.is_tensor(frame, value):
+        return Explained(labels.variable(about), labels.type_text(about), "")
+    steps = [_step(outline, cause) for cause in flow.why(frame, value)]
+    ids = [step.item_id for step in steps if step.item_id]
+    if len(steps) > _MAX_STEPS_SHOWN:
+        half = _MAX_STEPS_SHOWN // 2
+        steps[half:-half] = [Step(f"… {len(steps) - 2 * half} more steps")]
+    flag = labels.flag_word(flow.flag(frame, value))
+    return Explained(labels.variable(about), labels.type_text(about), flag, steps, ids)
+
+
+def _step(outline: Outline, cause: Cause) -> Step:
+    frame = cause.frame
+    node = frame.method.producers.get(cause.value)
+    item = outline.by_place.get(frame.place(node)) if node else None
+    if node is None and frame.parent is None:
+        item = outline.by_id.get(f"in{cause.value}")
+    inside = f" in {where(item)}" if item and where(item) else ""
+    name = labels.variable(frame.method.values[cause.value])
+    return Step(f"{name} {cause.reason}{inside}", item.id if item else "")

@@ -1,0 +1,154 @@
+"""The tree that a graph is browsed as: operations inside modules, branches, loops and repeats."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from jitviz.ir.arguments import NamedArgument, named_arguments
+from jitviz.ir.frames import Attribute, Frame, Place
+from jitviz.record.graph import Graph, Node
+
+Kind = Literal[
+    "root", "input", "output", "op", "module", "function", "branch", "loop", "arm", "head", "merge",
+    "repeat", "group",
+]  # fmt: skip
+
+
+@dataclass(eq=False)
+class Item:
+    id: str
+    kind: Kind
+    title: str
+    subtitle: str
+    frame: Frame
+    node: Node | None = None
+    children: list[Item] = field(default_factory=list)
+    values: tuple[int, ...] = ()
+    """What it yields, in `frame`."""
+    hidden: int = 0
+    """How many nodes of plumbing directly inside it are not drawn."""
+    is_plumbing: bool = False
+    is_dead: bool = False
+    """It cannot run, given the module's attributes."""
+    parent: Item | None = None
+
+    def __post_init__(self) -> None:
+        self.adopt(self.children)
+
+    def adopt(self, children: list[Item]) -> None:
+        self.children = children
+        for child in children:
+            child.parent = self
+
+    @property
+    def place(self) -> Place | None:
+        is_the_node = self.node is not None and self.kind not in ("arm", "head", "merge")
+        return self.frame.place(self.node) if is_the_node and self.node else None
+
+    @property
+    def only_op(self) -> Item | None:
+        """A module that is one operation is drawn as one box."""
+        is_wrapper = self.kind in ("module", "group") and len(self.children) == 1
+        return self.children[0] if is_wrapper and self.children[0].kind == "op" else None
+
+    @property
+    def can_open(self) -> bool:
+        return bool(self.children) and self.only_op is None
+
+    def ancestors(self) -> Iterator[Item]:
+        """Innermost first."""
+        item = self.parent
+        while item is not None:
+            yield item
+            item = item.parent
+
+    def walk(self) -> Iterator[Item]:
+        pending = [self]
+        while pending:
+            item = pending.pop()
+            yield item
+            pending += reversed(item.children)
+
+    @cached_property
+    def arguments(self) -> list[NamedArgument]:
+        return named_arguments(self.frame, self.node) if self.node and self.kind == "op" else []
+
+    @cached_property
+    def signature(self) -> int:
+        """Equal for items that do the same, each with its own parameters."""
+        if self.kind == "op":
+            arguments = [] if self.is_plumbing else list(map(_likeness, self.arguments))
+            return hash((self.title, *arguments))
+        class_name = self.subtitle if self.kind == "module" else ""
+        return hash((self.kind, class_name, *(child.signature for child in self.children)))
+
+    @cached_property
+    def op_count(self) -> int:
+        return (self.kind == "op") + sum(child.op_count for child in self.children)
+
+    @cached_property
+    def hidden_count(self) -> int:
+        return self.hidden + sum(child.hidden_count for child in self.children)
+
+    @cached_property
+    def risks(self) -> Counter[str]:
+        found: Counter[str] = Counter()
+        if not self.is_dead:
+            found.update(each.risk for each in self.arguments if each.risk)
+            for child in self.children:
+                found.update(child.risks)
+        return found
+
+    @cached_property
+    def trainable(self) -> dict[str, int]:
+        """The size of each parameter in it that requires grad, by path."""
+        callee = self.frame.callee(self.node) if self.node and self.kind == "module" else None
+        receiver = self.frame.receiver if self.kind == "root" else callee and callee.receiver
+        if receiver and receiver.module is not None:
+            return dict(_trainable_in(self.frame.graph, receiver.module, receiver.path))
+        found = {
+            each.origin.path: sum(
+                t.elements for t in each.origin.datum.tensors() if t.requires_grad
+            )
+            for each in self.arguments
+            if isinstance(each.origin, Attribute) and each.origin.datum
+        }
+        for child in self.children:
+            found.update(child.trainable)
+        return found
+
+
+class Source(NamedTuple):
+    """An item, and the value of its frame that it yields."""
+
+    item: Item
+    value: int
+
+
+class Link(NamedTuple):
+    source: Source
+    target: Item
+    is_tensor: bool = True
+    goes_back: bool = False
+    """From the end of a loop's body to its start."""
+
+
+def _likeness(argument: NamedArgument) -> object:
+    if isinstance(argument.origin, Attribute):
+        return repr(argument.origin.datum)
+    return argument.text
+
+
+def _trainable_in(graph: Graph, position: int, path: str) -> Iterator[tuple[str, int]]:
+    pending = [(position, path)]
+    while pending:
+        position, path = pending.pop()
+        module, prefix = graph.modules[position], f"{path}." if path else ""
+        for name in module.parameters:
+            if (datum := module.attributes.get(name)) and datum.requires_grad:
+                yield prefix + name, datum.elements
+        pending += [(child, prefix + name) for name, child in module.children.items()]

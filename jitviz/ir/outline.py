@@ -1,0 +1,311 @@
+"""Turn a call tree into items and the links between them, leaving out the plumbing.
+
+Plumbing is whatever computes no tensor: argument checks, None tests, packing and shape arithmetic.
+Links pass through it, and each item counts how much of it lies inside.
+"""
+
+from __future__ import annotations
+
+from jitviz.ir import derivatives
+from jitviz.ir.depth import deep_recursion
+from jitviz.ir.flow import GradFlow
+from jitviz.ir.folding import fold
+from jitviz.ir.frames import CONSTRUCTORS, PASS_THROUGH, Constant, Frame
+from jitviz.ir.items import Item, Kind, Link, Source
+from jitviz.ir.text import UNREADABLE
+from jitviz.record.graph import Block, Node
+
+_NEVER_DRAWN = ("prim::Constant", "prim::GetAttr")
+_UNPACKS = ("prim::ListUnpack", "prim::TupleUnpack")
+_PICKS = ("prim::TupleIndex", "aten::__getitem__")
+_PACKAGING = PASS_THROUGH | {
+    *CONSTRUCTORS,
+    *_UNPACKS,
+    *_PICKS,
+    "prim::DictConstruct",
+    "prim::TupleSlice",
+    "prim::Uninitialized",
+    "prim::NumToTensor",
+    "prim::Enter",
+    "prim::Exit",
+}
+_ALWAYS_DRAWN = ("prim::PythonOp", "prim::Print", UNREADABLE)
+_ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "floor_divide", "remainder", "neg", "add_"}
+_ENDLESS = 2**31 - 1
+_MAX_SPLICED = 2
+
+
+class _Wire:
+    """What feeds a value. A tuple keeps its parts apart, so that unpacking it crosses no wires."""
+
+    __slots__ = ("is_size", "parts", "sources")
+
+    def __init__(
+        self, sources: tuple[Source, ...] = (), parts: tuple[_Wire, ...] = (), is_size: bool = False
+    ) -> None:
+        self.sources = sources
+        self.parts = parts
+        self.is_size = is_size
+
+
+_NOTHING = _Wire()
+
+
+def _bundle(wires: list[_Wire]) -> _Wire:
+    fed = [wire for wire in dict.fromkeys(wires) if wire.sources]
+    if len(fed) < 2:
+        return fed[0] if fed else _NOTHING
+    return _Wire(tuple(dict.fromkeys(source for wire in fed for source in wire.sources)))
+
+
+class Outline:
+    def __init__(self, flow: GradFlow, show_plumbing: bool = False) -> None:
+        self.flow = flow
+        self.shows_plumbing = show_plumbing
+        self.links: list[Link] = []
+        self._wires: dict[Frame, dict[int, _Wire]] = {}
+        self._hidden = 0
+        self._dead = False
+        with deep_recursion():
+            self.root = self._root(flow.root)
+            fold(self.root, self.links)
+        self.by_id = {item.id: item for item in self.root.walk()}
+        self.by_place = {item.place: item for item in self.by_id.values() if item.place}
+
+    def _root(self, frame: Frame) -> Item:
+        values, wires = frame.method.values, self._wires.setdefault(frame, {})
+        inputs = []
+        for value in frame.inputs:
+            name = values[value].name.partition(".")[0]
+            inputs.append(Item(f"in{value}", "input", name, "input", frame, values=(value,)))
+            if self.shows_plumbing or self.flow.is_tensor(frame, value):
+                wires[value] = _Wire((Source(inputs[-1], value),))
+        body = self._block(frame, frame.method.body)
+        returns = frame.method.body.returns
+        output = Item("out", "output", "output", "", frame, values=returns)
+        self._link(frame, returns, output)
+        used = {link.source.item for link in self.links}
+        shown = [i for i in inputs if i in used or values[i.values[0]].type == "Tensor"]
+        children = [*(inputs if self.shows_plumbing else shown), *body, *([output] * bool(returns))]
+        name = frame.graph.name
+        return Item(
+            "root", "root", name, frame.method.name, frame, None, children, (), self._hidden
+        )
+
+    def _block(self, frame: Frame, block: Block) -> list[Item]:
+        items: list[Item] = []
+        for node in block.nodes:
+            if node.kind in _NEVER_DRAWN:
+                continue
+            if node.blocks:
+                is_loop = node.kind == "prim::Loop"
+                items += self._loop(frame, node) if is_loop else self._branch(frame, node)
+            elif callee := frame.callee(node):
+                items += self._call(frame, node, callee)
+            else:
+                items += self._operation(frame, node)
+        return items
+
+    def _operation(self, frame: Frame, node: Node) -> list[Item]:
+        wires = self._wires[frame]
+        inputs = [wires.get(value, _NOTHING) for value in node.inputs]
+        is_size = node.kind == "prim::NumToTensor" or self._is_size_arithmetic(frame, node, inputs)
+        is_work = not is_size and self._is_work(frame, node)
+        if is_work or self.shows_plumbing:
+            title = node.kind.removeprefix("aten::").removeprefix("prim::")
+            item = self._item("op", title, node.name, frame, node)
+            item.is_plumbing = not is_work
+            self._link(frame, node.inputs, item)
+            for value in node.outputs:
+                wires[value] = _Wire((Source(item, value),), is_size=is_size)
+            if node.writes_first_input:
+                wires[node.inputs[0]] = _Wire((Source(item, node.inputs[0]),))
+            return [item]
+        self._hidden += 1
+        wires.update(zip(node.outputs, self._through(frame, node, inputs, is_size), strict=False))
+        return []
+
+    def _is_work(self, frame: Frame, node: Node) -> bool:
+        if node.kind in _PACKAGING:
+            return False
+        values = frame.method.values
+        if node.kind in _ALWAYS_DRAWN or any(values[v].holds_tensor for v in node.outputs):
+            is_list_chore = node.inputs and not values[node.inputs[0]].type.startswith("Tensor")
+            return not (
+                is_list_chore and node.kind in ("aten::slice", "aten::list", "aten::values")
+            )
+        has_effect = node.kind in ("prim::SetAttr", "aten::backward") or node.writes_first_input
+        return has_effect and any(values[value].holds_tensor for value in node.inputs)
+
+    def _is_size_arithmetic(self, frame: Frame, node: Node, inputs: list[_Wire]) -> bool:
+        """The tracer does its arithmetic on sizes with tensors."""
+        if node.kind.partition("::")[2] not in _ARITHMETIC:
+            return False
+        return any(wire.is_size for wire in inputs) and all(
+            wire.is_size or _is_number(frame, value)
+            for wire, value in zip(inputs, node.inputs, strict=True)
+        )
+
+    def _through(self, frame: Frame, node: Node, inputs: list[_Wire], is_size: bool) -> list[_Wire]:
+        count = len(node.outputs)
+        if node.kind in PASS_THROUGH:
+            return inputs
+        if node.kind.partition("::")[2] in derivatives.METADATA:
+            return [_NOTHING] * count
+        if node.kind in CONSTRUCTORS:
+            return [_Wire(_bundle(inputs).sources, tuple(inputs))]
+        parts = inputs[0].parts if inputs else ()
+        if node.kind in _UNPACKS and len(parts) == count:
+            return list(parts)
+        if node.kind in _PICKS and parts and len(inputs) == 2:
+            index = frame.origin(node.inputs[1])
+            position = index.datum.value if isinstance(index, Constant) else None
+            if type(position) is int and -len(parts) <= position < len(parts):
+                return [parts[position]]
+        return [_Wire(_bundle(inputs).sources, is_size=is_size)] * count
+
+    def _call(self, frame: Frame, node: Node, callee: Frame) -> list[Item]:
+        wires = self._wires[frame]
+        inner = {param: wires.get(value, _NOTHING) for param, value in callee.passed.items()}
+        self._wires[callee] = inner
+        hidden_before = self._hidden
+        children = self._block(callee, callee.method.body)
+        returned = [inner.get(value, _NOTHING) for value in callee.method.body.returns]
+        wires.update(zip(node.outputs, returned, strict=False))
+        is_own_method = node.kind == "prim::CallMethod" and not callee.is_module_call
+        is_small = node.kind == "prim::CallFunction" and len(children) <= _MAX_SPLICED
+        is_small = is_small and all(child.kind not in ("branch", "loop") for child in children)
+        if not children or is_own_method or is_small:
+            return children
+        if callee.is_module_call and callee.receiver and callee.receiver.module is not None:
+            title = callee.module_path.removeprefix(f"{frame.module_path}.")
+            class_name = frame.graph.modules[callee.receiver.module].class_name
+            title += "" if node.name == "forward" else f".{node.name}"
+            item = self._item("module", title, class_name, frame, node)
+        else:
+            what = "function" if node.kind == "prim::CallFunction" else "subgraph"
+            item = self._item("function", callee.method.name, what, frame, node)
+        return [self._filled(item, children, hidden_before)]
+
+    def _branch(self, frame: Frame, node: Node) -> list[Item]:
+        wires = self._wires[frame]
+        live = set() if self._dead else self.flow.live_arms(frame, node)
+        positions = range(len(node.blocks)) if self.shows_plumbing else sorted(live)
+        is_if = node.kind == "prim::If"
+        item = self._item("branch", "if" if is_if else node.kind, "", frame, node)
+        hidden_before, was_dead = self._hidden, self._dead
+        arms, returned = [], []
+        for position, block in enumerate(node.blocks):
+            if position not in positions:
+                self._hidden += sum(each.kind not in _NEVER_DRAWN for each in block.walk())
+                continue
+            self._dead = was_dead or position not in live
+            title = ("then", "else")[position] if is_if and position < 2 else f"block {position}"
+            arm = self._item("arm", title, "", frame, node, f"a{position}")
+            arm.values = ()
+            arm.adopt(self._block(frame, block))
+            arms.append(arm)
+            returned.append([wires.get(value, _NOTHING) for value in block.returns])
+        self._dead = was_dead
+        if not self.shows_plumbing and (len(arms) < 2 or not any(arm.children for arm in arms)):
+            self._hidden += 1
+            wires.update(zip(node.outputs, map(_either, *returned), strict=False) if arms else ())
+            return [child for arm in arms for child in arm.children]
+        head = self._item("head", "test", "", frame, node, "h")
+        head.values = ()
+        links_before = len(self.links)
+        self._link(frame, node.inputs, head)
+        children = [head] if len(self.links) > links_before else []
+        filled = [arm for arm in arms if arm.children]
+        if len(filled) == 1:
+            item.subtitle = filled[0].title
+            children += filled[0].children
+        else:
+            children += filled
+        wires.update(zip(node.outputs, map(_either, *returned), strict=False))
+        children += self._merge(frame, node, [node.blocks[at].returns for at in positions])
+        return [self._filled(item, children, hidden_before)]
+
+    def _loop(self, frame: Frame, node: Node) -> list[Item]:
+        wires, body = self._wires[frame], node.blocks[0]
+        trips = frame.origin(node.inputs[0]) if node.inputs else None
+        count = trips.datum.value if isinstance(trips, Constant) else None
+        is_while = type(count) is int and count >= _ENDLESS
+        title = "while loop" if is_while else "for loop"
+        subtitle = f"{count} iterations" if type(count) is int and not is_while else ""
+        head = self._item("head", "each turn", "", frame, node, "h")
+        head.values = body.params[1:]
+        carries = any(frame.method.values[value].holds_tensor for value in body.params)
+        for value in body.params:
+            if self.shows_plumbing or frame.method.values[value].holds_tensor:
+                wires[value] = _Wire((Source(head, value),))
+        hidden_before = self._hidden
+        children = self._block(frame, body)
+        if not (children or carries or is_while or self.shows_plumbing):
+            self._hidden += 1
+            return []
+        self._link(frame, node.inputs, head)
+        self._link(frame, body.returns, head, goes_back=True)
+        merge = self._merge(frame, node, [body.returns[1:]])
+        item = self._item("loop", title, subtitle, frame, node)
+        return [self._filled(item, [head, *children, *merge], hidden_before)]
+
+    def _merge(self, frame: Frame, node: Node, returns: list[tuple[int, ...]]) -> list[Item]:
+        merge = self._item(
+            "merge", "end" if node.kind == "prim::Loop" else "either", "", frame, node, "m"
+        )
+        kept = [
+            position
+            for position, value in enumerate(node.outputs)
+            if self.shows_plumbing or self._has_rivals(frame, value, position, returns)
+        ]
+        for values in returns:
+            self._link(frame, tuple(values[at] for at in kept if at < len(values)), merge)
+        for position in kept:
+            value = node.outputs[position]
+            self._wires[frame][value] = _Wire((Source(merge, value),))
+        return [merge] if kept else []
+
+    def _has_rivals(
+        self, frame: Frame, value: int, position: int, returns: list[tuple[int, ...]]
+    ) -> bool:
+        """Whether a branch or loop really decides what a tensor is."""
+        if not self.flow.is_tensor(frame, value):
+            return False
+        wires = self._wires[frame]
+        fed = {
+            wires.get(values[position], _NOTHING).sources for values in returns if values[position:]
+        }
+        return len(returns) == 1 or len(fed - {()}) > 1
+
+    def _item(
+        self, kind: Kind, title: str, subtitle: str, frame: Frame, node: Node, suffix: str = ""
+    ) -> Item:
+        key = f"n{'.'.join(map(str, frame.place(node)))}{suffix}"
+        return Item(key, kind, title, subtitle, frame, node, [], node.outputs, is_dead=self._dead)
+
+    def _filled(self, item: Item, children: list[Item], hidden_before: int) -> Item:
+        item.adopt(children)
+        item.hidden, self._hidden = self._hidden - hidden_before, hidden_before
+        return item
+
+    def _link(
+        self, frame: Frame, values: tuple[int, ...], target: Item, goes_back: bool = False
+    ) -> None:
+        wires = self._wires[frame]
+        for value in values:
+            is_tensor = frame.method.values[value].holds_tensor
+            for source in wires.get(value, _NOTHING).sources:
+                self.links.append(Link(source, target, is_tensor, goes_back))
+
+
+def _either(*wires: _Wire) -> _Wire:
+    if len(wires) > 1 and wires[0].parts and len({len(wire.parts) for wire in wires}) == 1:
+        parts = tuple(map(_either, *(wire.parts for wire in wires)))
+        return _Wire(_bundle(list(wires)).sources, parts)
+    return wires[0] if len(wires) == 1 else _bundle(list(wires))
+
+
+def _is_number(frame: Frame, value: int) -> bool:
+    origin = frame.origin(value)
+    return isinstance(origin, Constant) and not origin.datum.shape

@@ -1,0 +1,28 @@
+"""Summaries of call times. A median alone hides a stall, so each has its spread and maximum."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jitviz.record.run import Call
+
+
+class Timing(NamedTuple):
+    calls: int
+    median: float | None
+    """Of the calls that returned; None if there are none."""
+    spread: float | None
+    """Their median distance from that, which a stall among few calls does not sway."""
+    slowest: Call
+    """It may be unfinished."""
+
+
+def timing_of(calls: Sequence[Call]) -> Timing:
+    seconds = [call.seconds for call in calls if call.returned]
+    median = statistics.median(seconds) if seconds else None
+    spread = None
+    if median is not None and len(seconds) > 1:
+        spread = statistics.median(abs(each - median) for each in seconds)
+    return Timing(len(calls), median, spread, max(calls, key=lambda call: call.seconds))

@@ -1,0 +1,124 @@
+"""The latency plot, as a plotly figure in its plain JSON form."""
+
+from __future__ import annotations
+
+import dataclasses
+import html
+import math
+from collections.abc import Collection
+from typing import Any
+
+from jitviz.record.record import Record
+from jitviz.record.run import Call
+from jitviz.record.units import duration
+from jitviz.render.latency import Series, decades, series_of, thinned
+from jitviz.render.summary import call_facts
+
+_MARKED_POINTS = 80
+_WARM_UP_ROOM = 6
+
+
+def latency_figure(record: Record, ringed: Collection[tuple[int, str, int]] = ()) -> dict[str, Any]:
+    """`ringed` are the (run, callable, index) of calls to point out."""
+    series = [dataclasses.replace(each, calls=thinned(each.calls)) for each in series_of(record)]
+    powers = decades(series)
+    last = max((call.index for each in series for call in each.calls), default=0)
+    right = max(last, _WARM_UP_ROOM)
+    return {
+        "data": [*map(_trace, series), *_rings(series, ringed)],
+        "layout": {
+            "margin": {"l": 58, "r": 12, "t": 8, "b": 38},
+            "xaxis": {
+                "title": {"text": "call", "standoff": 4},
+                "range": [1 - 0.04 * right, 1.04 * right],
+                "zeroline": False,
+                **({"dtick": 1} if right <= 16 else {}),
+            },
+            "yaxis": {
+                "type": "log",
+                "range": [powers[0] - 0.1, powers[-1] + 0.15],
+                "tickvals": [10.0**power for power in powers],
+                "ticktext": [duration(10.0**power) for power in powers],
+            },
+            "showlegend": True,
+            "legend": {"x": 1, "xanchor": "right", "y": 1},
+            "hovermode": "closest",
+            "hoverlabel": {"align": "left"},
+            "annotations": [
+                _unfinished_label(each, call, record.runs[each.run].outcome, right)
+                for each in series
+                for call in each.calls[-1:]
+                if not call.returned and each.run == len(record.runs) - 1
+            ],
+            "uirevision": len(record.runs),
+        },
+    }
+
+
+def _plain(text: str) -> str:
+    """plotly reads a little HTML in every label, and TeX between dollar signs."""
+    return html.escape(text, quote=False).replace("$", "&#36;")
+
+
+def _trace(series: Series) -> dict[str, Any]:
+    calls = series.calls
+    return {
+        "type": "scatter",
+        "mode": "lines+markers",
+        "name": _plain(series.label),
+        "uid": f"line{series.run}-{abs(hash(series.callable))}",
+        "meta": [series.run, series.callable],
+        "x": [call.index for call in calls],
+        "y": [max(call.seconds, 1e-7) for call in calls],
+        "hovertext": [_hover(series, call) for call in calls],
+        "hoverinfo": "text",
+        "line": {"color": series.colour, "width": 1.8},
+        "marker": {
+            "color": series.colour,
+            "symbol": [_symbol(series, call) for call in calls],
+            "size": [
+                12 if not call.returned else 8 if len(calls) <= _MARKED_POINTS else 3
+                for call in calls
+            ],
+            "line": {"color": series.colour, "width": 1.5},
+        },
+    }
+
+
+def _symbol(series: Series, call: Call) -> str:
+    if not call.returned:
+        return "x" if call.finished else "star"
+    return series.symbol if call.origin == "script" else f"{series.symbol}-open"
+
+
+def _hover(series: Series, call: Call) -> str:
+    rows = [_plain(f"{name}: {text[:90]}") for name, text in call_facts(call)]
+    return "<br>".join([f"<b>{_plain(series.label)}</b>", _plain(str(call)), *rows])
+
+
+def _rings(series: list[Series], ringed: Collection[tuple[int, str, int]]) -> list[dict[str, Any]]:
+    calls = [c for each in series for c in each.calls if (each.run, c.callable, c.index) in ringed]
+    ring = {
+        "type": "scatter",
+        "mode": "markers",
+        "showlegend": False,
+        "hoverinfo": "skip",
+        "x": [call.index for call in calls],
+        "y": [call.seconds for call in calls],
+        "marker": {"symbol": "circle-open", "size": 20, "color": "#9561e2", "line": {"width": 2}},
+    }
+    return [ring] if calls else []
+
+
+def _unfinished_label(series: Series, call: Call, outcome: str, right: int) -> dict[str, Any]:
+    state = "raised" if call.finished else outcome.replace("-", " ")
+    to_the_left = call.index > 0.6 * right
+    return {
+        "x": call.index,
+        "y": math.log10(max(call.seconds, 1e-7)),
+        "text": f"<b>call {call.index} {state}, {duration(call.seconds)}</b>",
+        "font": {"color": series.colour},
+        "showarrow": False,
+        "xanchor": "right" if to_the_left else "left",
+        "xshift": -12 if to_the_left else 12,
+    }

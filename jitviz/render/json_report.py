@@ -1,0 +1,63 @@
+"""What `--json` prints."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from jitviz.record.datum import Datum
+from jitviz.record.finding import Finding
+from jitviz.record.record import Record
+from jitviz.record.run import Call, Run
+from jitviz.record.settings import overrides
+
+VERSION = 1
+
+
+def json_report(record: Record) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "subject": record.subject.name,
+        "runs": list(map(_run, record.runs)),
+        "findings": list(map(_finding, record.findings)),
+    }
+
+
+def _fields(source: object, names: str) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names.split()}
+
+
+def _run(run: Run) -> dict[str, Any]:
+    return _fields(run, "outcome seconds environment peak_memory exit notes output") | {
+        "settings": overrides(run.settings),
+        "effects": {name: dataclasses.asdict(effect) for name, effect in run.effects.items()},
+        "calls": list(map(_call, run.calls)),
+        "builds": [_fields(build, "kind name seconds finished raised") for build in run.builds],
+        "graphs": [_fields(graph, "name origin") for graph in run.graphs.values()],
+        "failure": run.failure and _fields(run.failure, "type message traceback"),
+        "stack": list(map(str, run.stack)),
+    }
+
+
+def _call(call: Call) -> dict[str, Any]:
+    plain = "callable index origin seconds finished raised grad cudnn optimize memory cuda_memory"
+    return _fields(call, plain) | {
+        "inputs": list(map(_datum, call.inputs)),
+        "input_names": call.input_names,
+        "location": call.location and str(call.location),
+    }
+
+
+def _datum(datum: Datum) -> dict[str, Any]:
+    if datum.kind == "tensor":
+        return _fields(datum, "kind shape dtype device requires_grad")
+    if datum.is_container:
+        return {"kind": datum.kind, "length": datum.value, "items": list(map(_datum, datum.items))}
+    return _fields(datum, "kind value")
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    return _fields(finding, "rule severity message remedy location evidence run") | {
+        "calls": [{"callable": name, "index": index} for name, index in finding.calls],
+        "settings": finding.settings and overrides(finding.settings),
+    }

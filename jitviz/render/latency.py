@@ -1,0 +1,62 @@
+"""Call times as series, ready for either plot."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jitviz.record.record import Record
+from jitviz.record.run import Call, Run
+
+MAX_POINTS = 600
+COLOURS = ("#e8590c", "#1c8ce3", "#2fa14b", "#ae5be0", "#d6a100", "#e5508f", "#14a5a5", "#8a8f98")
+SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "pentagon", "hexagram")
+
+
+@dataclass(frozen=True)
+class Series:
+    """One callable in one run."""
+
+    label: str
+    run: int
+    callable: str
+    calls: Sequence[Call]
+    colour: str
+    symbol: str
+
+
+def run_label(position: int, run: Run) -> str:
+    return f"{position + 1}: {run.settings}"
+
+
+def series_of(record: Record) -> list[Series]:
+    names = {name for run in record.runs for name in run.calls_by_callable}
+    found: list[Series] = []
+    for position, run in enumerate(record.runs):
+        for name, calls in run.calls_by_callable.items():
+            label = run_label(position, run) + (f" · {name}" if len(names) > 1 else "")
+            colour, symbol = (each[len(found) % len(each)] for each in (COLOURS, SYMBOLS))
+            found.append(Series(label, position, name, calls, colour, symbol))
+    return found
+
+
+def thinned(calls: Sequence[Call], limit: int = MAX_POINTS) -> Sequence[Call]:
+    """The first and last calls, and the slowest and quickest of each stretch: no spike is lost."""
+    if len(calls) <= limit:
+        return calls
+    head = 20
+    stretch = -(-(len(calls) - head) // ((limit - head - 1) // 2))
+    kept = list(calls[:head])
+    for start in range(head, len(calls) - 1, stretch):
+        part = calls[start : min(start + stretch, len(calls) - 1)]
+        seconds = [call.seconds for call in part]
+        extremes = {seconds.index(min(seconds)), seconds.index(max(seconds))}
+        kept += [part[position] for position in sorted(extremes)]
+    return [*kept, calls[-1]]
+
+
+def decades(series: Sequence[Series]) -> range:
+    """The powers of ten that span all the times."""
+    seconds = [max(call.seconds, 1e-7) for each in series for call in each.calls] or [1e-3, 0.5]
+    return range(math.floor(math.log10(min(seconds))), math.floor(math.log10(max(seconds))) + 2)

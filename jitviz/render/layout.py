@@ -1,0 +1,96 @@
+"""Ask Graphviz where everything goes, within a time limit."""
+
+from __future__ import annotations
+
+import functools
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from jitviz.errors import JitvizError
+from jitviz.ir.depth import deep_recursion
+from jitviz.ir.explorer import Explorer
+from jitviz.ir.scene import Scene
+from jitviz.render.dot import to_dot
+
+TIME_LIMIT = 3.0
+_LAST_TIME_LIMIT = 30.0
+_PROGRAM = Path(__file__).with_name("layout_process.py")
+
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Curve:
+    points: list[Point]
+    """A start, then three points for each cubic piece."""
+    tip: Point | None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """In points, from the top left."""
+
+    width: float
+    height: float
+    centres: dict[str, Point]
+    frames: dict[str, tuple[Point, Point]]
+    curves: dict[int, Curve]
+
+
+class _NoLayout(Exception):
+    pass
+
+
+@deep_recursion()
+def lay_out(explorer: Explorer) -> tuple[Scene, Layout]:
+    """Fold the view further for as long as Graphviz cannot do it in time."""
+    limit = TIME_LIMIT
+    while True:
+        scene = explorer.scene()
+        try:
+            return scene, _graphviz(to_dot(scene), limit)
+        except _NoLayout as failure:
+            if explorer.coarsen():
+                explorer.notice = "The layout took too long, so this view is coarser."
+            elif limit < _LAST_TIME_LIMIT:
+                limit = _LAST_TIME_LIMIT
+            else:
+                raise JitvizError(f"Graphviz could not lay out this graph: {failure}") from failure
+
+
+@functools.lru_cache(maxsize=16)
+def _graphviz(dot: str, limit: float) -> Layout:
+    command = [sys.executable, str(_PROGRAM), str(limit)]
+    try:
+        done = subprocess.run(command, input=dot.encode(), capture_output=True, timeout=limit)
+    except subprocess.TimeoutExpired as error:
+        raise _NoLayout(f"it took over {limit:g} s.") from error
+    if done.returncode:
+        raise _NoLayout(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+    geometry = json.loads(done.stdout)
+    _, _, width, height = map(float, geometry["size"].split(","))
+
+    def points(text: str) -> list[Point]:
+        numbers = [float(each) for each in text.replace(" ", ",").split(",")]
+        return [(x, height - y) for x, y in zip(numbers[::2], numbers[1::2], strict=True)]
+
+    def curve(text: str) -> Curve:
+        first, _, rest = text.partition(";")[0].partition(" ")
+        if first[0] not in "es":
+            return Curve(points(f"{first} {rest}"), None)
+        return Curve(points(rest)[:: 1 if first[0] == "e" else -1], points(first[2:])[0])
+
+    frames = {}
+    for name, corners in geometry["frames"].items():
+        (left, bottom), (right, top) = points(corners)
+        frames[name.removeprefix("cluster ")] = (left, top), (right, bottom)
+    return Layout(
+        width,
+        height,
+        {name: points(text)[0] for name, text in geometry["boxes"].items()},
+        frames,
+        {int(number): curve(text) for number, text in geometry["arrows"].items()},
+    )

@@ -1,0 +1,26 @@
+"""Lay out the DOT on stdin. In a process, since Graphviz holds the GIL and ignores signals."""
+
+import faulthandler
+import json
+import sys
+
+
+def main() -> None:
+    # Ends this process even if the one that started it is gone.
+    faulthandler.dump_traceback_later(float(sys.argv[1]) + 5, exit=True)
+    import pygraphviz
+
+    graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
+    laid_out = json.loads(graph.draw(format="json0", prog="dot"))
+    objects = laid_out.get("objects", [])
+    geometry = {
+        "size": laid_out["bb"],
+        "boxes": {each["name"]: each["pos"] for each in objects if "pos" in each},
+        "frames": {each["name"]: each["bb"] for each in objects if "bb" in each},
+        "arrows": {each["id"]: each["pos"] for each in laid_out.get("edges", []) if "pos" in each},
+    }
+    json.dump(geometry, sys.stdout)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""What a notebook keeps: plain HTML and images, which need no kernel, no script and no trust."""
+
+from __future__ import annotations
+
+import base64
+
+from jitviz.errors import JitvizError
+from jitviz.ir.choices import Choice, choices_of_run
+from jitviz.ir.explorer import Explorer
+from jitviz.record.record import Record
+from jitviz.render import summary
+from jitviz.render.layout import lay_out
+from jitviz.render.picture import to_svg
+from jitviz.render.still_plot import still_plot
+from jitviz.render.templating import fill
+from jitviz.render.terminal import plain_report
+
+Bundle = dict[str, str]
+
+
+def explorer_of(choice: Choice) -> Explorer:
+    explorer = Explorer(choice.graph, choice.entry, choice.assumed)
+    explorer.marked = {"finding": choice.findings}
+    return explorer
+
+
+def first_picture(record: Record) -> str:
+    """The main graph of the latest run that has one."""
+    for position in reversed(range(len(record.runs))):
+        for choice in choices_of_run(record, position):
+            try:
+                return to_svg(*lay_out(explorer_of(choice)), standalone=True)
+            except JitvizError:
+                continue
+    return ""
+
+
+def record_bundle(record: Record, picture: str = "", behind_widget: bool = False) -> Bundle:
+    """`behind_widget` hides it for as long as the live view above it is there."""
+    if not record.runs:
+        return {"text/plain": f"{record.subject.name}: not run yet"}
+    last = record.runs[-1]
+    page = fill(
+        "snapshot.html",
+        record=record,
+        environment=summary.environment_text(last),
+        activity=summary.activity(last) if last.outcome == "running" else "",
+        plot=_image(still_plot(record)) if any(run.calls for run in record.runs) else "",
+        rows=summary.timing_rows(record),
+        remarks=dict.fromkeys(each for run in record.runs for each in summary.remarks(run)),
+        improvements=summary.improvements(record, len(record.runs) - 1),
+        picture=_image(picture) if picture else "",
+        behind_widget=behind_widget,
+    )
+    return {"text/html": page, "text/plain": plain_report(record)}
+
+
+def picture_bundle(name: str, picture: str) -> Bundle:
+    page = fill("snapshot.html", record=None, picture=_image(picture), behind_widget=True)
+    return {"text/html": page, "image/svg+xml": picture, "text/plain": f"The graph of {name}"}
+
+
+def _image(svg: str) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()

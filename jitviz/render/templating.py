@@ -1,0 +1,30 @@
+"""HTML comes from templates that escape everything, so a model's names stay text."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from jitviz.record import units
+
+_FOLDER = Path(__file__).with_name("templates")
+_ENVIRONMENT = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_FOLDER),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_ENVIRONMENT.filters.update(duration=units.duration, size=units.size, counted=units.counted)
+
+
+def fill(template: str, **values: Any) -> str:
+    return _ENVIRONMENT.get_template(template).render(**values)
+
+
+@functools.cache
+def asset(name: str) -> str:
+    return (_FOLDER / name).read_text(encoding="utf-8")

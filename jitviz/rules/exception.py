@@ -1,0 +1,81 @@
+"""The script ended in an exception.
+
+The finding gives the error's own last words and the user's line, which for an error inside a
+compiled call is the line of the model and not that of the call.
+
+When a run with overrides raises, jitviz runs the script once more without them. If that run does
+not raise the same, the finding is a note that the setting does not suit the script:
+
+```python
+loss = model(x).sum()
+loss.backward()  # raises under grad=no_grad, and the model is not at fault
+```
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from jitviz.record.finding import Finding
+from jitviz.record.run import Failure, Run
+from jitviz.rules.case import Case, about, sentence
+
+_MAX_GIST = 400
+
+
+def find(case: Case) -> Iterator[Finding]:
+    run, failure = case.run, case.run.failure
+    if failure is None or run.outcome != "raised":
+        return
+    location = case.location(failure.location)
+    if case.control and case.control is not run and not _raises_alike(case.control, failure):
+        yield Finding(
+            severity="note",
+            message=(
+                f"{run.settings} does not suit this script. It raises {gist(failure)} "
+                "Without that setting it does not, so the model is not at fault."
+            ),
+            remedy="Leave the setting as the script has it.",
+            location=location,
+            evidence=failure.traceback,
+            calls=about(failure.span),
+        )
+        return
+    yield Finding(
+        severity="error",
+        message=f"{sentence(failure.span or 'the script')} raised {gist(failure)}",
+        remedy=_remedy(failure),
+        location=location,
+        evidence=failure.traceback,
+        calls=about(failure.span),
+    )
+
+
+def gist(failure: Failure) -> str:
+    """TorchScript wraps an error in its own traceback: a run-time one at the end, others first."""
+    text = failure.message.strip()
+    if "TorchScript interpreter" in text.partition("\n")[0]:
+        last = re.findall(r"^(?:builtins\.)?(\w+(?:Error|Exception)): (.*)", text, re.MULTILINE)
+        if last:
+            return _ended(f"{last[-1][0]}: {last[-1][1]}")
+    first = text.partition("\n")[0].rstrip(": ")
+    return _ended(f"{failure.type}: {first}" if first else failure.type)
+
+
+def _ended(text: str) -> str:
+    text = text.strip() if len(text) <= _MAX_GIST else text[:_MAX_GIST] + "…"
+    return text if text.endswith((".", "!", "?", "…")) else text + "."
+
+
+def _raises_alike(control: Run, failure: Failure) -> bool:
+    other = control.failure
+    return other is not None and (other.type, other.location) == (failure.type, failure.location)
+
+
+def _remedy(failure: Failure) -> str:
+    if failure.type == "ModuleNotFoundError":
+        return "Install it for the Python that runs the script, or choose another with python=."
+    if failure.type == "SystemExit":
+        return "The script asked to exit. Its output may say why."
+    return "The traceback shows the way there."

@@ -1,0 +1,62 @@
+"""Which calls can be compared: a longer input, or a larger loop count, is honest work."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+
+from jitviz.record.datum import Datum
+from jitviz.record.run import Call
+
+WARM_UP_CALLS = 3
+"""torch profiles in call 1 and optimizes in call 2; a fused kernel may be compiled in call 3."""
+
+
+def growth(call: Call, than: Call) -> float | None:
+    """At most how many times more work `call` has. None if the two do different things."""
+    if call.input_names != than.input_names:
+        return None
+    return _growth_of_all(call.inputs, than.inputs)
+
+
+def expected_seconds(call: Call, others: Sequence[Call]) -> float | None:
+    """What a call should cost at most, judging by the others that are most like it."""
+    # Our repeats have the very inputs of the slowest early call, so they also cover data-dependent
+    # work, which shapes cannot show.
+    repeats = [
+        other for other in others if other.origin == "repeat" and other.inputs == call.inputs
+    ]
+    by_inputs: dict[tuple[Datum, ...], list[Call]] = {}
+    for other in repeats or others:
+        if other.returned:
+            by_inputs.setdefault(other.inputs, []).append(other)
+    estimates = [
+        statistics.median_low(each.seconds for each in alike) * factor
+        for alike in by_inputs.values()
+        if (factor := growth(call, alike[0])) is not None
+    ]
+    return min(estimates, default=None)
+
+
+def _growth_of_all(mine: tuple[Datum, ...], theirs: tuple[Datum, ...]) -> float | None:
+    if len(mine) != len(theirs):
+        return None
+    factors = list(map(_growth, mine, theirs))
+    return None if None in factors else max([1.0, *filter(None, factors)])
+
+
+def _growth(mine: Datum, theirs: Datum) -> float | None:
+    if (mine.kind, mine.dtype, mine.device) != (theirs.kind, theirs.dtype, theirs.device):
+        return None
+    if mine.kind == "tensor":
+        if len(mine.shape or ()) != len(theirs.shape or ()):
+            return None
+        factor = 1.0
+        for size, other in zip(mine.shape or (), theirs.shape or (), strict=True):
+            factor *= max(size / max(other, 1), 1.0) ** 2  # attention is quadratic
+        return factor
+    if mine.is_container:
+        shared = min(len(mine.items), len(theirs.items))
+        items = _growth_of_all(mine.items[:shared], theirs.items[:shared])
+        return items and items * max(mine.value / max(theirs.value, 1), 1.0) ** 2
+    return 1.0 if mine.value == theirs.value else None

@@ -1,0 +1,55 @@
+"""The options that the command line and `%%jitviz` share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from jitviz.record.settings import DECLARED, Settings, parse_settings
+from jitviz.runner.job import DEFAULT_TIMEOUT, Options
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+_OPTIONS = [
+    click.option(
+        "--set",
+        "assignments",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help=f"Override a setting; repeatable. The names: {', '.join(DECLARED)}.",
+    ),
+    click.option(
+        "--repeat",
+        type=int,
+        metavar="N",
+        help="For a model, rounds through its inputs. For a script, calls to add after it.",
+    ),
+    click.option(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help=f"End the run after this long.  [default: {DEFAULT_TIMEOUT:g}]",
+    ),
+    click.option(
+        "--max-memory",
+        metavar="SIZE",
+        help="End the run at this size, such as 2G.  [default: 80% of what is free]",
+    ),
+    click.option("--python", metavar="EXE", help="Run under another interpreter, and its torch."),
+    click.argument("argv", nargs=-1, metavar="[-- ARGS]"),
+]
+
+
+def run_options(command: _Command) -> _Command:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def read_run_options(given: dict[str, Any]) -> tuple[Settings, Options]:
+    options = Options.checked(
+        given["python"], given["timeout"], given["max_memory"], given["repeat"]
+    )
+    return parse_settings(given["assignments"]), options

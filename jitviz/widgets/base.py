@@ -1,0 +1,83 @@
+"""What the widgets share: their assets, their answers to the browser, and their saved likeness."""
+
+from __future__ import annotations
+
+import re
+import threading
+import traceback
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import traitlets
+
+from jitviz.errors import JitvizError
+from jitviz.render.cell_output import CellOutput
+from jitviz.render.templating import asset
+
+_STATIC = Path(__file__).with_name("static")
+
+
+def static(name: str) -> str:
+    return (_STATIC / name).read_text(encoding="utf-8")
+
+
+def one_module(*sources: str) -> str:
+    """anywidget takes a single module, so our files are joined and their imports dropped."""
+    return re.sub(r"^import .*;$", "", "\n".join(sources), flags=re.MULTILINE)
+
+
+def shared_styles() -> str:
+    return "".join(map(asset, ("theme.css", "picture.css", "explorer.css")))
+
+
+class ActingWidget(anywidget.AnyWidget):
+    """The browser sends `{action, value}`, and the method `_do_<action>` answers."""
+
+    _failure = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock = threading.RLock()  # with subshells, answers run beside the main thread
+        self.on_msg(self._answer)
+
+    def _answer(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
+        action = message["action"]
+        with self._lock, self.hold_sync():
+            try:
+                if action != "tick":
+                    self._failure = ""
+                getattr(self, "_do_" + action.replace("-", "_"))(message.get("value"))
+                self._paint()
+            except JitvizError as error:
+                self._show_failure(str(error))
+            except Exception:  # shown here, since nobody opens the kernel's log
+                self._show_failure("This is a bug in jitviz.\n" + traceback.format_exc())
+        self.send({"answered": action})
+
+    def _show_failure(self, text: str) -> None:
+        self._failure = text
+
+    def _paint(self) -> None:
+        raise NotImplementedError
+
+
+class Snapshotted:
+    """A widget is lost when its notebook is reopened, so a plain output follows it."""
+
+    model_id: str
+    _output: CellOutput
+
+    def _ipython_display_(self) -> None:
+        if not self._output.is_already_in_this_cell():
+            self._display()
+
+    def _display(self, unasked: bool = False) -> None:
+        from IPython.display import display
+
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+        display({"application/vnd.jupyter.widget-view+json": view, "text/plain": ""}, raw=True)
+        self._output.show(self._snapshot(), unasked)
+
+    def _snapshot(self) -> dict[str, str]:
+        raise NotImplementedError

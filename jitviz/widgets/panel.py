@@ -1,0 +1,199 @@
+"""The top of the workbench: its controls, the live plot, the findings and the table of runs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import anywidget
+import plotly.offline
+import traitlets
+
+from jitviz.errors import JitvizError
+from jitviz.experiments.session import Session
+from jitviz.record.finding import Finding
+from jitviz.record.record import Record
+from jitviz.record.run import Call
+from jitviz.record.settings import Settings, overrides, parse_settings, snippet, spell
+from jitviz.record.units import duration
+from jitviz.render import summary
+from jitviz.render.figure import latency_figure
+from jitviz.render.latency import run_label
+from jitviz.render.templating import fill
+from jitviz.widgets import controls
+from jitviz.widgets.base import ActingWidget, one_module, shared_styles, static
+
+
+class _PlotlyLibrary(anywidget.AnyWidget):
+    """plotly.js is 5 MB, so all the workbenches of a kernel share one copy."""
+
+    _esm = "export default {};"
+    source = traitlets.Unicode().tag(sync=True)
+
+
+@functools.cache
+def _plotly_library() -> _PlotlyLibrary:
+    return _PlotlyLibrary(source=plotly.offline.get_plotlyjs())
+
+
+class Panel(ActingWidget):
+    _esm = one_module(*map(static, ("dom.js", "plot.js", "controls.js", "panel.js")))
+    _css = shared_styles() + static("panel.css")
+    _controls = traitlets.List(controls.control_rows()).tag(sync=True)
+    _library = traitlets.Unicode().tag(sync=True)
+    _state = traitlets.Dict().tag(sync=True)
+    _figure = traitlets.Dict().tag(sync=True)
+    _findings = traitlets.Unicode().tag(sync=True)
+    _runs = traitlets.Unicode().tag(sync=True)
+    _script_output = traitlets.Unicode().tag(sync=True)
+    _source = traitlets.Unicode().tag(sync=True)
+
+    def __init__(
+        self,
+        session: Session,
+        settings: Settings,
+        on_paint: Callable[[Record, int], None],
+        on_finding: Callable[[Finding], None],
+    ) -> None:
+        super().__init__()
+        if _plotly_library().comm is None:  # closed, as by Widget.close_all()
+            _plotly_library.cache_clear()
+        self._library = _plotly_library().model_id
+        self._session = session
+        self._settings = settings
+        self._on_paint = on_paint
+        self._on_finding = on_finding
+        self._blocks_the_cell = False
+        self._chosen_run: int | None = None
+        self._ringed: set[tuple[int, str, int]] = set()
+        self._call: Call | None = None
+        self._as_written: dict[str, str] = {}
+
+    def run_in_the_cell(self) -> None:
+        self._blocks_the_cell = True
+        try:
+            self._session.wait(self.repaint)
+        finally:
+            self._blocks_the_cell = False
+            self.repaint()
+
+    def repaint(self) -> None:
+        with self._lock, self.hold_sync():
+            self._paint()
+
+    def _paint(self) -> None:
+        record = self._session.record
+        position = len(record.runs) - 1 if self._chosen_run is None else self._chosen_run
+        run = record.runs[position] if record.runs else None
+        is_running = self._session.is_running
+        if run and not is_running:
+            self._as_written |= controls.as_written(run)
+        self._state = {
+            "name": record.subject.name,
+            "environment": summary.environment_text(run) if run else "",
+            "running": is_running,
+            "blocking": self._blocks_the_cell,
+            "status": _status(record, is_running),
+            "settings": {name: spell(value) for name, value in overrides(self._settings).items()},
+            "asWritten": dict(self._as_written),
+            "timeout": f"{self._session.options.timeout:g}",
+        }
+        self._source = record.subject.source
+        self._figure = latency_figure(record, self._ringed)
+        self._runs = fill("runs.html", rows=summary.timing_rows(record), selected=position)
+        if run:
+            self._findings = self._call_card() + _findings_html(record, position)
+            self._script_output = run.output
+            self._on_paint(record, position)
+
+    def _show_failure(self, text: str) -> None:
+        super()._show_failure(text)
+        self._state = self._state | {"running": self._session.is_running, "status": ""}
+        with contextlib.suppress(Exception):  # the painting may be what failed
+            self._paint()
+
+    def _call_card(self) -> str:
+        if self._call is None:
+            return ""
+        return fill("call.html", title=self._call, facts=summary.call_facts(self._call))
+
+    def _start(self, settings: Settings) -> None:
+        self._settings = settings
+        self._chosen_run, self._call, self._ringed = None, None, set()
+        self._session.start(settings)
+
+    def _do_tick(self, _: None) -> None:
+        self._session.advance()
+
+    def _do_run(self, _: None) -> None:
+        if not self._session.is_running:
+            self._start(self._settings)
+
+    def _do_stop(self, _: None) -> None:
+        self._session.stop()
+        self._session.wait()
+
+    def _do_set(self, assignment: str) -> None:
+        current = [f"{name}={spell(value)}" for name, value in overrides(self._settings).items()]
+        self._start(parse_settings([*current, assignment]))
+
+    def _do_reset(self, _: None) -> None:
+        self._start(Settings())
+
+    def _do_timeout(self, text: str) -> None:
+        try:
+            self._session.options = self._session.options.with_timeout(float(text))
+        except ValueError:
+            raise JitvizError(
+                f"The time limit must be a number of seconds, not {text!r}."
+            ) from None
+
+    def _do_try(self, number: str) -> None:
+        self._start(self._session.record.findings[int(number)].settings or self._settings)
+
+    def _do_choose_run(self, position: str) -> None:
+        self._chosen_run, self._call, self._ringed = int(position), None, set()
+
+    def _do_finding(self, number: str) -> None:
+        finding = self._session.record.findings[int(number)]
+        self._ringed = {(finding.run or 0, *call) for call in finding.calls}
+        self._on_finding(finding)
+
+    def _do_call(self, which: list[Any]) -> None:
+        position, name, index = which
+        calls = self._session.record.runs[position].calls_by_callable[name]
+        self._chosen_run, self._ringed = position, {(position, name, index)}
+        self._call = next(call for call in calls if call.index == index)
+
+
+def _status(record: Record, is_running: bool) -> str:
+    if not record.runs:
+        return ""
+    last = record.runs[-1]
+    if is_running:
+        return summary.activity(last)
+    return f"run {len(record.runs)} {last.outcome.replace('-', ' ')} after {duration(last.seconds)}"
+
+
+def _findings_html(record: Record, position: int) -> str:
+    run = record.runs[position]
+    if run.outcome == "running":
+        empty = "They come when the run ends."
+    elif run.calls or run.outcome == "stopped":
+        empty = "None."
+    else:
+        empty = "None. The script called no scripted or traced model, so nothing was timed."
+    return fill(
+        "findings.html",
+        label=run_label(position, run),
+        findings=[
+            (number, finding, snippet(finding.settings) if finding.settings else "")
+            for number, finding in enumerate(record.findings)
+            if finding.run == position
+        ],
+        improvements=summary.improvements(record, position),
+        remarks=summary.remarks(run),
+        empty=empty,
+    )

@@ -1,0 +1,162 @@
+import { Viewport } from "../../render/templates/viewport.js";
+import { element, follow, mount, onAction } from "./dom.js";
+
+const EXPLORER = `
+<div class="jv-bar">
+  <select data-send="choose" aria-label="graph"></select>
+  <select data-send="compare" aria-label="compare with"></select>
+  <input class="jv-search" type="search" aria-label="search"
+    placeholder="Search: an op, a module, benchmark=False">
+  <button data-action="zoom-out" aria-label="zoom out">−</button>
+  <button data-action="zoom-in" aria-label="zoom in">+</button>
+  <button data-action="fit">Fit</button>
+  <button data-action="download">Save SVG</button>
+</div>
+<div class="jv-bar">
+  <nav class="jv-crumbs" aria-label="breadcrumbs"></nav>
+  <label title="Work out requires_grad with grad mode on"><input type="checkbox" data-send="grad">grad on</label>
+  <label><input type="checkbox" data-send="constants">constants as nodes</label>
+  <label title="Argument checks, None tests, shape arithmetic, and code that cannot run">
+    <input type="checkbox" data-send="plumbing"><span class="jv-plumbing-label"></span></label>
+</div>
+<div class="jv-alert jv-warnings"></div>
+<div class="jv-alert jv-failure" role="alert"></div>
+<div class="jv-stage">
+  <div class="jv-canvas" tabindex="0" role="application" aria-label="graph"><div class="jv-sheet"></div></div>
+  <aside class="jv-side">
+    <div class="jv-list jv-changes" hidden></div>
+    <div class="jv-list jv-hits" hidden></div>
+    <div class="jv-actions"></div>
+    <div class="jv-inspector"></div>
+  </aside>
+</div>
+<div class="jv-legend"></div>`;
+
+const KEYS =
+  "Drag to pan, Ctrl+wheel to zoom, double-click to open. " +
+  "Keys: arrows select, Enter opens, Backspace closes, / searches, f fits, Esc leaves.";
+
+function fillSelect(select, choices, value, first) {
+  const groups = new Map();
+  select.replaceChildren(...(first ? [element("option", { value: "" }, first)] : []));
+  const isGrouped = new Set(choices.map(([, , run]) => run)).size > 1;
+  for (const [key, label, run] of choices) {
+    if (isGrouped && !groups.has(run)) {
+      groups.set(run, select.appendChild(element("optgroup", { label: run })));
+    }
+    const text = isGrouped ? `${label} (${run})` : label;
+    (groups.get(run) ?? select).append(element("option", { value: key }, text));
+  }
+  select.value = value;
+}
+
+function fillList(list, content, action) {
+  list.hidden = !content;
+  if (!content) return;
+  const rows = content.rows.map(({ value, text, remark, current }) =>
+    element(
+      "button",
+      {
+        class: "jv-link",
+        "data-action": action,
+        "data-value": value,
+        "aria-current": current && "true",
+        disabled: value === null,
+      },
+      text,
+      element("span", { class: "jv-muted" }, remark ? ` ${remark}` : ""),
+    ),
+  );
+  const scrolled = list.scrollTop;
+  list.replaceChildren(element("h5", {}, content.title), ...rows);
+  list.scrollTop = scrolled;
+  const current = list.querySelector("[aria-current]");
+  const offset = current ? current.offsetTop - list.offsetTop - list.scrollTop : 0;
+  if (offset < 0 || offset > list.clientHeight - 30) list.scrollTop += offset - 30;
+}
+
+function download({ download: text, name }) {
+  const href = URL.createObjectURL(new Blob([text], { type: "image/svg+xml" }));
+  element("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 10000);
+}
+
+function render({ model, el }) {
+  const life = new AbortController();
+  const root = mount(el, "jv-explorer", EXPLORER);
+  const part = (selector) => root.querySelector(selector);
+  const send = (action, value = null) => model.send({ action, value });
+  const viewport = new Viewport(part(".jv-canvas"), {
+    select: (id) => send("select", id),
+    toggle: (id) => send("toggle", id),
+  });
+  const local = {
+    fit: () => viewport.fit(),
+    "zoom-in": () => viewport.zoom(1.25),
+    "zoom-out": () => viewport.zoom(0.8),
+  };
+  let drawn = { svg: null, reveals: null };
+  let wantsDownload = false;
+
+  part(".jv-legend").innerHTML = model.get("_legend");
+  onAction(root, (action, value) => {
+    wantsDownload ||= action === "download";
+    if (local[action]) local[action]();
+    else send(action, value);
+  });
+  root.addEventListener("change", ({ target }) => {
+    const value = target.type === "checkbox" ? target.checked : target.value;
+    if (target.dataset.send) send(target.dataset.send, value);
+  });
+  part(".jv-search").addEventListener("keydown", (event) => {
+    if (event.key === "Enter") send("search", event.target.value);
+  });
+  part(".jv-search").addEventListener("input", ({ target }) => target.value || send("search", ""));
+  part(".jv-canvas").addEventListener("keydown", (event) => {
+    if (event.key === "/") part(".jv-search").focus();
+    else if (event.key === "Backspace") send("up");
+    else return;
+    event.preventDefault();
+  });
+  const markPath = (details) =>
+    viewport.mark(model.get("_view").selected, details?.dataset.path.split(" ") ?? []);
+  part(".jv-inspector").addEventListener("toggle", ({ target }) => target.open && markPath(target), true);
+  const onMessage = (message) => {
+    if (message.download && wantsDownload) download(message);
+    wantsDownload &&= !message.download;
+  };
+  model.on("msg:custom", onMessage);
+
+  follow(model, life.signal, ["_failure"], () => (part(".jv-failure").textContent = model.get("_failure")));
+  follow(model, life.signal, ["_svg", "_view"], () => {
+    const [svg, view] = [model.get("_svg"), model.get("_view")];
+    root.style.display = svg ? "" : "none";
+    if (!svg || !view.choices) return;
+    fillSelect(part('[data-send="choose"]'), view.choices, view.chosen);
+    const others = view.choices.filter(([key]) => key !== view.chosen || key === view.against);
+    fillSelect(part('[data-send="compare"]'), others, view.against, "Compare with…");
+    part('[data-send="compare"]').hidden = !others.length;
+    for (const name of ["grad", "constants", "plumbing"]) part(`[data-send="${name}"]`).checked = view[name];
+    part(".jv-plumbing-label").textContent = view.plumbingLabel;
+    part(".jv-warnings").textContent = view.warnings;
+    const link = (action, value, text, style) =>
+      element("button", { class: style, "data-action": action, "data-value": value }, text);
+    part(".jv-crumbs").replaceChildren(...view.crumbs.map(([id, text]) => link("crumb", id, text, "jv-link")));
+    part(".jv-actions").replaceChildren(...view.actions.map(([action, text]) => link(action, view.selected, text)));
+    fillList(part(".jv-hits"), view.hits, "hit");
+    fillList(part(".jv-changes"), view.changes, "change");
+    part(".jv-inspector").innerHTML = view.inspector;
+    if (!view.selected) part(".jv-inspector").append(element("h5", {}, "Getting around"), element("p", { class: "jv-muted" }, KEYS));
+    if (svg !== drawn.svg) viewport.draw(svg, view.selected);
+    else if (view.reveals !== drawn.reveals) viewport.bringIntoView(view.selected);
+    drawn = { svg, reveals: view.reveals };
+    markPath(part(".jv-inspector details[open]"));
+  });
+  return () => {
+    life.abort();
+    viewport.close();
+    model.off("msg:custom", onMessage);
+  };
+}
+
+export default { render };

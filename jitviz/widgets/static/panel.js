@@ -1,0 +1,114 @@
+import { controlRow, onSetting, showSettings } from "./controls.js";
+import { follow, mount, onAction } from "./dom.js";
+import { keepPlot } from "./plot.js";
+
+const TICK_MS = 100;
+const LOST_TICK_MS = 30000;
+
+const PANEL = `
+<div class="jv-bar jv-head">
+  <b class="jv-name"></b><span class="jv-environment jv-muted"></span>
+  <span class="jv-status jv-grow" role="status"></span>
+  <button data-action="run" class="jv-primary">▶ Run</button>
+  <button data-action="stop">■ Stop</button>
+</div>
+<div class="jv-settings">
+  <div class="jv-rows"></div>
+  <div class="jv-rows jv-more" hidden></div>
+  <div class="jv-foot jv-muted">
+    <button class="jv-link" data-action="more" aria-expanded="false">▸ trace and process settings</button>
+    <span class="jv-hint jv-grow"></span>
+    <label>time limit <input class="jv-timeout" size="3" aria-label="time limit in seconds"> s</label>
+    <button data-action="reset">As written</button>
+  </div>
+</div>
+<div class="jv-alert jv-failure" role="alert"></div>
+<div class="jv-results"><div class="jv-plot"></div><div class="jv-findings"></div></div>
+<div class="jv-runs"></div>
+<div class="jv-texts">
+  <details><summary class="jv-output-title"></summary><pre class="jv-output"></pre></details>
+  <details><summary>Script</summary><pre class="jv-source"></pre></details>
+</div>`;
+
+/** Python paints only when asked. Ask during a button's run, one request at a time for all views. */
+function initialize({ model }) {
+  let timer = null;
+  const isDue = () => model.get("_state").running && !model.get("_state").blocking;
+  const tickIn = (delay) => {
+    clearTimeout(timer);
+    timer = isDue() ? setTimeout(tick, delay) : null;
+  };
+  function tick() {
+    if (isDue()) model.send({ action: "tick" });
+    tickIn(LOST_TICK_MS);
+  }
+  model.on("msg:custom", (message) => message.answered === "tick" && tickIn(TICK_MS));
+  model.on("change:_state", () => (timer === null || !isDue()) && tickIn(TICK_MS));
+  tickIn(TICK_MS);
+  return () => clearTimeout(timer);
+}
+
+function render({ model, el }) {
+  const life = new AbortController();
+  const root = mount(el, "jv-panel", PANEL);
+  const part = (selector) => root.querySelector(selector);
+  const button = (action) => part(`button[data-action="${action}"]`);
+  const send = (action, value = null) => model.send({ action, value });
+  const watch = (trait, show) => follow(model, life.signal, [trait], () => show(model.get(trait)));
+  const kernel = model.widget_manager?.kernel;
+
+  for (const row of model.get("_controls")) {
+    part(row.folded ? ".jv-more" : ".jv-rows").append(controlRow(row));
+  }
+  onSetting(root, (assignment) => send("set", assignment));
+  part(".jv-timeout").addEventListener("change", ({ target }) => send("timeout", target.value));
+  onAction(root, (action, value) => {
+    if (action === "more") showMore(part(".jv-more").hidden);
+    // While a cell runs, no message is answered, but an interrupt is, and means Stop.
+    else if (action === "stop" && model.get("_state").blocking) kernel.interrupt();
+    else send(action, value);
+  });
+
+  function showMore(isShown) {
+    part(".jv-more").hidden = !isShown;
+    button("more").setAttribute("aria-expanded", String(isShown));
+    button("more").textContent = (isShown ? "▾" : "▸") + button("more").textContent.slice(1);
+  }
+
+  watch("_state", (state) => {
+    if (!state.settings) return;
+    root.dataset.state = state.running ? "running" : "idle";
+    part(".jv-name").textContent = state.name;
+    part(".jv-environment").textContent = state.environment;
+    part(".jv-status").textContent = state.status;
+    part(".jv-hint").textContent = state.blocking
+      ? "The controls wait while the cell runs. To stop it, interrupt the kernel."
+      : "A click replays in a fresh process. • marks the script's own choice.";
+    if (part(".jv-timeout") !== document.activeElement) part(".jv-timeout").value = state.timeout;
+    button("run").disabled = state.running;
+    button("stop").disabled = !state.running || (state.blocking && !kernel?.interrupt);
+    button("reset").disabled = state.blocking || !Object.keys(state.settings).length;
+    showSettings(root, state);
+    if (Object.keys(state.settings).some((name) => part(`.jv-more [data-setting="${name}"]`))) {
+      showMore(true);
+    }
+  });
+  watch("_failure", (text) => (part(".jv-failure").textContent = text));
+  watch("_findings", (markup) => (part(".jv-findings").innerHTML = markup));
+  watch("_runs", (markup) => {
+    part(".jv-runs").innerHTML = markup;
+    if (model.get("_state").running) part(".jv-runs").scrollTop = part(".jv-runs").scrollHeight;
+  });
+  watch("_source", (text) => (part(".jv-source").textContent = text));
+  watch("_script_output", (text) => {
+    const lines = text ? text.trimEnd().split("\n").length : 0;
+    part(".jv-output").textContent = text;
+    part(".jv-output-title").textContent = `Output (${lines} line${lines === 1 ? "" : "s"})`;
+  });
+  keepPlot(model, part(".jv-plot"), life.signal, (call) => send("call", call)).catch((error) => {
+    part(".jv-plot").textContent = `The plot could not be drawn: ${error}`;
+  });
+  return () => life.abort();
+}
+
+export default { initialize, render };

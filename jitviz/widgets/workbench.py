@@ -1,0 +1,101 @@
+"""The workbench: the panel above, the graph below, and the session that they show."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+import ipywidgets
+
+from jitviz.errors import JitvizError
+from jitviz.experiments.session import Session
+from jitviz.investigation import Investigation
+from jitviz.ir.choices import choices_of_run
+from jitviz.record.finding import Finding
+from jitviz.record.record import Record
+from jitviz.record.settings import Settings
+from jitviz.render.cell_output import CellOutput, current_execution, kernel_shell
+from jitviz.render.snapshot import record_bundle
+from jitviz.widgets.base import Snapshotted
+from jitviz.widgets.graph_view import GraphView
+from jitviz.widgets.panel import Panel
+
+# Drawing takes a core, so it waits for the run's end, unless a call is plainly stuck.
+_STUCK_SECONDS = 5.0
+
+
+class Workbench(Snapshotted, ipywidgets.VBox):
+    """Replays a subject under toggles. `jitviz.investigate` and `%%jitviz` make one."""
+
+    _open: ClassVar[list[Workbench]] = []
+
+    def __init__(self, session: Session, settings: Settings) -> None:
+        self._session = session
+        self._output = CellOutput()
+        self._made_in = current_execution()
+        self._graph = GraphView()
+        self._panel = Panel(session, settings, self._follow, self._point_at)
+        self._drawn: object = None
+        self._kept: object = None
+        super().__init__([self._panel, self._graph])
+        session.keep_a_spare()
+        self._open.append(self)
+        self._close_those_of_an_earlier_execution()
+
+    @property
+    def investigation(self) -> Investigation:
+        """The runs and findings so far."""
+        self._session.advance()
+        return Investigation(self._session.record)
+
+    def close(self) -> None:
+        """Stop its run, and free the spare worker. The saved likeness stays in the notebook."""
+        if self in self._open:
+            self._open.remove(self)
+            self._session.close()
+            self._panel.close()
+            self._graph.close()
+        super().close()
+
+    def __repr__(self) -> str:
+        return f"<Workbench of {self._session.record.subject.name}>"
+
+    def _run_first(self, settings: Settings) -> None:
+        try:
+            self._session.start(settings)
+            if kernel_shell():
+                self._panel.repaint()
+                self._display(unasked=True)
+            self._panel.run_in_the_cell()
+        except JitvizError:
+            self.close()
+            raise
+
+    def _close_those_of_an_earlier_execution(self) -> None:
+        cell, count = self._made_in
+        for other in list(self._open):
+            if cell is not None and other._made_in[0] == cell and other._made_in[1] != count:
+                other.close()
+
+    def _follow(self, record: Record, position: int) -> None:
+        run = record.runs[position]
+        is_running = run.outcome == "running"
+        is_stuck = run.unfinished is not None and run.unfinished.seconds > _STUCK_SECONDS
+        state = position, is_running, record.findings
+        if run.graphs and state != self._drawn and (not is_running or is_stuck):
+            self._drawn = state
+            by_run = [choices_of_run(record, each) for each in range(len(record.runs))]
+            try:
+                self._graph._offer([c for each in by_run for c in each], by_run[position][0].key)
+            except JitvizError as error:
+                self._panel._failure = str(error)
+        if not self._session.is_running and len(record.runs) != self._kept:
+            self._kept = len(record.runs)
+            self._output.update(self._snapshot())
+
+    def _point_at(self, finding: Finding) -> None:
+        if finding.places:
+            key = f"{finding.run}/{finding.graph}/{finding.method}"
+            self._graph._point_at(key, finding.places[0])
+
+    def _snapshot(self) -> dict[str, str]:
+        return record_bundle(self._session.record, self._graph._picture, behind_widget=True)
