@@ -18,6 +18,7 @@ parser.add_argument("--layers", type=int, default=12)
 parser.add_argument("--calls", type=int, default=8)
 options = parser.parse_args()
 
+torch.set_num_threads(1)  # steadier timings
 torch.manual_seed(0)
 layer = nn.TransformerEncoderLayer(d_model=32, nhead=4, dim_feedforward=64, batch_first=True)
 encoder = torch.jit.script(nn.TransformerEncoder(layer, options.layers).eval())

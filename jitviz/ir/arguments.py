@@ -99,5 +99,7 @@ def _risk(node: Node, name: str, constant: Constant) -> Risk | None:
         return "device"
     if datum.kind == "int" and name.endswith("dtype"):
         return "dtype"
+    if constant.is_frozen_attribute:  # freezing is asked to do just that
+        return None
     # The tracer wraps every Python number in a tensor of no dimensions: that is no capture.
     return "captured tensor" if any(tensor.shape != () for tensor in datum.tensors()) else None

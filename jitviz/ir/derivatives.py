@@ -9,7 +9,7 @@ NEVER = _names("""
     all any argmax argmin argsort argwhere bincount bitwise_and bitwise_not bitwise_or
     bitwise_xor bucketize count_nonzero data detach empty_like eq full_like ge gt isclose isfinite
     isin isinf isnan le logical_and logical_not logical_or logical_xor lt multinomial ne new_empty
-    new_full new_ones new_zeros nonzero one_hot ones_like rand_like randint_like randn_like
+    new_full new_ones new_zeros nonzero one_hot ones_like rand_like randn_like
     searchsorted zeros_like _shape_as_tensor __and__ __or__ __xor__ __not__
 """)
 """Their results never require grad."""
@@ -57,7 +57,7 @@ DIFFERENTIABLE = (
     threshold tile trace tril triu true_divide upsample_bicubic2d upsample_bilinear2d
     upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
     var var_mean vstack where zero __interpolate _native_multi_head_attention
-    _transformer_encoder_layer_fwd
+    _transformer_encoder_layer_fwd _nested_tensor_from_mask to_padded_tensor
 """)
 )
 """With grad on, a floating result requires grad exactly if an argument that carries it does."""

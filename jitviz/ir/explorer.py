@@ -17,6 +17,8 @@ from jitviz.record.graph import Graph
 
 FIRST_VIEW_BOXES = 20
 MAX_BOXES = 300
+_BARE_VIEW_BOXES = 3
+_MAJOR_SHARE = 0.05
 
 
 class Explorer:
@@ -177,6 +179,7 @@ class Explorer:
         before = self.opening.box_count(), self.constant_nodes
         self.constant_nodes = False
         self._keep_within(before[0] // 3, self.selected)
+        self.notice = "The layout took too long, so this view is coarser."
         return before != (self.opening.box_count(), self.constant_nodes)
 
     def breadcrumbs(self) -> list[Item]:
@@ -222,10 +225,13 @@ class Explorer:
             inside = opening.inside(item) if item.can_open else []
             if item.kind != "arm" and item.can_open and not opening.is_open(item):
                 grown = count - 1 + sum(map(opening.box_count, inside))
-                hides_modules = item.kind == "branch" and _holds_modules(item)
-                if grown > FIRST_VIEW_BOXES * (2 if hides_modules else 1):
-                    continue
-                if item.kind in ("branch", "function") and not hides_modules and count > 4:
+                shows_modules = any(child.has_modules for child in item.children)
+                is_minor = item.op_count < _MAJOR_SHARE * (item.parent or start).op_count
+                is_detail = is_minor or not (shows_modules or item.kind in ("loop", "repeat"))
+                allowed = FIRST_VIEW_BOXES * (2 if item.kind == "branch" and shows_modules else 1)
+                if count <= _BARE_VIEW_BOXES + 1 and shows_modules:
+                    allowed = 4 * FIRST_VIEW_BOXES  # a wrapper alone says nothing
+                if grown > allowed or (is_detail and count > _BARE_VIEW_BOXES):
                     continue
                 self._opened[item.id], count = None, grown
             pending += inside
@@ -248,10 +254,3 @@ class Explorer:
                 self._root = item
         if was_too_much:
             self.notice = "Some boxes were folded to keep the picture quick to draw."
-
-
-def _holds_modules(item: Item) -> bool:
-    return any(
-        inner.kind == "module" or (inner.kind == "group" and inner.subtitle)
-        for inner in item.walk()
-    )

@@ -69,6 +69,8 @@ class GradFlow:
         self.root = root
         self.assumptions = assumptions
         self.gave_up = False
+        self.result_flags: list[Flag] = []
+        """Of the tensors that the graph returns, as they are at its end."""
         methods = root.graph.methods.values()
         self._assigned = {n.name for m in methods for n in m.nodes if n.kind == "prim::SetAttr"}
         self._steps = 0
@@ -85,9 +87,10 @@ class GradFlow:
         except _OutOfSteps:
             self.gave_up = True
             self._frames.clear()
+            self.result_flags = [None]
 
     def flag(self, frame: Frame, value: int) -> Flag:
-        """For a list or tuple: whether any tensor in it requires grad."""
+        """When the value is made. For a list or tuple: whether any tensor in it requires grad."""
         return self._of(frame).flags.get(value, (None, None))[0]
 
     def is_tensor(self, frame: Frame, value: int) -> bool:
@@ -122,14 +125,21 @@ class GradFlow:
         self._mode: Flag = self.assumptions.grad
         self._modes_outside: dict[tuple[Frame, int], Flag] = {}
         root = self.root
-        given = self._given_inputs()
+        given = self.given_inputs()
         facts = [
             self._input(root, value, given) if value in root.inputs else SCALAR
             for value in root.method.body.params
         ]
-        self._block(root, root.method.body, facts)
+        returned = map(self._memory.now, self._block(root, root.method.body, facts) or [])
+        self.result_flags = [
+            self._flag_of(part)[0]
+            for fact in returned
+            for part in (fact.items if isinstance(fact, Container) and fact.exact else [fact])
+            if self._memory.tensors_in(part)
+        ]
 
-    def _given_inputs(self) -> Mapping[int, Datum]:
+    def given_inputs(self) -> Mapping[int, Datum]:
+        """What the assumed call passes for each of the root's parameters."""
         inputs, names = self.assumptions.inputs, self.assumptions.input_names
         if inputs is None:
             return {}
@@ -155,8 +165,6 @@ class GradFlow:
         if about.type != "Tensor":
             return UNKNOWN if about.holds_tensor or about.type == "Any" else SCALAR
         flag, floating = about.annotated_grad, is_floating(about.dtype)
-        if frame.graph.origin != "text":
-            floating = None  # a trace takes inputs of any dtype
         if flag is not None:
             reason = "is annotated so in the text"
         elif floating is False:

@@ -250,10 +250,10 @@ class Operation:
         if isinstance(dtype, Known) and dtype.value is not None:
             is_listed = type(dtype.value) is int and 0 <= dtype.value < len(DTYPES)
             return is_floating(DTYPES[dtype.value]) if is_listed else None
-        if name in ("to", "type_as") and isinstance(other := self._inputs[1], Tensor):
-            return other.floating
-        if name in ("to", "type_as") and not self._node.schema:
-            return None
+        if name in ("to", "type_as"):
+            lender = self._inputs[1] if len(self._inputs) > 1 else None
+            if isinstance(lender, Tensor) or not self._node.schema:
+                return lender.floating if isinstance(lender, Tensor) else None
         keeps_dtype = (
             name in derivatives.DIFFERENTIABLE or name.endswith("_like") or name == "detach"
         )

@@ -7,10 +7,12 @@ import itertools
 from collections import defaultdict
 
 from jitviz.ir.items import Item, Link
+from jitviz.ir.labels import clipped
 
 MAX_SIBLINGS = 60
 MAX_REPEATS = 128
 _PART_SIZE = 30
+_LOOSE_STEPS = 4
 _PERIODS_TRIED = 48
 _FIXED = ("input", "output", "head", "merge")
 
@@ -22,6 +24,30 @@ def fold(root: Item, links: list[Link]) -> None:
     for link in links:
         feeders[link.target].append(link.source.item)
     _Folder(feeders).fold(root, 0)
+
+
+def join_early_return(items: list[Item]) -> None:
+    """Make the last two items one branch, if they are how torch spells `if test: return x`.
+
+    That is one If that notes whether it returned, and a second whose `else` holds all the rest.
+    """
+    if len(items) < 2 or [item.kind for item in items[-2:]] != ["branch", "branch"]:
+        return
+    first, rest = items[-2:]
+    if not (first.node and rest.node and first.frame is rest.frame and rest.node.inputs):
+        return
+    is_its_test = rest.node.inputs[0] in first.node.outputs and not rest.node.sites
+    if is_its_test and (first.subtitle, rest.subtitle) == ("then", "else"):
+        heads = [child for child in first.children if child.kind == "head"]
+        merges = [child for child in rest.children if child.kind == "merge"]
+        arms = [
+            Item(f"{item.id}a", "arm", title, "", item.frame, item.node, members)
+            for item, title in ((first, "then"), (rest, "otherwise"))
+            if (members := [child for child in item.children if child not in heads + merges])
+        ]
+        first.adopt([*heads, *arms, *merges])
+        first.subtitle, first.values = "", rest.values
+        first.hidden += items.pop().hidden
 
 
 class _Folder:
@@ -38,7 +64,7 @@ class _Folder:
         tail = [child for child in rest[-1:] if child.kind in _FIXED]
         body = self._by_scope(rest[: len(rest) - len(tail)], depth)
         if not any(child.kind == "arm" for child in body):
-            body = self._by_repetition(body)
+            body = _between_modules(self._by_repetition(body))
         item.adopt([*self._by_length(lead, "inputs"), *self._by_length(body, "steps"), *tail])
 
     def _scope(self, item: Item) -> Scope:
@@ -65,6 +91,7 @@ class _Folder:
             if step:
                 name, class_name = step[0]
                 grouped.append(_group(f"s{depth}", name, class_name, members))
+                grouped[-1].kind = "module"
                 self.fold(grouped[-1], depth + 1)
             else:
                 grouped += members
@@ -146,6 +173,21 @@ class _Folder:
                 for number, part in enumerate(parts)
             ]
         return items
+
+
+def _between_modules(items: list[Item]) -> list[Item]:
+    """Where there are modules, they are the structure: a long stretch of loose steps is one box."""
+    if not any(item.has_modules for item in items):
+        return items
+    grouped: list[Item] = []
+    for is_structure, stretch in itertools.groupby(items, lambda item: item.has_modules):
+        steps = list(stretch)
+        if is_structure or not _LOOSE_STEPS <= len(steps) <= MAX_SIBLINGS:
+            grouped += steps
+        else:
+            names = ", ".join(dict.fromkeys(step.title for step in steps))
+            grouped.append(_group("l", f"{len(steps)} steps", clipped(names, 26), steps))
+    return grouped
 
 
 def _group(prefix: str, title: str, subtitle: str, members: list[Item]) -> Item:

@@ -33,6 +33,7 @@ CONSTRUCTORS = {"prim::ListConstruct": "list", "prim::TupleConstruct": "tuple"}
 
 class Constant(NamedTuple):
     datum: Datum
+    is_frozen_attribute: bool = False
 
 
 class Attribute(NamedTuple):
@@ -167,7 +168,7 @@ class Frame:
             return Result(self, None, value)
         position = node.outputs.index(value)
         if node.constant is not None:
-            return Constant(node.constant)
+            return Constant(node.constant, self.method.values[value].name.startswith("self."))
         if node.kind == "prim::GetAttr" and node.inputs:
             owner = self.origin(node.inputs[0])
             if isinstance(owner, Attribute):

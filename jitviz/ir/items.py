@@ -52,7 +52,7 @@ class Item:
     @property
     def only_op(self) -> Item | None:
         """A module that is one operation is drawn as one box."""
-        is_wrapper = self.kind in ("module", "group") and len(self.children) == 1
+        is_wrapper = self.kind == "module" and len(self.children) == 1
         return self.children[0] if is_wrapper and self.children[0].kind == "op" else None
 
     @property
@@ -85,6 +85,11 @@ class Item:
             return hash((self.title, *arguments))
         class_name = self.subtitle if self.kind == "module" else ""
         return hash((self.kind, class_name, *(child.signature for child in self.children)))
+
+    @cached_property
+    def has_modules(self) -> bool:
+        """Whether it is one, or holds one."""
+        return self.kind == "module" or any(child.has_modules for child in self.children)
 
     @cached_property
     def op_count(self) -> int:

@@ -56,9 +56,8 @@ def heading(item: Item, is_open: bool = False, is_rolled: bool = False) -> tuple
         title, subtitle = _test(item, subtitle)
     elif item.kind == "function" and subtitle == "function":
         title, subtitle = f"{title}()", ""
-    elif item.kind in ("input", "output") and item.values:
-        subtitle = type_text(item.frame.method.values[item.values[0]])
-        subtitle = f"input, {subtitle}" if item.kind == "input" else subtitle
+    elif item.kind == "output":
+        subtitle = ", ".join(type_text(item.frame.method.values[value]) for value in item.values)
     if item.is_dead and item.kind == "arm":
         subtitle = "raises, or cannot run"
     return clipped(title), clipped(subtitle)
@@ -67,7 +66,7 @@ def heading(item: Item, is_open: bool = False, is_rolled: bool = False) -> tuple
 def _test(branch: Item, only_arm: str) -> tuple[str, str]:
     """The test as it was written, and a word on which arm does the work if it is `else` alone."""
     node, method = branch.node, branch.frame.method
-    remark = "if not" if only_arm == "else" else ""
+    remark = "its else" if only_arm == "else" else ""
     if node is None or not node.inputs:
         return "if", remark
     maker = method.producers.get(node.inputs[0])
@@ -120,7 +119,7 @@ def _op_lines(op: Item, with_constants: bool) -> list[Line]:
     ]
     found = _at_most(found + [Line(text, "note") for text in _wrapped(unseen, WIDTH)])
     found += _at_most([Line(text, "constant") for text in _wrapped(quiet, WIDTH)])
-    found += [Line(WARNING + text, "risky") for text in _wrapped(loud, WIDTH - len(WARNING))]
+    found += _at_most([Line(WARNING + text, "risky") for text in _wrapped(loud, WIDTH - 2)])
     for value in op.values[:1]:
         about = op.frame.method.values[value]
         if about.dtype or op.is_plumbing:

@@ -9,9 +9,10 @@ from __future__ import annotations
 from jitviz.ir import derivatives
 from jitviz.ir.depth import deep_recursion
 from jitviz.ir.flow import GradFlow
-from jitviz.ir.folding import fold
+from jitviz.ir.folding import fold, join_early_return
 from jitviz.ir.frames import CONSTRUCTORS, PASS_THROUGH, Constant, Frame
 from jitviz.ir.items import Item, Kind, Link, Source
+from jitviz.ir.labels import type_text
 from jitviz.ir.text import UNREADABLE
 from jitviz.record.graph import Block, Node
 
@@ -74,10 +75,11 @@ class Outline:
 
     def _root(self, frame: Frame) -> Item:
         values, wires = frame.method.values, self._wires.setdefault(frame, {})
-        inputs = []
+        inputs, given = [], self.flow.given_inputs()
         for value in frame.inputs:
             name = values[value].name.partition(".")[0]
-            inputs.append(Item(f"in{value}", "input", name, "input", frame, values=(value,)))
+            what = f"input, {given.get(value) or type_text(values[value])}"
+            inputs.append(Item(f"in{value}", "input", name, what, frame, values=(value,)))
             if self.shows_plumbing or self.flow.is_tensor(frame, value):
                 wires[value] = _Wire((Source(inputs[-1], value),))
         body = self._block(frame, frame.method.body)
@@ -100,6 +102,8 @@ class Outline:
             if node.blocks:
                 is_loop = node.kind == "prim::Loop"
                 items += self._loop(frame, node) if is_loop else self._branch(frame, node)
+                if not self.shows_plumbing:
+                    join_early_return(items)
             elif callee := frame.callee(node):
                 items += self._call(frame, node, callee)
             else:
@@ -119,7 +123,7 @@ class Outline:
             for value in node.outputs:
                 wires[value] = _Wire((Source(item, value),), is_size=is_size)
             if node.writes_first_input:
-                wires[node.inputs[0]] = _Wire((Source(item, node.inputs[0]),))
+                wires[node.inputs[0]] = _Wire((Source(item, (node.outputs or node.inputs)[0]),))
             return [item]
         self._hidden += 1
         wires.update(zip(node.outputs, self._through(frame, node, inputs, is_size), strict=False))
@@ -180,7 +184,7 @@ class Outline:
         if callee.is_module_call and callee.receiver and callee.receiver.module is not None:
             title = callee.module_path.removeprefix(f"{frame.module_path}.")
             class_name = frame.graph.modules[callee.receiver.module].class_name
-            title += "" if node.name == "forward" else f".{node.name}"
+            title += "" if node.name.startswith("forward") else f".{node.name}"
             item = self._item("module", title, class_name, frame, node)
         else:
             what = "function" if node.kind == "prim::CallFunction" else "subgraph"

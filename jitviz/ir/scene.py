@@ -120,7 +120,8 @@ class SceneBuilder:
         box.lines += labels.mark_lines(self._marks.get(item, Counter()))
         if op.risks:
             box.styles.add("risky")
-        self._set_badge(box, [self._flow.flag(op.frame, value) for value in self._tensors(op)])
+        flags = [self._flow.flag(op.frame, value) for value in self._tensors(op)]
+        self._set_badge(box, self._flow.result_flags if item.kind == "output" else flags)
         return [*self._constant_boxes(op, box), box]
 
     def _tensors(self, item: Item) -> list[int]:
@@ -180,7 +181,7 @@ class SceneBuilder:
             ends = self._end(source, link.source), self._end(target, None)
             joined[(*ends, link.goes_back)].append(flag if link.is_tensor else "scalar")
         for item, flags in yielded.items():
-            if item.kind in ("repeat", "group") and not item.only_op:
+            if item.node is None and item.can_open:
                 self._set_badge(self._boxes[item], list(dict.fromkeys(flags.values())))
         self._add_arrows(joined)
         self._add_control_arrows()

@@ -6,7 +6,7 @@ import functools
 import re
 from typing import NamedTuple
 
-_ALIAS = re.compile(r"\(([a-z*][^()]*)\)")
+_ALIAS = re.compile(r"\(([a-z*](?:\|[a-z])*!?(?: ?-> ?[^()]*)?)\)")
 
 
 class Argument(NamedTuple):
@@ -40,7 +40,7 @@ def parse_schema(text: str) -> Schema:
 
 def _argument(text: str) -> Argument:
     declared, has_default, default = text.partition("=")
-    alias = _ALIAS.search(declared) if not declared.startswith(("(", "Dict(")) else None
+    alias = _ALIAS.search(declared)
     kind, _, name = (declared.replace(alias[0], "") if alias else declared).rpartition(" ")
     return Argument(
         name if kind else "",

@@ -49,7 +49,7 @@ def parse_text(text: str, schemas: SchemaSource, name: str = "pasted graph") -> 
         prefix = f"{len(entries)}/"
         reader = _Reader(schemas, prefix)
         key = prefix + subgraph if subgraph else entry
-        methods[key] = reader.read(subgraph.rpartition("::")[2] or key, lines)
+        methods[key] = reader.read(re.sub(r"^.*::|_[0-9]+$", "", subgraph) or key, lines)
         warnings += reader.warnings
     if not entries:
         raise JitvizError(
@@ -200,7 +200,9 @@ class _Reader:
             wrong = sum(not _fits(*pair) for pair in zip(given, wanted, strict=False))
             return wrong, len(wanted) - len(given)
 
-        long_enough = [text for text in self._schemas(node.kind) if misfit(text)[1] >= 0]
+        long_enough = [
+            text for text in self._schemas(node.kind) if misfit(text)[1] >= 0 or "...)" in text
+        ]
         best = min(long_enough, key=misfit, default="")
         return best if best and misfit(best)[0] <= len(given) // 4 else ""
 
@@ -214,7 +216,8 @@ class _Reader:
     def _define_all(self, text: str) -> list[int]:
         parts = _DEFINITION.split(text)[1:]
         pairs = zip(parts[::2], parts[1::2], strict=True)
-        return [self._define(read_value(name, kind.strip(" ,"))) for name, kind in pairs]
+        types = ((name, kind.partition("%")[0].strip(" ,")) for name, kind in pairs)
+        return [self._define(read_value(name, kind)) for name, kind in types]
 
     def _define(self, value: Value) -> int:
         self._positions[value.name] = len(self._values)

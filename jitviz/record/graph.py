@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from jitviz.record.datum import Datum
+
+_WRITES_FIRST = re.compile(r"[^(]*\((?:Dict\([^)]*\))?[^, ]*!")
 
 
 class Site(NamedTuple):
@@ -73,7 +76,7 @@ class Node(NamedTuple):
 
     @property
     def writes_first_input(self) -> bool:
-        return bool(self.inputs) and "!" in self.schema.partition(",")[0].partition("->")[0]
+        return bool(self.inputs) and _WRITES_FIRST.match(self.schema) is not None
 
 
 @dataclass(frozen=True, eq=False)

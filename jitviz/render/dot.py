@@ -69,6 +69,11 @@ def to_dot(scene: Scene) -> str:
         edge_attr={"arrowsize": "0.6"},
     )
     _add(dot, scene.boxes)
+    for kind, rank in (("input", "source"), ("output", "sink")):
+        with dot.subgraph(graph_attr={"rank": rank}) as row:
+            for box in scene.boxes:
+                if box.kind == kind:
+                    row.node(box.id)
     for number, arrow in enumerate(scene.arrows):
         look = _ARROWS.get(arrow.style, {"color": "#6e7781", "style": "dotted"})
         weight = "4" if arrow.style in _ARROWS else "1"

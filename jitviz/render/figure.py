@@ -29,7 +29,7 @@ def latency_figure(record: Record, ringed: Collection[tuple[int, str, int]] = ()
         "layout": {
             "margin": {"l": 58, "r": 12, "t": 8, "b": 38},
             "xaxis": {
-                "title": {"text": "call", "standoff": 4},
+                "title": {"text": "call", "standoff": 4, "font": {"size": 12}},
                 "range": [1 - 0.04 * right, 1.04 * right],
                 "zeroline": False,
                 **({"dtick": 1} if right <= 16 else {}),
@@ -81,6 +81,7 @@ def _trace(series: Series) -> dict[str, Any]:
                 for call in calls
             ],
             "line": {"color": series.colour, "width": 1.5},
+            "opacity": 1,
         },
     }
 

@@ -58,5 +58,9 @@ def thinned(calls: Sequence[Call], limit: int = MAX_POINTS) -> Sequence[Call]:
 
 def decades(series: Sequence[Series]) -> range:
     """The powers of ten that span all the times."""
-    seconds = [max(call.seconds, 1e-7) for each in series for call in each.calls] or [1e-3, 0.5]
-    return range(math.floor(math.log10(min(seconds))), math.floor(math.log10(max(seconds))) + 2)
+    calls = [call for each in series for call in each.calls]
+    top = max((call.seconds for call in calls), default=0.5)
+    # A call that has only just begun must not make the axis jump.
+    bottom = min((call.seconds for call in calls if call.finished), default=top)
+    highest = math.floor(math.log10(max(top, 1e-7))) + 1
+    return range(min(math.floor(math.log10(max(bottom, 1e-7))), highest - 3), highest + 1)

@@ -53,12 +53,10 @@ def lay_out(explorer: Explorer) -> tuple[Scene, Layout]:
         try:
             return scene, _graphviz(to_dot(scene), limit)
         except _NoLayout as failure:
-            if explorer.coarsen():
-                explorer.notice = "The layout took too long, so this view is coarser."
-            elif limit < _LAST_TIME_LIMIT:
-                limit = _LAST_TIME_LIMIT
-            else:
+            if limit == _LAST_TIME_LIMIT:
                 raise JitvizError(f"Graphviz could not lay out this graph: {failure}") from failure
+            if not explorer.coarsen():
+                limit = _LAST_TIME_LIMIT
 
 
 @functools.lru_cache(maxsize=16)

@@ -24,7 +24,7 @@ def still_plot(record: Record) -> str:
         return round(_LEFT + 12 + (_RIGHT - _LEFT - 24) * (index - 1) / (last - 1), 1)
 
     def y(seconds: float) -> float:
-        share = (math.log10(max(seconds, 1e-7)) - powers[0]) / (len(powers) - 1)
+        share = max(math.log10(max(seconds, 1e-7)) - powers[0], 0) / (len(powers) - 1)
         return round(_BOTTOM - (_BOTTOM - _TOP) * share, 1)
 
     return fill(

@@ -4,8 +4,8 @@ A hang inside torch's C++ ignores Ctrl-C and the kernel's interrupt, so jitviz k
 It may be an endless loop in the model, or an optimizer pass that never settles.
 
 It is reported when the time limit, the memory cap or Stop ends a span that had run for at least 1 s
-(or half the time limit) and 10 times as long as earlier calls with like inputs. A run that reaches
-its time limit while calls still return gets a note instead.
+(or half the time limit) and 10 times as long as earlier calls with like inputs (twice, among the
+first three calls). A run that reaches its time limit while calls still return gets a note.
 
 Hangs:
 
@@ -59,7 +59,8 @@ def _is_stuck(run: Run, span: Call | Build) -> bool:
     if isinstance(span, Build):
         return True
     usual = expected_seconds(span, run.calls_by_callable[span.callable])
-    return usual is None or span.seconds >= 10 * usual or span.index <= WARM_UP_CALLS
+    # An early call is held against calls that were warming up themselves.
+    return usual is None or span.seconds >= usual * (2 if span.index <= WARM_UP_CALLS else 10)
 
 
 def _stuck(case: Case, span: Call | Build) -> Finding:

@@ -41,6 +41,8 @@ def _imported(node: ast.Import | ast.ImportFrom) -> list[str]:
 
 
 def _may_shape_the_import(node: ast.AST) -> bool:
+    if isinstance(node, ast.alias):
+        return node.name in _SHAPES_THE_IMPORT
     if isinstance(node, ast.Import | ast.ImportFrom):
         return not _HARMLESS_IMPORTS.issuperset(name for name in _imported(node) if name != "torch")
     if isinstance(node, ast.Attribute):

@@ -185,14 +185,18 @@ def _findings_html(record: Record, position: int) -> str:
         empty = "None."
     else:
         empty = "None. The script called no scripted or traced model, so nothing was timed."
+    cards = [
+        (number, finding, snippet(finding.settings) if finding.settings else "")
+        for number, finding in enumerate(record.findings)
+    ]
+    own = [card for card in cards if card[1].run == position]
+    rules = {finding.rule for _, finding, _ in own}
     return fill(
         "findings.html",
         label=run_label(position, run),
-        findings=[
-            (number, finding, snippet(finding.settings) if finding.settings else "")
-            for number, finding in enumerate(record.findings)
-            if finding.run == position
-        ],
+        findings=own,
+        first_label=run_label(0, record.runs[0]),
+        first_findings=[card for card in cards if card[1].run == 0 and card[1].rule not in rules],
         improvements=summary.improvements(record, position),
         remarks=summary.remarks(run),
         empty=empty,

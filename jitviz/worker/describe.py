@@ -42,9 +42,16 @@ def _tensor(tensor: Any, contents: bool) -> tuple[Any, ...]:
     numbers = None
     plain = contents and shape is not None and tensor.layout == torch.strided
     if plain and tensor.numel() <= 4 and tensor.device.type == "cpu":
-        numbers = None if getattr(tensor, "is_quantized", False) else str(tensor.tolist())
+        numbers = None if getattr(tensor, "is_quantized", False) else _numbers(tensor.tolist())
     dtype = dtype_name(tensor.dtype)
     return "tensor", numbers, (), dtype, shape, str(tensor.device), tensor.requires_grad
+
+
+def _numbers(value: Any) -> str:
+    """To six digits, as IR text has them."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_numbers, value))}]"
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def dtype_name(dtype: Any) -> str:

@@ -104,6 +104,8 @@ def _inputs(node: Any) -> Any:
 def _constant(node: Any) -> tuple[Any, ...]:
     if node.hasAttribute("name"):
         return "object", node.s("name")
+    if node.hasAttribute("value") and node.kindOf("value") == "t":
+        return describe(node.t("value"), contents=True)
     try:
         return describe(node.output().toIValue(), contents=True)
     except (RuntimeError, TypeError):  # such as an instance of a class that Python never saw

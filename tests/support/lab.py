@@ -16,7 +16,7 @@ import nbformat
 import psutil
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 90_000
+PATIENCE_MS = 60_000
 NUMBERED = re.compile(r"\[\d+\]")
 PANEL = "window.jupyterapp.shell.currentWidget"
 OVERRIDES = {
@@ -167,7 +167,10 @@ class Notebook:
         )
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
 
+    def shut_down_kernel(self):
+        self.page.evaluate(f"() => {PANEL}.sessionContext.shutdown()")
+
     def close(self):
         if not self.page.is_closed():
-            self.page.evaluate(f"() => {PANEL}.sessionContext.shutdown()")
+            self.shut_down_kernel()
             self.page.close()

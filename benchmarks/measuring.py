@@ -1,0 +1,39 @@
+"""What the benchmarks share. Every goal is a ratio of two things measured in the same run."""
+
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent))  # for the models and the browser of the tests
+
+from jitviz.record.units import duration
+
+_missed = []
+
+
+def seconds_of(*command):
+    started = time.perf_counter()
+    subprocess.run([sys.executable, *map(str, command)], capture_output=True, check=False)
+    return time.perf_counter() - started
+
+
+def side_by_side(ours, theirs, rounds):
+    """The medians of two measurements, taken in turn so that noise falls on both."""
+    pairs = [(ours(), theirs()) for _ in range(rounds)]
+    return tuple(statistics.median(column) for column in zip(*pairs, strict=True))
+
+
+def report(what, ours, against, theirs, goal, met=None):
+    met = ours / theirs <= goal if met is None else met
+    _missed.extend([what] * (not met))
+    print(
+        f"{what}: {duration(ours)}; {against}: {duration(theirs)}; "
+        f"ratio {ours / theirs:.3f}, goal {goal}: {'met' if met else 'MISSED'}",
+        flush=True,
+    )
+
+
+def finish():
+    sys.exit(f"Missed: {'; '.join(_missed)}" if _missed else 0)

@@ -1,0 +1,104 @@
+import json
+import subprocess
+import sys
+
+import nbformat
+import pytest
+import torch
+
+from jitviz.cli import lab
+from jitviz.cli.main import jitviz as command
+from tests.support import models
+
+
+def jitviz(*arguments):
+    line = [sys.executable, "-m", "jitviz", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True)
+
+
+def test_the_gallery_stall_is_found_and_optimize_false_cures_it():
+    stalled = jitviz("replay", "gallery:second-call-stall", "--json", "--", "--calls", "5")
+    report = json.loads(stalled.stdout)
+    (run,), (finding,) = report["runs"], report["findings"]
+    assert (stalled.returncode, report["version"], run["outcome"]) == (1, 1, "finished")
+    assert run["environment"]["torch"] == torch.__version__
+    assert run["calls"][1].items() >= {
+        ("callable", "TransformerEncoder.forward"),
+        ("index", 2),
+        ("origin", "script"),
+        ("finished", True),
+    }
+    assert (finding["rule"], finding["settings"]) == ("warmup-stall", {"optimize": False})
+    assert finding["location"].startswith("second_call_stall.py:")
+
+    cured = jitviz("replay", "gallery:second-call-stall", "--set", "optimize=false")
+    assert (cured.returncode, "No findings." in cured.stdout) == (0, True)
+
+
+def test_a_saved_model_takes_inputs(tmp_path):
+    models.compiled("lstm", "script")[0].save(tmp_path / "tagger.pt")
+    done = jitviz(
+        "replay", tmp_path / "tagger.pt", "--input", "int64[2,7]", "--repeat", 3, "--json"
+    )
+    calls = json.loads(done.stdout)["runs"][0]["calls"]
+    assert [(call["inputs"][0]["dtype"], call["inputs"][0]["shape"]) for call in calls] == [
+        ("int64", [2, 7])
+    ] * 3
+
+
+def test_graph_draws_and_compares(tmp_path):
+    off, on = map(models.traced_convolution, (False, True))
+    on.save(tmp_path / "on.pt")
+    (tmp_path / "off.txt").write_bytes(("\ufeff" + str(off.graph)).replace("\n", "\r\n").encode())
+    drawing = tmp_path / "graph.svg"
+    done = jitviz(
+        "graph", tmp_path / "on.pt", "--against", tmp_path / "off.txt", "-o", drawing, "--json"
+    )
+    assert json.loads(done.stdout)["differences"] == [
+        "~ aten::_convolution  benchmark: False → True"
+    ]
+    assert "benchmark=True" in drawing.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["replay", "nowhere.py"], "does not exist"),
+        (
+            ["replay", "gallery:second-call-stall", "--set", "optimise=false"],
+            "Did you mean optimize",
+        ),
+        (["replay", "gallery:second-call-stall", "--max-memory", "lots"], "is not a size"),
+        (["replay", "model.pt", "--input", "flaot32[1]"], "Did you mean float32"),
+        (["graph", "gallery:second-call-stall"], "-o FILE.svg"),
+        (["graph", "gallery:second-call-stall", "-o", "graph.png"], "must end in"),
+    ],
+)
+def test_what_cannot_be_done_is_one_line_on_stderr(arguments, message):
+    done = jitviz(*arguments, "--json")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert message in done.stderr
+
+
+def test_lab_writes_a_notebook_and_overwrites_none(tmp_path, monkeypatch, script):
+    monkeypatch.chdir(tmp_path)
+    started = []
+    real_popen = subprocess.Popen
+    monkeypatch.setattr(
+        lab.subprocess,
+        "Popen",
+        lambda line: started.append(line) or real_popen([sys.executable, "-V"]),
+    )
+    script("", "it's mine.py")
+    for extra in ([], [], ["--set", "threads=1", "--", "--fast"]):
+        assert command(["lab", "it's mine.py", *extra], standalone_mode=False) == 0
+    assert [line[-1] for line in started] == ["jitviz-it-s-mine.ipynb"] * 2 + [
+        "jitviz-it-s-mine-2.ipynb"
+    ]
+    assert (
+        nbformat.read(started[-1][-1], 4)
+        .cells[0]
+        .source.endswith(
+            """investigate("it's mine.py", argv=['--fast'], settings=jitviz.Settings(threads=1))"""
+        )
+    )

@@ -1,0 +1,73 @@
+import os
+import sys
+import textwrap
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import lab as lab_support
+from tests.support import torches
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+    database=None,
+)
+settings.load_profile("seeded")
+
+
+def unavailable(reason):
+    """On a laptop a missing tool is a skip. In CI it would hide a test, so it is a failure."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(source, name="script.py"):
+        path = tmp_path / name
+        path.write_text(textwrap.dedent(source).lstrip("\n"), encoding="utf-8")
+        return path
+
+    return write
+
+
+@pytest.fixture
+def python_with():
+    def find(release):
+        if release == "installed":
+            return sys.executable
+        if not torches.is_installed(release):
+            unavailable(f"torch {release} is not installed: run `make torches`")
+        return str(torches.python_of(release))
+
+    return find
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if lab_support.find_chromium() is None:
+        unavailable("Chromium is not on PATH, nor named by JITVIZ_CHROMIUM")
+    with lab_support.offline_browser() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def lab(browser, tmp_path_factory):
+    with lab_support.jupyterlab(tmp_path_factory.mktemp("lab"), browser) as started:
+        yield started
+
+
+@pytest.fixture
+def notebook_of(lab):
+    opened = []
+
+    def create(*sources):
+        opened.append(lab.new_notebook(*(textwrap.dedent(each).strip() for each in sources)))
+        return opened[-1]
+
+    yield create
+    for notebook in opened:
+        notebook.close()
+    assert [error for notebook in opened for error in notebook.script_errors] == []

@@ -1,0 +1,55 @@
+import jitviz
+from jitviz import Settings
+from jitviz.experiments.session import Session
+from jitviz.runner.job import Options
+from jitviz.runner.replayable import Script
+from tests.support.waiting import until
+
+ENDLESS = """
+    import torch
+
+    @torch.jit.script
+    def spin(x):
+        while torch.is_grad_enabled():
+            x = x.abs()
+        return x
+
+    spin(torch.ones(1))
+"""
+
+
+def test_an_exception_under_an_override_brings_a_run_without_it(script):
+    training = script("""
+        import torch
+        torch.jit.script(torch.nn.Linear(2, 2))(torch.ones(2)).sum().backward()
+    """)
+    investigation = jitviz.replay(training, settings=Settings(grad="no_grad"))
+    assert [(str(run.settings), run.outcome) for run in investigation.runs] == [
+        ("grad=no_grad", "raised"),
+        ("as written", "finished"),
+    ]
+    assert [(each.rule, each.severity) for each in investigation.findings] == [
+        ("exception", "note")
+    ]
+
+
+def test_a_toggle_during_a_run_stops_it_and_starts_the_next(script):
+    session = Session(Script(script(ENDLESS)), Options.checked())
+    session.start(Settings())
+    until(lambda: session.record.runs[0].calls)
+    session.start(Settings(grad="no_grad"))
+    session.wait()
+    assert [run.outcome for run in session.record.runs] == ["stopped", "finished"]
+
+
+def test_an_interrupt_means_stop(script):
+    session = Session(Script(script(ENDLESS)), Options.checked())
+
+    def interrupt_once_stuck():
+        if session.record.runs[0].calls:
+            raise KeyboardInterrupt
+
+    session.start(Settings())
+    session.wait(interrupt_once_stuck)
+    (run,) = session.record.runs
+    assert (run.outcome, run.calls[0].finished) == ("stopped", False)

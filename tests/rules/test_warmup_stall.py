@@ -1,0 +1,80 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jitviz import Settings
+from jitviz.record.datum import Datum
+from tests.support.made_up import calls, findings, run, tensor
+
+
+def stalls(*timings, **fields):
+    return findings(run(*timings, **fields), rule="warmup-stall")
+
+
+def sized(seconds, length):
+    return seconds, {"inputs": (tensor(8, length),)}
+
+
+def test_the_stall_is_named_with_its_calls_and_a_setting_to_try():
+    (finding,) = stalls(1.3, 2.1, 0.0004, 0.0004, 0.0005, settings=Settings(threads=1))
+    assert (
+        finding.message
+        == "Calls 1 and 2 of Net.forward took 1.3 s and 2.1 s; later calls take 400 µs."
+    )
+    assert finding.severity == "warning"
+    assert finding.calls == (("Net.forward", 1), ("Net.forward", 2))
+    assert finding.settings == Settings(threads=1, optimize=False)
+
+
+@pytest.mark.parametrize(
+    "timings",
+    [
+        (0.01, 240.0, 0.03),
+        (7.9, 5.1, 1.0, 1.0, 1.1),
+        (0.3, 0.35, 0.001, 0.001),
+        ((0.9, {"origin": "trace-check"}), 0.001, 0.001, 0.001),
+        (sized(2.0, 10), sized(0.01, 11), sized(0.01, 12), sized(0.01, 9)),
+    ],
+    ids=["second only", "heavy model", "two halves", "in the trace check", "shapes vary a little"],
+)
+def test_offenders(timings):
+    assert len(stalls(*timings)) == 1
+
+
+@pytest.mark.parametrize(
+    "timings",
+    [
+        (0.125, 0.002, 0.0006, 0.0006),
+        (1.4, 1.1, 1.0, 1.0),
+        (3.0,),
+        (sized(2.0, 600), sized(0.01, 10), sized(0.01, 10), sized(0.01, 10)),
+        ((2.0, {"inputs": (Datum("int", 10**6),)}), *[(0.001, {"inputs": (Datum("int", 1),)})] * 3),
+        ((1.2, {"inputs": (tensor(1, 4, device="meta"),)}), 0.001, 0.001, 0.001),
+        (2.0, 0.001, 0.001, 0.001, *[(2.0, {"origin": "repeat"})] * 2),
+        (0.001, 0.001, 0.001, 0.001, 2.0),
+        ((2.0, {"raised": True}), 0.001, 0.001, 0.001),
+    ],
+    ids=[
+        "a healthy first call",
+        "always slow",
+        "nothing to compare with",
+        "a longer input",
+        "a larger count",
+        "another device",
+        "slow again on the same data",
+        "late, so no warm-up",
+        "raised",
+    ],
+)
+def test_lookalikes(timings):
+    assert stalls(*timings) == []
+
+
+def test_switching_off_what_is_off_is_not_suggested():
+    (finding,) = stalls(calls=calls(2.0, 0.001, 0.001, 0.001, optimize=False))
+    assert finding.settings is None
+
+
+@given(st.floats(1e-5, 10), st.lists(st.floats(1, 3), min_size=1, max_size=12))
+def test_noise_of_threefold_is_never_a_stall(steady, noise):
+    assert stalls(*(steady * factor for factor in noise)) == []

@@ -1,0 +1,37 @@
+"""Runs that never happened, for testing timing logic without a clock."""
+
+from jitviz.record.datum import Datum
+from jitviz.record.record import Record, Subject
+from jitviz.record.run import Call, Run
+from jitviz.rules.registry import findings_of
+
+
+def tensor(*shape, dtype="float32", device="cpu", requires_grad=False):
+    return Datum("tensor", None, (), dtype, shape, device, requires_grad)
+
+
+def calls(*timings, name="Net.forward", **shared):
+    """Each timing is seconds, or (seconds, the fields in which that call differs)."""
+    made, clock = [], 0.0
+    for index, timing in enumerate(timings, start=1):
+        seconds, own = timing if isinstance(timing, tuple) else (timing, {})
+        fields = {"origin": "script", "inputs": (tensor(1, 4),), "optimize": True} | shared | own
+        made.append(Call(name, index, seconds=seconds, started=clock, **fields))
+        clock += seconds
+    return tuple(made)
+
+
+def run(*timings, outcome="finished", **fields):
+    made = fields.pop("calls", None) or calls(*timings)
+    defaults = {"seconds": sum(call.seconds for call in made), "timeout": 10.0}
+    return Run(outcome, calls=made, **(defaults | fields))
+
+
+def record(*runs, name="script.py"):
+    bare = Record(Subject(name, "script", ""), runs)
+    findings = [each for position in range(len(runs)) for each in findings_of(bare, position)]
+    return Record(bare.subject, runs, tuple(findings))
+
+
+def findings(*runs, rule):
+    return [finding for finding in record(*runs).findings if finding.rule == rule]

@@ -1,0 +1,149 @@
+"""The workbench in real JupyterLab: click in the browser, assert in the kernel."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+from playwright.sync_api import expect
+
+QUICK_START = Path(__file__).parents[2] / "notebooks" / "00-quick-start.ipynb"
+ENDLESS = """
+    %%jitviz
+    import torch
+
+    @torch.jit.script
+    def spin(x):
+        while bool(x.sum() > 0):
+            x = x.abs()
+        return x
+
+    spin(torch.ones(2))
+"""
+RUNS = "_.investigation.runs"
+
+
+def toggle(cell, setting, choice, run):
+    cell.locator(f'[data-setting="{setting}"][data-choice="{choice}"]').click()
+    expect(cell.locator(".jv-status")).to_contain_text(f"run {run} finished")
+
+
+def test_watch_the_stall_and_toggle_it_away(notebook_of):
+    notebook = notebook_of("import jitviz", nbformat.read(QUICK_START, 4).cells[2].source)
+    notebook.run(0)
+    notebook.start(1)
+    cell = notebook.cell(1)
+    notebook.page.wait_for_function(
+        "() => /call [12] running/.test(document.querySelector('.jv-plot .annotation')?.textContent)"
+    )
+    expect(cell.locator(".jv-hint")).to_contain_text("interrupt the kernel")
+    notebook.finished(1)
+    expect(cell.locator(".jv-panel")).to_have_count(1)
+    expect(cell.locator('[data-rule="warmup-stall"]')).to_contain_text("cell.py:12")
+    expect(cell.locator(".jv-frame-title", has_text="layers.0–11 ×12")).to_be_visible()
+    expect(cell.locator(".jv-arrow.jv-yes")).to_have_count(0)
+    expect(cell.locator(".jv-snapshot")).to_be_hidden()
+
+    toggle(cell, "optimize", "false", run=2)
+    expect(cell.locator(".legendtext")).to_have_text(["1: as written", "2: optimize=false"])
+    expect(cell.locator(".jv-good")).to_contain_text("The warmup-stall of run 1 is gone")
+    plotted = cell.locator(".jv-plot").evaluate("plot => plot.data.map(line => line.y)")
+    assert plotted == notebook.evaluate(f"[[c.seconds for c in run.calls] for run in {RUNS}]")
+    assert notebook.evaluate("[(f.rule, f.run) for f in _.investigation.findings]") == [
+        ["warmup-stall", 0]
+    ]
+
+    toggle(cell, "grad", "enabled", run=3)
+    expect(cell.locator(".jv-arrow.jv-yes").first).to_be_attached()
+    toggle(cell, "grad", "no_grad", run=4)
+    toggle(cell, "cudnn_benchmark", "true", run=5)
+    modes = f"[list({{(c.grad, c.cudnn['benchmark']) for c in run.calls}}) for run in {RUNS}[2:]]"
+    assert notebook.evaluate(modes) == [
+        [["enabled", False]],
+        [["no_grad", False]],
+        [["no_grad", True]],
+    ]
+
+    point = cell.locator(".jv-plot .trace.scatter .point").nth(1)
+    point.scroll_into_view_if_needed()
+    point.hover(force=True)
+    expect(cell.locator(".hovertext")).to_contain_text("inputs: float32[1,4,32] cpu")
+    point.click(force=True)
+    expect(cell.locator(".jv-findings")).to_contain_text("call 2 of TransformerEncoder.forward")
+
+    cell.get_by_label("graph", exact=True).first.select_option(
+        "0/plan TransformerEncoder.forward/forward"
+    )
+    expect(cell.locator(".jv-frame-title", has_text="×1")).to_be_visible()
+
+    notebook.save()
+    notebook.page.reload()
+    expect(cell.locator(".legendtext")).to_have_count(5)
+    toggle(cell, "cudnn_benchmark", "true", run=6)
+
+
+def test_stop_ends_an_endless_loop_and_the_next_cell_runs(notebook_of):
+    notebook = notebook_of("import jitviz", ENDLESS, "print(6 * 7)")
+    notebook.run(0)
+    notebook.start(1)
+    cell = notebook.cell(1)
+    status, stop = cell.locator(".jv-status"), cell.get_by_role("button", name="Stop")
+    for run in (1, 2):  # first while the cell blocks, then from the Run button
+        expect(status).to_contain_text(re.compile(r"call 1 of spin running, [1-9][0-9.]* s"))
+        stop.click()
+        expect(status).to_contain_text(f"run {run} stopped")
+        expect(cell.locator('[data-rule="hang"]')).to_contain_text("had not returned")
+        if run == 1:
+            notebook.finished(1)
+            cell.get_by_role("button", name="▶ Run").click()
+    expect(cell.locator(".jv-frame-title", has_text="while loop")).to_be_visible()
+    expect(notebook.run(2).locator(".jp-OutputArea")).to_contain_text("42")
+    assert notebook.evaluate(f"[run.calls[0].finished for run in {RUNS}]") == [False, False]
+
+    cell.get_by_role("button", name="process settings").click()
+    cell.get_by_label("threads").fill("many")
+    cell.get_by_label("threads").press("Enter")
+    expect(cell.locator(".jv-panel .jv-failure")).to_contain_text("a whole number from 1")
+
+
+def test_run_all_then_reopen_without_a_kernel(lab):
+    shutil.copy(QUICK_START, lab.folder / "all.ipynb")
+    notebook = lab.open("all.ipynb")
+    notebook.command("notebook:run-all-cells")
+    expect(notebook.finished(6).locator(".jv-box", has_text="benchmark=False")).to_be_visible()
+    toggle(notebook.cell(2), "optimize", "false", run=2)
+    notebook.save()
+    notebook.close()
+
+    saved = nbformat.read(lab.folder / "all.ipynb", 4)
+    saved.metadata.kernelspec.display_name = "changed, so no longer trusted"
+    nbformat.write(saved, lab.folder / "untrusted.ipynb")
+    for name in ("all.ipynb", "untrusted.ipynb"):
+        reopened = lab.open(name)
+        reopened.shut_down_kernel()
+        report = reopened.cell(2).locator(".jv-report")
+        expect(report).to_be_visible()
+        expect(report).to_contain_text("warmup-stall")
+        expect(report.locator("tr", has_text="2: optimize=false")).to_contain_text("finished")
+        pictures = [*report.locator("img").all(), reopened.cell(6).locator("img")]
+        assert [each.evaluate("image => image.naturalWidth > 100") for each in pictures] == [
+            True
+        ] * 3
+        reopened.page.close()
+
+
+def test_nbconvert_gives_finished_results(tmp_path):
+    convert = [sys.executable, "-m", "nbconvert", "--to", "notebook", "--execute", QUICK_START]
+    subprocess.run([*convert, "--output-dir", tmp_path], check=True, capture_output=True)
+    cells = nbformat.read(tmp_path / QUICK_START.name, 4).cells
+    stalled, cured, drawn = (
+        [output.data for output in cells[index].outputs if "text/html" in output.get("data", {})]
+        for index in (2, 4, 6)
+    )
+    assert [len(each) for each in (stalled, cured, drawn)] == [1, 1, 1]
+    assert "warmup-stall" in stalled[0]["text/html"]
+    assert stalled[0]["text/html"].count("<img") == 2
+    assert "No findings." in cured[0]["text/html"]
+    assert "benchmark=False" in drawn[0]["image/svg+xml"]
