@@ -16,10 +16,12 @@ from tests.support.lab import free_port, jupyterlab, offline_browser
 from tests.support.models import encoder
 
 SET_UP = "import torch, jitviz; model = torch.jit.load('encoder.pt')"
-# Netron asks for consent to telemetry, and for an update, before it draws.
-NETRON_SETTINGS = "document.cookie = 'consent=' + Date.now() + '; path=/'"
+# Netron asks for consent before it draws, and disables the eval that Playwright needs.
+NETRON_SETTINGS = """document.cookie = 'consent=' + Date.now() + '; path=/';
+Object.defineProperty(window, 'eval', {get: ((kept) => () => kept)(window.eval), set() {}});"""
 PAINTED = """async ([selector, text]) => {
-  const isThere = () => [...document.querySelectorAll(selector)].some((e) => e.textContent.includes(text));
+  const has = (element) => element.textContent.includes(text);
+  const isThere = () => [...document.querySelectorAll(selector)].some(has);
   while (!isThere()) await new Promise((go) => setTimeout(go, 10));
   await new Promise((go) => requestAnimationFrame(() => setTimeout(go)));
 }"""

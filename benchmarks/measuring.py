@@ -1,5 +1,6 @@
 """What the benchmarks share. Every goal is a ratio of two things measured in the same run."""
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -11,6 +12,9 @@ sys.path.insert(0, str(Path(__file__).parent.parent))  # for the models and the 
 from jitviz.record.units import duration
 
 _missed = []
+
+# As pip does on installing. A checkout may have no bytecode, and would pay for it at each import.
+compileall.compile_dir(Path(__file__).parent.parent / "jitviz", quiet=1)
 
 
 def seconds_of(*command):

@@ -15,7 +15,7 @@ from jitviz.experiments.session import Session
 from jitviz.runner.job import Options
 from jitviz.runner.replayable import Script
 
-ROUNDS = 7
+ROUNDS = 5
 IMPORT = "import time; t = time.perf_counter(); import torch; print(time.perf_counter() - t)"
 ENDLESS = """\
 import torch, time; print(time.time())

@@ -9,7 +9,6 @@ from jitviz.record.record import Record
 from jitviz.record.run import Run
 from jitviz.render.cell_output import CellOutput, kernel_shell
 from jitviz.render.snapshot import Bundle, first_picture, record_bundle
-from jitviz.render.terminal import plain_report
 
 
 class Investigation:
@@ -32,7 +31,7 @@ class Investigation:
         return self._record.findings
 
     def __str__(self) -> str:
-        return plain_report(self._record)
+        return record_bundle(self._record)["text/plain"]
 
     def __repr__(self) -> str:
         outcomes = ", ".join(run.outcome for run in self.runs)

@@ -8,7 +8,10 @@ def test_a_cell_runs_with_its_options_its_own_line_numbers_and_the_notebooks_imp
     script, monkeypatch
 ):
     monkeypatch.chdir(script("SIZE = 3", "beside.py").parent)
-    cell = "import sys, torch, beside\nmodel = torch.jit.script(torch.nn.ReLU())\nprint(sys.argv[1:], beside.SIZE)\nmodel()"
+    cell = """import sys, torch, beside
+model = torch.jit.script(torch.nn.ReLU())
+print(sys.argv[1:], beside.SIZE)
+model()"""
     bench = run_cell("--set threads=1 -- 'a b'", cell, {"model": None, "torch": None})
     run, finding = bench.investigation.runs[0], bench.investigation.findings[0]
     bench.close()

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from jitviz.ir.arguments import NamedArgument, named_arguments
-from jitviz.ir.depth import deep_recursion
 from jitviz.ir.frames import PASS_THROUGH, Attribute, Constant, Frame, Place, Result
 from jitviz.ir.labels import variable
+from jitviz.ir.room import room_to_work
 from jitviz.record.graph import Block, Node
 
 _WINDOW = 600
@@ -46,7 +46,7 @@ class _Row:
         return self.op, tuple(argument.text for argument in self.arguments)
 
 
-@deep_recursion()
+@room_to_work()
 def diff(before: Frame, after: Frame) -> list[Change]:
     old, new = (list(_rows(frame, frame.method.body, None, "return")) for frame in (before, after))
     partners = dict(_align(old, new))

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping
 
-from jitviz.ir.depth import deep_recursion
 from jitviz.ir.flow import Assumptions, GradFlow
 from jitviz.ir.frames import Frame, Place
 from jitviz.ir.inspection import Inspection, inspect
 from jitviz.ir.items import Item
 from jitviz.ir.outline import Outline
+from jitviz.ir.room import room_to_work
 from jitviz.ir.scene import Opening, Scene, SceneBuilder
 from jitviz.ir.search import Hit, search
 from jitviz.record.graph import Graph
@@ -22,6 +22,7 @@ _MAJOR_SHARE = 0.05
 
 
 class Explorer:
+    @room_to_work()
     def __init__(self, graph: Graph, entry: str | None = None, assumed: Assumptions | None = None):
         self.frame = Frame.root(graph, entry)
         self.constant_nodes = False
@@ -49,14 +50,14 @@ class Explorer:
         gave_up = ["The loops nest too deeply to follow requires_grad."] * self._flow.gave_up
         return [*self.frame.graph.warnings, *gave_up, *filter(None, [self.notice])]
 
-    @deep_recursion()
+    @room_to_work()
     def reset(self) -> None:
         self._root, self.selected = self.outline.root, None
         self._opened.clear()
         self._unrolled.clear()
         self._open_while_readable(self._root)
 
-    @deep_recursion()
+    @room_to_work()
     def continue_from(self, other: Explorer) -> None:
         """Take up where a reader stood in a graph of the same structure."""
         self.constant_nodes = other.constant_nodes
@@ -79,7 +80,7 @@ class Explorer:
             self._outlines.clear()
             self.show_plumbing(self.outline.shows_plumbing)
 
-    @deep_recursion()
+    @room_to_work()
     def show_plumbing(self, show: bool) -> None:
         """Ids come from places in the graph, so what was open stays open."""
         old, self.outline = self.outline, self._outline(show)
@@ -93,12 +94,12 @@ class Explorer:
                 self._opened.update(dict.fromkeys(each.id for each in by_id[first.id].ancestors()))
         self._keep_within(MAX_BOXES, self.selected)
 
-    @deep_recursion()
+    @room_to_work()
     def show_constant_nodes(self, show: bool) -> None:
         self.constant_nodes = show
         self._keep_within(MAX_BOXES, self.selected)
 
-    @deep_recursion()
+    @room_to_work()
     def open(self, item: Item) -> None:
         self.notice = ""
         self._opened[item.id] = None
@@ -116,21 +117,21 @@ class Explorer:
             self._opened.update(dict.fromkeys(each.id for each in item.ancestors()))
         self.selected = item
 
-    @deep_recursion()
+    @room_to_work()
     def unroll(self, repeat: Item, every_member: bool) -> None:
         (self._unrolled.add if every_member else self._unrolled.discard)(repeat.id)
         self._opened[repeat.id] = None
         self.selected = repeat
         self._keep_within(MAX_BOXES, repeat)
 
-    @deep_recursion()
+    @room_to_work()
     def focus(self, item: Item) -> None:
         """Show this item alone."""
         self._root = self.selected = item
         self._open_while_readable(item)
         self._keep_within(MAX_BOXES, item)
 
-    @deep_recursion()
+    @room_to_work()
     def go_back_to(self, item: Item) -> None:
         """Follow a breadcrumb: the item stays open, and all within it closes."""
         if item.parent is None:
@@ -140,7 +141,7 @@ class Explorer:
         self._opened[item.id] = None
         self.reveal(item)
 
-    @deep_recursion()
+    @room_to_work()
     def reveal(self, item: Item) -> None:
         """Open the way to an item, and select it."""
         self.notice = ""
@@ -163,7 +164,7 @@ class Explorer:
         if item := self._nearest(place):
             self.reveal(item)
 
-    @deep_recursion()
+    @room_to_work()
     def search(self, query: str, or_plumbing: bool = True) -> list[Hit]:
         """Among what is drawn; failing that, among the plumbing too."""
         hits = search(self.outline, query)
@@ -173,7 +174,7 @@ class Explorer:
                 self.show_plumbing(True)
         return hits
 
-    @deep_recursion()
+    @room_to_work()
     def coarsen(self) -> bool:
         """Show less, after a layout ran out of time. False if there is no less to show."""
         before = self.opening.box_count(), self.constant_nodes
@@ -187,11 +188,11 @@ class Explorer:
         way = [item, *item.ancestors()][::-1]
         return [each for each in way if each.can_open and each.kind != "arm"] or way[:1]
 
-    @deep_recursion()
+    @room_to_work()
     def inspect(self) -> Inspection:
         return inspect(self.outline, self.selected or self._root)
 
-    @deep_recursion()
+    @room_to_work()
     def scene(self) -> Scene:
         marks: dict[Item, Counter[str]] = defaultdict(Counter)
         for kind, places in self.marked.items():

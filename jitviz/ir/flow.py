@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from jitviz.ir.depth import deep_recursion
 from jitviz.ir.facts import (
     ANYWHERE,
     SCALAR,
@@ -32,10 +31,12 @@ from jitviz.ir.facts import (
 )
 from jitviz.ir.flow_ops import Operation, is_floating, scalar_result
 from jitviz.ir.frames import PASS_THROUGH, Attribute, Frame
+from jitviz.ir.room import room_to_work
 from jitviz.record.datum import Datum
 from jitviz.record.graph import Block, Node
 
 MAX_STEPS = 3_000_000
+_TRACKED = (Tensor, Container)
 
 # Two inputs, or an input and a buffer, may be one tensor.
 _OUTSIDE: Roots = frozenset({"outside"})
@@ -76,7 +77,7 @@ class GradFlow:
         self._steps = 0
         self._memory = Memory()
         try:
-            with deep_recursion():
+            with room_to_work():
                 self._run()
                 gained, lost = self._memory.gained, self._memory.lost
                 if {"state", "anywhere"} & (gained | lost):  # the next call starts from that
@@ -173,7 +174,7 @@ class GradFlow:
 
     def _block(self, frame: Frame, block: Block, params: list[Fact]) -> list[Fact] | None:
         """The facts of what it returns, or None if it always raises."""
-        found = self._frames.setdefault(frame, _Findings())
+        found = self._frames.get(frame) or self._frames.setdefault(frame, _Findings())
         facts = found.facts
         for position, value in enumerate(block.params):
             self._define(
@@ -192,14 +193,15 @@ class GradFlow:
         return [facts.get(value, UNKNOWN) for value in block.returns]
 
     def _define(self, frame: Frame, found: _Findings, value: int, fact: Fact) -> None:
-        about = frame.method.values[value]
-        if not isinstance(fact, Known | None) and not about.holds_tensor and about.type != "Any":
-            fact = SCALAR
-        elif fact is SCALAR and about.holds_tensor:
+        may_be_tensor = value in frame.method.tensor_values
+        if fact is SCALAR and may_be_tensor:
             fact = UNKNOWN
+        if isinstance(fact, _TRACKED):
+            if may_be_tensor or frame.method.values[value].type == "Any":
+                found.flags[value] = self._flag_of(fact)
+            else:
+                fact = SCALAR
         found.facts[value] = fact
-        if isinstance(fact, Tensor | Container):
-            found.flags[value] = self._flag_of(fact)
 
     def _flag_of(self, fact: Fact) -> tuple[Flag, Cause | None]:
         tensors = self._memory.tensors_in(fact)
@@ -231,7 +233,7 @@ class GradFlow:
             return [] if kind == "prim::fork" else results
         if kind == "prim::CallMethod" and inputs and not _is_torchs(values[node.inputs[0]].type):
             self._memory.mark(self._memory.gained, ANYWHERE)  # the object may hold any tensor
-        touches = any(values[value].holds_tensor for value in node.outputs)
+        touches = not frame.method.tensor_values.isdisjoint(node.outputs)
         if touches or kind in PASS_THROUGH or _may_write(node, inputs):
             return Operation(frame, node, inputs, self._mode, self._memory).results()
         return [scalar_result(kind.partition("::")[2], inputs, self._mode, self._memory)]
@@ -351,5 +353,5 @@ def _is_torchs(class_name: str) -> bool:
 def _may_write(node: Node, inputs: list[Fact]) -> bool:
     is_unseen = node.kind.startswith(("prim::Python", "prim::Call"))
     is_custom = not node.kind.startswith(("aten::", "prim::"))
-    has_tensors = any(isinstance(fact, Tensor | Container) for fact in inputs)
-    return has_tensors and (is_unseen or is_custom or "!" in node.schema)
+    may_write = is_unseen or is_custom or "!" in node.schema
+    return may_write and any(isinstance(fact, _TRACKED) for fact in inputs)

@@ -7,14 +7,14 @@ Links pass through it, and each item counts how much of it lies inside.
 from __future__ import annotations
 
 from jitviz.ir import derivatives
-from jitviz.ir.depth import deep_recursion
 from jitviz.ir.flow import GradFlow
 from jitviz.ir.folding import fold, join_early_return
 from jitviz.ir.frames import CONSTRUCTORS, PASS_THROUGH, Constant, Frame
 from jitviz.ir.items import Item, Kind, Link, Source
 from jitviz.ir.labels import type_text
+from jitviz.ir.room import room_to_work
 from jitviz.ir.text import UNREADABLE
-from jitviz.record.graph import Block, Node
+from jitviz.record.graph import Block, Method, Node
 
 _NEVER_DRAWN = ("prim::Constant", "prim::GetAttr")
 _UNPACKS = ("prim::ListUnpack", "prim::TupleUnpack")
@@ -65,9 +65,10 @@ class Outline:
         self.shows_plumbing = show_plumbing
         self.links: list[Link] = []
         self._wires: dict[Frame, dict[int, _Wire]] = {}
+        self._scalar_branches: dict[tuple[Method, int], tuple[list[int], int] | None] = {}
         self._hidden = 0
         self._dead = False
-        with deep_recursion():
+        with room_to_work():
             self.root = self._root(flow.root)
             fold(self.root, self.links)
         self.by_id = {item.id: item for item in self.root.walk()}
@@ -99,6 +100,8 @@ class Outline:
         for node in block.nodes:
             if node.kind in _NEVER_DRAWN:
                 continue
+            if node.blocks and not self.shows_plumbing and self._pass_over(frame, node):
+                continue
             if node.blocks:
                 is_loop = node.kind == "prim::Loop"
                 items += self._loop(frame, node) if is_loop else self._branch(frame, node)
@@ -109,6 +112,31 @@ class Outline:
             else:
                 items += self._operation(frame, node)
         return items
+
+    def _pass_over(self, frame: Frame, node: Node) -> bool:
+        """Hide a branch that computes no tensor at all, without going through it."""
+        key = frame.method, node.id
+        if key not in self._scalar_branches:
+            inner = [node, *(each for block in node.blocks for each in block.walk())]
+            is_scalar = all(self._is_scalar(frame, each) for each in inner)
+            uses = {value for each in inner for value in each.inputs if not _is_metadata(each)}
+            count = sum(each.kind not in _NEVER_DRAWN for each in inner)
+            self._scalar_branches[key] = (sorted(uses), count) if is_scalar else None
+        found = self._scalar_branches[key]
+        if found is not None:
+            wires = self._wires[frame]
+            wire = _bundle([wires[value] for value in found[0] if value in wires])
+            wires.update(dict.fromkeys(node.outputs, wire))
+            self._hidden += found[1]
+        return found is not None
+
+    def _is_scalar(self, frame: Frame, node: Node) -> bool:
+        if node.kind in _NEVER_DRAWN:
+            return True
+        if node.kind in ("prim::Loop", "prim::CallMethod") or node.callee:
+            return False
+        yields_tensor = any(frame.method.values[value].holds_tensor for value in node.outputs)
+        return not yields_tensor and not self._is_work(frame, node)
 
     def _operation(self, frame: Frame, node: Node) -> list[Item]:
         wires = self._wires[frame]
@@ -154,7 +182,7 @@ class Outline:
         count = len(node.outputs)
         if node.kind in PASS_THROUGH:
             return inputs
-        if node.kind.partition("::")[2] in derivatives.METADATA:
+        if _is_metadata(node):
             return [_NOTHING] * count
         if node.kind in CONSTRUCTORS:
             return [_Wire(_bundle(inputs).sources, tuple(inputs))]
@@ -308,6 +336,10 @@ def _either(*wires: _Wire) -> _Wire:
         parts = tuple(map(_either, *(wire.parts for wire in wires)))
         return _Wire(_bundle(list(wires)).sources, parts)
     return wires[0] if len(wires) == 1 else _bundle(list(wires))
+
+
+def _is_metadata(node: Node) -> bool:
+    return node.kind.partition("::")[2] in derivatives.METADATA
 
 
 def _is_number(frame: Frame, value: int) -> bool:

@@ -96,6 +96,10 @@ class Method:
         return {value: node for node in self.nodes for value in node.outputs}
 
     @cached_property
+    def tensor_values(self) -> frozenset[int]:
+        return frozenset(at for at, value in enumerate(self.values) if value.holds_tensor)
+
+    @cached_property
     def written(self) -> frozenset[int]:
         """The values that some node changes in place."""
         return frozenset(node.inputs[0] for node in self.nodes if node.writes_first_input)

@@ -38,7 +38,7 @@ class Call:
     cudnn: Mapping[str, bool] = field(default_factory=dict)
     optimize: bool | None = None
     memory: int | None = None
-    """The process's resident bytes afterwards."""
+    """The process's resident bytes afterwards. Among quick calls it is read every 2 ms."""
     cuda_memory: int | None = None
     location: Site | None = None
     graph: int | None = None

@@ -8,9 +8,9 @@ from pathlib import Path
 from markupsafe import Markup
 
 from jitviz.errors import JitvizError
-from jitviz.ir.depth import deep_recursion
 from jitviz.ir.explorer import Explorer
 from jitviz.ir.inspection import inspect
+from jitviz.ir.room import room_to_work
 from jitviz.render.dot import to_dot
 from jitviz.render.layout import lay_out
 from jitviz.render.picture import to_svg
@@ -28,7 +28,7 @@ def checked_destination(path: str | os.PathLike[str]) -> Path:
     return destination
 
 
-@deep_recursion()
+@room_to_work()
 def save_graph(explorer: Explorer, path: str | os.PathLike[str]) -> None:
     destination = checked_destination(path)
     suffix = destination.suffix.lower()

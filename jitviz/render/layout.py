@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jitviz.errors import JitvizError
-from jitviz.ir.depth import deep_recursion
 from jitviz.ir.explorer import Explorer
+from jitviz.ir.room import room_to_work
 from jitviz.ir.scene import Scene
 from jitviz.render.dot import to_dot
 
@@ -44,7 +44,7 @@ class _NoLayout(Exception):
     pass
 
 
-@deep_recursion()
+@room_to_work()
 def lay_out(explorer: Explorer) -> tuple[Scene, Layout]:
     """Fold the view further for as long as Graphviz cannot do it in time."""
     limit = TIME_LIMIT

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from markupsafe import escape
 
-from jitviz.ir.depth import deep_recursion
+from jitviz.ir.room import room_to_work
 from jitviz.ir.scene import Arrow, Box, Scene
 from jitviz.render import dot
 from jitviz.render.layout import Curve, Layout
@@ -17,7 +17,7 @@ _MARGIN = 12
 _BASELINE = 16.5
 
 
-@deep_recursion()
+@room_to_work()
 def to_svg(scene: Scene, layout: Layout, standalone: bool = False) -> str:
     """`standalone` adds the styles and a background, for use outside the widget."""
     width, height = layout.width + 2 * _MARGIN, layout.height + 2 * _MARGIN

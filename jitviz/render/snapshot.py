@@ -13,7 +13,6 @@ from jitviz.render.layout import lay_out
 from jitviz.render.picture import to_svg
 from jitviz.render.still_plot import still_plot
 from jitviz.render.templating import fill
-from jitviz.render.terminal import plain_report
 
 Bundle = dict[str, str]
 
@@ -37,6 +36,8 @@ def first_picture(record: Record) -> str:
 
 def record_bundle(record: Record, picture: str = "", behind_widget: bool = False) -> Bundle:
     """`behind_widget` hides it for as long as the live view above it is there."""
+    from jitviz.render.terminal import plain_report  # rich is slow to import, and `show` needs none
+
     if not record.runs:
         return {"text/plain": f"{record.subject.name}: not run yet"}
     last = record.runs[-1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from jitviz.ir.depth import deep_recursion
+from jitviz.ir.room import room_to_work
 from jitviz.ir.text import parse_text
 from jitviz.record.datum import Datum
 from jitviz.record.graph import Block, Graph, Method, Module, Node, Site, Value
@@ -21,7 +21,7 @@ def site(row: Any) -> Site | None:
     return Site(*row) if row else None
 
 
-@deep_recursion()
+@room_to_work()
 def graph(data: dict[str, Any]) -> Graph:
     if "texts" in data:
         return _graph_from_texts(data)

@@ -32,7 +32,7 @@ class RunLog:
         self.stack: list[Site] = []
         self._blank = blank
         self._script_start: float | None = None
-        self._worker_script_start = 0.0
+        self._worker_script_start = 0
         self._environment: dict[str, str] = {}
         self._effects: dict[str, Effect] = dict(blank.effects)
         self._contexts: dict[int, dict[str, Any]] = {}
@@ -100,9 +100,9 @@ class RunLog:
     def _on_unusable(self, reason: str) -> None:
         self.unusable = reason
 
-    def _on_started(self, worker_time: float) -> None:
+    def _on_started(self, worker_ns: int) -> None:
         self._script_start = self.clock_start = self._now
-        self._worker_script_start = worker_time
+        self._worker_script_start = worker_ns
 
     def _on_importing(self) -> None:
         self.clock_start = None
@@ -140,28 +140,28 @@ class RunLog:
             "cudnn": {k.removeprefix("cudnn_"): on for k, on in modes.items() if on is not None},
         }
 
-    def _on_call(self, span: int, context: int, index: int, worker_time: float) -> None:
-        self._open_calls[span] = context, index, worker_time - self._worker_script_start
+    def _on_call(self, span: int, context: int, index: int, worker_ns: int) -> None:
+        self._open_calls[span] = context, index, (worker_ns - self._worker_script_start) / 1e9
 
     def _on_return(
-        self, span: int, seconds: float, raised: bool, memory: int | None, cuda_memory: int | None
+        self, span: int, nanoseconds: int, raised: int, memory: int, cuda_memory: int
     ) -> None:
         context, index, started = self._open_calls.pop(span)
         call = Call(
             **self._contexts[context],
             index=index,
             started=started,
-            seconds=seconds,
-            raised=raised,
+            seconds=nanoseconds / 1e9,
+            raised=bool(raised),
             memory=memory or self.memory,
-            cuda_memory=cuda_memory,
+            cuda_memory=cuda_memory or None,
         )
         self._calls.append(call)
         if raised:
             self._last_raised = call
 
-    def _on_build(self, span: int, kind: str, name: str, location: Any, worker_time: float) -> None:
-        started = worker_time - self._worker_script_start
+    def _on_build(self, span: int, kind: str, name: str, location: Any, worker_ns: int) -> None:
+        started = (worker_ns - self._worker_script_start) / 1e9
         self._open_builds[span] = Build(
             kind, name, 0.0, finished=False, started=started, location=decode.site(location)
         )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jitviz.errors import JitvizError
+from jitviz.ir.room import room_to_work
 from jitviz.record.datum import Datum
 from jitviz.record.graph import Graph
 from jitviz.record.settings import Settings
@@ -41,7 +42,9 @@ class LiveModel:
 
     def graph(self, settings: Settings) -> Graph:
         origin = {"module": "trace" if self._traces else "script"}.get(self._kind or "", "unknown")
-        return decode.graph(live.read(self._compiled(trace_flags(settings)), origin, self._method))
+        compiled = self._compiled(trace_flags(settings))
+        with room_to_work():
+            return decode.graph(live.read(compiled, origin, self._method))
 
     def replayable(self, rounds: int | None) -> Model:
         if self._kind == "graph":

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import IO
 
 from jitviz.errors import JitvizError
-from jitviz.ir.depth import deep_recursion
+from jitviz.ir.room import room_to_work
 from jitviz.record.run import Outcome, Run
 from jitviz.runner.events import RunLog
 from jitviz.runner.job import Job
@@ -175,7 +175,7 @@ class Supervisor:
             pending += data
             if b"\n" in data:
                 *lines, pending = pending.split(b"\n")
-                with self._lock, deep_recursion():
+                with self._lock, room_to_work():
                     for line in lines:
                         self._take_line(line)
             if len(data) < 2**14:

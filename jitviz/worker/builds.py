@@ -6,7 +6,7 @@ import ast
 import functools
 import inspect
 import sys
-from time import perf_counter
+from time import perf_counter, perf_counter_ns
 from typing import Any
 
 import torch
@@ -91,8 +91,8 @@ class BuildWatcher:
         location = frame and sites.site(frame.f_code.co_filename, frame.f_lineno)
         span = next(self._calls.span_ids)
         nesting = self._calls.nesting
-        self._calls.latest = None
-        self._channel.send("build", span, kind, name, location, perf_counter())
+        self._calls.forget_latest()
+        self._channel.send("build", span, kind, name, location, perf_counter_ns())
         nesting.build, nesting.check_copies, nesting.checked = kind, [], []
         nesting.traced_name = name if kind == "trace" else ""
         checked = nesting.checked  # held, so that the calls of the check count for the result

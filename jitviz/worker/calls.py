@@ -1,22 +1,29 @@
-"""Time each outermost call of a compiled function or method, announced before it starts."""
+"""Time each outermost call of a compiled function or method, announced before it starts.
+
+Whatever runs between two calls, though outside the clock, cools the CPU's caches for the next one.
+So a call just like the last takes a short cut, and no call needs the JSON encoder.
+"""
 
 from __future__ import annotations
 
 import itertools
+import sys
 import threading
-from time import perf_counter
+from time import perf_counter_ns
 from typing import Any
 
 import torch
 
 from . import compat, meters, modes, sites
 from .channel import Channel
-from .describe import describe, map_tensors
-from .followup import Followups
+from .describe import describe, fingerprints, map_tensors
+from .followup import SLOW_SECONDS, Followups
 from .overrides import Overrides
 from .targets import Compiled, Targets
 
 _MAX_REMEMBERED_CONTEXTS = 10_000
+_MEMORY_INTERVAL_NS = 2_000_000
+_SETTLED_CALLS = 16
 _last_plan = getattr(torch._C, "_last_executed_optimized_graph", lambda: None)
 
 
@@ -31,6 +38,15 @@ class Nesting(threading.local):
     checked: Any = ()
 
 
+def _state(args: Any, depth: int) -> Any:
+    """All that a call's context is made from, in the form that is quickest to take."""
+    try:
+        frame = sys._getframe(depth)
+    except ValueError:
+        return None
+    return frame.f_code, frame.f_lasti, fingerprints(args), modes.fingerprint()
+
+
 class CallWatcher:
     def __init__(
         self, channel: Channel, job: dict[str, Any], targets: Targets, overrides: Overrides
@@ -38,16 +54,23 @@ class CallWatcher:
         self.nesting = Nesting()
         self.followups = Followups()
         self.span_ids = itertools.count()
-        self.latest: Any = None
+        self._streak: Any = None
+        """The last call, if the next may be taken as just like it once `_state` agrees."""
+        self._latest: Any = None
         """Keeps a method's count going when the script asks for the method anew at each call."""
         self._channel = channel
         self._job = job
         self._targets = targets
         self._overrides = overrides
+        self._memory = b""
+        self._memory_due = 0
         self._contexts: dict[Any, int] = {}
         self._originals: dict[Any, Any] = {}
         for kind in (torch._C.ScriptMethod, *compat.FUNCTION_TYPES):
             self._wrap(kind)
+
+    def forget_latest(self) -> None:
+        self._latest = self._streak = None
 
     def repeat(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         compiled = self._targets.callable_of(function)
@@ -56,11 +79,15 @@ class CallWatcher:
 
     def _wrap(self, kind: Any) -> None:
         original = self._originals[kind] = kind.__call__
-        nesting = self.nesting
 
         def call(*positional: Any, **kwargs: Any) -> Any:
             function, args = positional[0], positional[1:]
-            origin = None if nesting.in_call else self._origin(function)
+            streak = self._streak
+            if streak is not None and streak[0] is function and not kwargs:
+                _, state, depth, context, indices = streak
+                if state is not None and state == _state(args, depth):
+                    return self._time(original, function, args, kwargs, context, next(indices))[0]
+            origin = None if self.nesting.in_call else self._origin(function)
             if origin == "check-copy":
                 # Not timed, but run alike: torch compares the two graphs as their calls left them.
                 with modes.applied(self._overrides.around_call(1)):
@@ -92,59 +119,70 @@ class CallWatcher:
         if origin not in (compiled.last_origin, "repeat"):
             compiled.last_origin = origin
             self._targets.refresh_graph(compiled, function)
-        self.latest = function
+        self._latest, self._streak = function, None
         index = next(compiled.indices)
         given = args, kwargs
         if self._overrides.device:
             args, kwargs = map_tensors(given, lambda tensor: tensor.to(self._overrides.device))
         wanted = self._overrides.around_call(index)
-        if wanted:
-            with modes.applied(wanted):
-                result, seconds = self._time(compiled, function, args, kwargs, origin, index)
-        else:
-            result, seconds = self._time(compiled, function, args, kwargs, origin, index)
-        if origin != "trace-check" or compiled in self.followups.kept or seconds > 0.1:
-            followup = self.followups.of(compiled, function)
-            followup.saw(*given, seconds)
-            followup.plan = _last_plan()
-        return result
-
-    def _time(
-        self, compiled: Compiled, function: Any, args: Any, kwargs: Any, origin: str, index: int
-    ) -> tuple[Any, float]:
         original = self._originals[type(function)]
         inputs = (*args, *kwargs.values())
         gpus = meters.busy_gpus(inputs)
-        meters.wait_for(gpus)
+        with modes.applied(wanted):
+            context = self._context(compiled, inputs, kwargs, origin)
+            meters.wait_for(gpus)
+            result, seconds = self._time(original, function, args, kwargs, context, index, gpus)
+        if origin != "trace-check" or compiled in self.followups.kept or seconds > SLOW_SECONDS:
+            followup = self.followups.of(compiled, function)
+            followup.saw(*given, seconds)
+            followup.plan = _last_plan()
+        is_plain = origin == "script" and not (wanted or gpus or kwargs or self._overrides.device)
+        if is_plain and index > _SETTLED_CALLS:
+            depth = sites.depth_of_caller()  # from here, so from `_state` when `call` asks it
+            self._streak = function, _state(args, depth + 1), depth, context, compiled.indices
+        return result
+
+    def _time(
+        self,
+        original: Any,
+        function: Any,
+        args: Any,
+        kwargs: Any,
+        context: int,
+        index: int,
+        gpus: Any = (),
+    ) -> tuple[Any, float]:
         span = next(self.span_ids)
-        context = self._context(compiled, inputs, kwargs, origin)
-        self._channel.send("call", span, context, index, perf_counter())
+        send = self._channel.send_line
+        send(b'["call",%d,%d,%d,%d]\n' % (span, context, index, perf_counter_ns()))
         self.nesting.in_call = True
         raised = True
-        started = perf_counter()
+        started = perf_counter_ns()
         try:
             result = original(function, *args, **kwargs)
             if gpus:
                 meters.wait_for(gpus)
-            seconds = perf_counter() - started
+            ended = perf_counter_ns()
             raised = False
         except BaseException as error:
-            seconds = perf_counter() - started
+            ended = perf_counter_ns()
             self._job["raised"] = id(error)
             raise
         finally:
             self.nesting.in_call = False
-            memory = meters.resident_bytes(), meters.cuda_bytes()
-            self._channel.send("return", span, seconds, raised, *memory)
-        return result, seconds
+            if ended > self._memory_due:
+                self._memory_due = ended + _MEMORY_INTERVAL_NS
+                if ended - started > _MEMORY_INTERVAL_NS:
+                    self._streak = None  # a slow call may have changed the plan
+                self._memory = b"%d,%d" % (meters.resident_bytes(), meters.cuda_bytes())
+            send(b'["return",%d,%d,%d,%s]\n' % (span, ended - started, raised, self._memory))
+        return result, (ended - started) / 1e9
 
     def _context(self, compiled: Compiled, inputs: Any, kwargs: Any, origin: str) -> int:
         """All that like calls share is sent once, under a number."""
         frame = None if origin == "repeat" else sites.caller()
         place = frame and (frame.f_code.co_filename, frame.f_lineno)
-        described = tuple([describe(item) for item in inputs])
-        switches = modes.current()
-        key = compiled.name, origin, described, tuple(kwargs), switches, place
+        key = origin, fingerprints(inputs), tuple(kwargs), modes.fingerprint(), place, compiled.name
         number = self._contexts.get(key)
         if number is None:
             if len(self._contexts) > _MAX_REMEMBERED_CONTEXTS:
@@ -155,9 +193,9 @@ class CallWatcher:
                 "method": compiled.method,
                 "graph": compiled.target.key,
                 "origin": origin,
-                "inputs": described,
+                "inputs": [describe(item) for item in inputs],
                 "input_names": list(kwargs),
-                "modes": dict(zip(modes.NAMES, switches)),
+                "modes": modes.current(),
                 "location": place and sites.site(*place),
             }
             self._channel.send("context", number, context)

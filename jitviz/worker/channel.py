@@ -18,7 +18,7 @@ from typing import Any
 class Channel:
     def __init__(self) -> None:
         self._jobs = os.fdopen(os.dup(0), "rb")
-        self._events = os.fdopen(os.dup(1), "wb")
+        self._events = os.dup(1)
         self._lock = threading.RLock()
         self._encode = json.JSONEncoder(separators=(",", ":")).encode
         self.is_open = True
@@ -43,11 +43,14 @@ class Channel:
         return job
 
     def send(self, *event: Any) -> None:
+        self.send_line((self._encode(event) + "\n").encode())
+
+    def send_line(self, line: bytes) -> None:
         if self.is_open:
-            line = (self._encode(event) + "\n").encode()
             with self._lock:
-                self._events.write(line)
-                self._events.flush()
+                written = os.write(self._events, line)
+                while written < len(line):
+                    written += os.write(self._events, line[written:])
 
     def _exit_with_supervisor(self) -> None:
         os.read(self._jobs.fileno(), 1)

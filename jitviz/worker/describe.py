@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from itertools import islice
+from operator import attrgetter
 from typing import Any, Callable
 
 import torch
 
 MAX_ITEMS = 16
 MAX_DEPTH = 4
+_ASPECTS = attrgetter("shape", "dtype", "device", "requires_grad")
 
 
 def describe(value: Any, contents: bool = False, depth: int = 0) -> tuple[Any, ...]:
@@ -35,6 +37,14 @@ def describe(value: Any, contents: bool = False, depth: int = 0) -> tuple[Any, .
             return container.__name__, len(value), items
     spells_itself = isinstance(value, (complex, torch.dtype))
     return "object", str(value) if spells_itself else type(value).__name__
+
+
+def fingerprints(values: Any) -> tuple[Any, ...]:
+    """Equal where the descriptions are, and for plain tensors far quicker to take."""
+    try:
+        return tuple(map(_ASPECTS, values))
+    except (AttributeError, RuntimeError):  # not a tensor, or a nested one
+        return tuple(map(describe, values))
 
 
 def _tensor(tensor: Any, contents: bool) -> tuple[Any, ...]:

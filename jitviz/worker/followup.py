@@ -45,7 +45,7 @@ class Followup:
         if self._calls <= EARLY_CALLS:
             if seconds > self._slowest:
                 self._slowest, self._args, self._kwargs = seconds, args, kwargs
-                self._modes = dict(zip(modes.NAMES, modes.current()))
+                self._modes = modes.current()
                 self._autocasts = modes.autocasts()
         elif self._like_calls < ENOUGH_LIKE_CALLS and self._is_like(args, kwargs):
             self._like_calls += 1

@@ -57,7 +57,7 @@ def _run_script(channel: Channel, job: dict[str, Any]) -> None:
         __loader__=importlib.machinery.SourceFileLoader("__main__", path),
     )
     sys.modules["__main__"] = module
-    channel.send("started", time.perf_counter())
+    channel.send("started", time.perf_counter_ns())
     try:
         with open(path, "rb") as file:
             code = compile(file.read(), path, "exec", dont_inherit=True)

@@ -15,18 +15,18 @@ if sys.platform == "linux":
     _PAGE = os.sysconf("SC_PAGE_SIZE")
     _statm = os.open("/proc/self/statm", os.O_RDONLY)
 
-    def resident_bytes() -> int | None:
+    def resident_bytes() -> int:
         return int(os.pread(_statm, 128, 0).split()[1]) * _PAGE
 
 else:
 
-    def resident_bytes() -> int | None:
-        return None  # the supervisor fills in its own latest reading
+    def resident_bytes() -> int:
+        return 0  # the supervisor fills in its own latest reading
 
 
-def cuda_bytes() -> int | None:
+def cuda_bytes() -> int:
     if not compat.cuda_in_use():
-        return None
+        return 0
     return sum(torch.cuda.memory_allocated(index) for index in range(torch.cuda.device_count()))
 
 

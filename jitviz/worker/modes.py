@@ -27,15 +27,24 @@ if hasattr(torch._C, "_set_graph_executor_optimize"):
     )
 NAMES = ("grad", *_SWITCHES)
 _HAS_INFERENCE_MODE = hasattr(torch, "is_inference_mode_enabled")
+_GETTERS = [torch.is_grad_enabled, *(getter for getter, _ in _SWITCHES.values())]
+_GETTERS += [torch.is_inference_mode_enabled] if _HAS_INFERENCE_MODE else []
 
 
 def supports(name: str, value: Any) -> bool:
     return name in NAMES and (value != "inference_mode" or _HAS_INFERENCE_MODE)
 
 
-def current() -> tuple[Any, ...]:
-    """As torch has them now, in the order of NAMES."""
-    return (_grad_mode(), *[_read(getter) for getter, _ in _SWITCHES.values()])
+def current() -> dict[str, Any]:
+    return dict(zip(NAMES, (_grad_mode(), *[_read(getter) for getter, _ in _SWITCHES.values()])))
+
+
+def fingerprint() -> tuple[Any, ...]:
+    """Equal where `current` is, and quicker to take."""
+    try:
+        return tuple([getter() for getter in _GETTERS])
+    except RuntimeError:
+        return tuple(current().values())
 
 
 def _read(getter: Any) -> Any:

@@ -37,12 +37,25 @@ def site(file: str, line: int, text: str = "") -> Site:
     return file, line, text.strip()[:300], in_torch(file)
 
 
+@functools.lru_cache(maxsize=None)
+def _is_machinery(file: str) -> bool:
+    return is_ours(file) or in_torch(file)
+
+
 def caller() -> Any:
     """The innermost frame that is neither torch's nor ours."""
     frame: Any = sys._getframe(1)
-    while frame and (is_ours(frame.f_code.co_filename) or in_torch(frame.f_code.co_filename)):
+    while frame and _is_machinery(frame.f_code.co_filename):
         frame = frame.f_back
     return frame
+
+
+def depth_of_caller() -> int:
+    """How many frames above the one that asks `caller()` is."""
+    frame, wanted, depth = sys._getframe(1), caller(), 0
+    while frame.f_back and frame is not wanted:
+        frame, depth = frame.f_back, depth + 1
+    return depth
 
 
 def quoted_in(message: str) -> list[tuple[str, int]]:

@@ -36,7 +36,7 @@ def test_watch_the_stall_and_toggle_it_away(notebook_of):
     notebook.start(1)
     cell = notebook.cell(1)
     notebook.page.wait_for_function(
-        "() => /call [12] running/.test(document.querySelector('.jv-plot .annotation')?.textContent)"
+        "() => /call [12] running/.test(document.querySelector('.annotation')?.textContent)"
     )
     expect(cell.locator(".jv-hint")).to_contain_text("interrupt the kernel")
     notebook.finished(1)

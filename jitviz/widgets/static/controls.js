@@ -45,6 +45,10 @@ export function onSetting(root, set) {
     const { setting, choice } = target.dataset;
     if (choice) set(`${setting}=${target.getAttribute("aria-pressed") === "true" ? "" : choice}`);
   });
+  // The notebook swallows Enter, which would otherwise commit a field.
+  root.addEventListener("keydown", ({ key, target }) => {
+    if (key === "Enter" && target.matches("input")) target.blur();
+  });
   root.addEventListener("change", ({ target }) => {
     if (target.dataset.setting) set(`${target.dataset.setting}=${target.value}`);
   });
