@@ -102,10 +102,12 @@ def _row(flow: GradFlow, frame: Frame, argument: NamedArgument) -> Row:
     if isinstance(origin, Attribute):
         text, remark = argument.text, ""
         if origin.datum:
-            text, remark = constant_text(argument.name, origin.datum), argument.text
+            inside = f"{frame.module_path}." if frame.module_path else ""
+            text = constant_text(argument.name, origin.datum)
+            remark = f"self.{origin.path.removeprefix(inside)}"
     if flow.is_tensor(frame, argument.value):
         word = labels.flag_word(flow.flag(frame, argument.value))
-        return Row(argument.name, f"{text} ∇ {word}", word, remark)
+        return Row(argument.name, f"{text} ∇\u00a0{word}", word, remark)
     return Row(argument.name, text, "", remark)
 
 
@@ -113,7 +115,7 @@ def _explain(outline: Outline, frame: Frame, value: int) -> Explained:
     flow, about = outline.flow, frame.method.values[value]
     if not flow.is_tensor(frame, value):
         return Explained(labels.variable(about), labels.type_text(about), "")
-    steps = [_step(outline, cause) for cause in flow.why(frame, value)]
+    steps = [_step(outline, cause, at) for at, cause in enumerate(flow.why(frame, value))]
     ids = [step.item_id for step in steps if step.item_id]
     if len(steps) > _MAX_STEPS_SHOWN:
         half = _MAX_STEPS_SHOWN // 2
@@ -122,7 +124,7 @@ def _explain(outline: Outline, frame: Frame, value: int) -> Explained:
     return Explained(labels.variable(about), labels.type_text(about), flag, steps, ids)
 
 
-def _step(outline: Outline, cause: Cause) -> Step:
+def _step(outline: Outline, cause: Cause, position: int) -> Step:
     frame = cause.frame
     node = frame.method.producers.get(cause.value)
     item = outline.by_place.get(frame.place(node)) if node else None
@@ -130,4 +132,6 @@ def _step(outline: Outline, cause: Cause) -> Step:
         item = outline.by_id.get(f"in{cause.value}")
     inside = f" in {where(item)}" if item and where(item) else ""
     name = labels.variable(frame.method.values[cause.value])
+    if name.startswith("%"):
+        name = "its argument" if position else "it"
     return Step(f"{name} {cause.reason}{inside}", item.id if item else "")

@@ -69,11 +69,11 @@ def to_dot(scene: Scene) -> str:
         edge_attr={"arrowsize": "0.6"},
     )
     _add(dot, scene.boxes)
-    for kind, rank in (("input", "source"), ("output", "sink")):
-        with dot.subgraph(graph_attr={"rank": rank}) as row:
-            for box in scene.boxes:
-                if box.kind == kind:
-                    row.node(box.id)
+    inputs = [box.id for box in scene.boxes if box.kind == "input"]
+    if len(inputs) > 1:  # or each would sit beside its first use
+        with dot.subgraph(graph_attr={"rank": "same"}) as row:
+            for key in inputs:
+                row.node(key)
     for number, arrow in enumerate(scene.arrows):
         look = _ARROWS.get(arrow.style, {"color": "#6e7781", "style": "dotted"})
         weight = "4" if arrow.style in _ARROWS else "1"
@@ -101,6 +101,18 @@ def _add(dot: graphviz.Digraph, boxes: list[Box]) -> None:
             with dot.subgraph(name=f"cluster {box.id}") as cluster:
                 cluster.attr(label=graphviz.nohtml(_literal(header)), style="rounded", margin="10")
                 _add(cluster, box.children)
+                _align_arms(cluster, box)
+
+
+def _align_arms(cluster: graphviz.Digraph, branch: Box) -> None:
+    """Left alone, a short arm sinks to where the two join, out of a reader's first sight."""
+    arms = sorted((_leaves(box) for box in branch.children or () if box.kind == "arm"), key=len)
+    if len(arms) == 2 and len(arms[1]) > len(arms[0]) + 1:
+        cluster.edge(arms[0][0].id, arms[1][1].id, style="invis", weight="6")
+
+
+def _leaves(box: Box) -> list[Box]:
+    return [leaf for child in box.children for leaf in _leaves(child)] if box.children else [box]
 
 
 def _literal(text: str) -> str:

@@ -13,11 +13,12 @@ def main() -> None:
     graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
     laid_out = json.loads(graph.draw(format="json0", prog="dot"))
     objects = laid_out.get("objects", [])
+    edges = laid_out.get("edges", [])
     geometry = {
         "size": laid_out["bb"],
         "boxes": {each["name"]: each["pos"] for each in objects if "pos" in each},
         "frames": {each["name"]: each["bb"] for each in objects if "bb" in each},
-        "arrows": {each["id"]: each["pos"] for each in laid_out.get("edges", []) if "pos" in each},
+        "arrows": {each["id"]: each["pos"] for each in edges if "pos" in each and "id" in each},
     }
     json.dump(geometry, sys.stdout)
 

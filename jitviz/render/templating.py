@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,10 @@ _ENVIRONMENT = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_ENVIRONMENT.filters.update(duration=units.duration, size=units.size, counted=units.counted)
+_ENVIRONMENT.filters.update(
+    counted=units.counted,
+    unbroken=lambda text: re.sub(r"(?<=\d) (?=[mµ]?s\b)", "\u00a0", text),
+)
 
 
 def fill(template: str, **values: Any) -> str:

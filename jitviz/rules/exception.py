@@ -56,7 +56,9 @@ def gist(failure: Failure) -> str:
     """TorchScript wraps an error in its own traceback: a run-time one at the end, others first."""
     text = failure.message.strip()
     if "TorchScript interpreter" in text.partition("\n")[0]:
-        last = re.findall(r"^(?:builtins\.)?(\w+(?:Error|Exception)): (.*)", text, re.MULTILINE)
+        last = re.findall(
+            r"^(?:\w+Error: )?(?:builtins\.)?(\w+(?:Error|Exception)): (.*)", text, re.MULTILINE
+        )
         if last:
             return _ended(f"{last[-1][0]}: {last[-1][1]}")
     first = text.partition("\n")[0].rstrip(": ")

@@ -6,7 +6,7 @@ const EXPLORER = `
   <select data-send="choose" aria-label="graph"></select>
   <select data-send="compare" aria-label="compare with"></select>
   <input class="jv-search" type="search" aria-label="search"
-    placeholder="Search: an op, a module, benchmark=False">
+    placeholder="Search: op, module, name=value">
   <button data-action="zoom-out" aria-label="zoom out">−</button>
   <button data-action="zoom-in" aria-label="zoom in">+</button>
   <button data-action="fit">Fit</button>
@@ -142,6 +142,7 @@ function render({ model, el }) {
     const link = (action, value, text, style) =>
       element("button", { class: style, "data-action": action, "data-value": value }, text);
     part(".jv-crumbs").replaceChildren(...view.crumbs.map(([id, text]) => link("crumb", id, text, "jv-link")));
+    part(".jv-crumbs").scrollLeft = part(".jv-crumbs").scrollWidth;
     part(".jv-actions").replaceChildren(...view.actions.map(([action, text]) => link(action, view.selected, text)));
     fillList(part(".jv-hits"), view.hits, "hit");
     fillList(part(".jv-changes"), view.changes, "change");

@@ -83,7 +83,7 @@ function render({ model, el }) {
     part(".jv-status").textContent = state.status;
     part(".jv-hint").textContent = state.blocking
       ? "The controls wait while the cell runs. To stop it, interrupt the kernel."
-      : "A click replays in a fresh process. • marks the script's own choice.";
+      : "A click replays. • is the script's own choice.";
     if (part(".jv-timeout") !== document.activeElement) part(".jv-timeout").value = state.timeout;
     button("run").disabled = state.running;
     button("stop").disabled = !state.running || (state.blocking && !kernel?.interrupt);
