@@ -93,7 +93,16 @@ def call_times(folder):
         report(f"Reported time, width {width}", ours, "bare loop", bare, "5% or 10 µs", is_true)
 
 
+def call_times_under_an_override(folder):
+    settings = jitviz.Settings(grad="no_grad")
+    (run,) = jitviz.replay(folder / "timed.py", argv=["4"], repeat=0, settings=settings).runs
+    ours = statistics.median(call.seconds for call in run.calls)
+    bare = statistics.median(json.loads(run.output.partition("BARE")[2]))
+    report("Reported time under an override, width 4", ours, "bare loop", bare, "none", True)
+
+
 with tempfile.TemporaryDirectory() as scratch:
     start_and_stop(Path(scratch))
     call_times(Path(scratch))
+    call_times_under_an_override(Path(scratch))
 finish()

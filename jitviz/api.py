@@ -14,7 +14,7 @@ from jitviz.experiments.session import Session
 from jitviz.investigation import Investigation
 from jitviz.ir.choices import Choice, choices_of_graph
 from jitviz.ir.flow import Assumptions
-from jitviz.record.settings import Settings
+from jitviz.record.settings import Settings, has_grad
 from jitviz.render.cell_output import CellOutput, kernel_shell
 from jitviz.render.snapshot import record_bundle
 from jitviz.runner.inputs import from_values
@@ -135,7 +135,7 @@ def show(
 
     def graphs_of(thing: Any, is_text: bool) -> list[Choice]:
         if is_text:
-            assumed = Assumptions(chosen.grad in (None, "enabled"))
+            assumed = Assumptions(has_grad(chosen))
             return choices_of_graph("text", graph_from_text(thing), assumed)
         return gather_graphs(subject.alike(thing), chosen, options)
 

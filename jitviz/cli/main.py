@@ -59,8 +59,10 @@ def replay(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -> 
     record = session.record
     if as_json:
         click.echo(json.dumps(json_report(record)))
-    else:
+    elif sys.stdout.isatty():
         Console().print(terminal.report(record))
+    else:
+        click.echo(terminal.plain_report(record))
     return int(any(finding.severity != "note" for finding in record.findings))
 
 

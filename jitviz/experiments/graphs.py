@@ -8,7 +8,7 @@ from jitviz.errors import JitvizError
 from jitviz.experiments.session import Session
 from jitviz.ir.choices import Choice, choices_of_graph, choices_of_run
 from jitviz.record.record import Record
-from jitviz.record.settings import Settings
+from jitviz.record.settings import Settings, has_grad
 from jitviz.rules.exception import gist
 from jitviz.runner.job import Options
 from jitviz.runner.targets import Target
@@ -21,7 +21,7 @@ def gather_graphs(
     paint: Callable[[Record], None] = lambda record: None,
     plans: bool = True,
 ) -> list[Choice]:
-    assumed = target.assumptions(grad=settings.grad in (None, "enabled"))
+    assumed = target.assumptions(grad=has_grad(settings))
     if not target.is_file:
         return choices_of_graph("live", target.live_model().graph(settings), assumed)
     if graph := target.ir_graph():

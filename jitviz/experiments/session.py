@@ -32,6 +32,7 @@ class Session:
         self._lock = threading.RLock()
         self._supervisor: Supervisor | None = None
         self._next: Settings | None = None
+        self._was_stopped = False
 
     @property
     def is_running(self) -> bool:
@@ -62,13 +63,14 @@ class Session:
                 self._supervisor.stop()
                 self._next = settings
                 return
+            self._was_stopped = False
             launch = self._replayable.launch(settings)
             self._done = dataclasses.replace(self._done, subject=self._replayable.subject)
             self._supervisor = Supervisor(Job(launch, settings, self.options, self._plans))
 
     def stop(self) -> None:
         with self._lock:
-            self._next = None
+            self._next, self._was_stopped = None, True
             if self._supervisor is not None:
                 self._supervisor.stop()
 
@@ -83,14 +85,14 @@ class Session:
             self._refuse_unusable_model(run)
             self._add(run)
             lacks_control = Case(self._done, len(self._done.runs) - 1).control is None
-            if following is None and run.outcome == "raised" and lacks_control:
+            if following is None and run.failure and lacks_control and not self._was_stopped:
                 following = control_settings(run.settings)
             if following is not None:
                 self.start(following)
 
     def wait(self, paint: Callable[[], None] = lambda: None) -> None:
         """Block until nothing runs. An interrupt means Stop, and the partial run is kept."""
-        while supervisor := self._supervisor:
+        while supervisor := self._current():
             try:
                 if supervisor.wait(PAINT_INTERVAL):
                     self.advance()
@@ -102,6 +104,10 @@ class Session:
             except BaseException:
                 self.stop()
                 raise
+
+    def _current(self) -> Supervisor | None:
+        with self._lock:  # between one run and the next, another thread must not see none
+            return self._supervisor
 
     def _add(self, run: Run) -> None:
         record = self._done = dataclasses.replace(self._done, runs=(*self._done.runs, run))
@@ -117,7 +123,12 @@ class Session:
         subject, failure = self._done.subject, run.failure
         if subject.kind != "model" or failure is None:
             return
-        said = failure.message.strip()
+        said = failure.message.strip().partition("\nframe #0")[0]
+        if failure.span is None and failure.type in ("AttributeError", "NotImplementedError"):
+            raise JitvizError(
+                f"{subject.name} has no compiled forward method; a scripted RNN is one such. Pass "
+                'the method to call, or the nn.Module with capture="trace", or use a %%jitviz cell.'
+            )
         if isinstance(failure.span, Build):
             raise JitvizError(
                 f"torch {run.environment.get('torch')} cannot load {subject.name}. If it needs "
@@ -129,5 +140,5 @@ class Session:
             raise JitvizError(
                 f"The inputs do not fit {subject.name}: {problem.splitlines()[0].strip()}\n"
                 f"Its signature: {signature.splitlines()[0]}\n"
-                "Give one input for each argument, with args= or --input."
+                "Give one input for each argument: with --input, or with args= for lists and dicts."
             )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -86,7 +88,9 @@ def _is_default(datum: Datum, default: str | None) -> bool:
     if datum.kind == "list":  # `int[2] stride=1` stands for [1, 1]
         repeated = datum.items and all(str(item) == default for item in datum.items)
         return bool(repeated) or str(datum) == default
-    return str(datum) == (default.removesuffix(".") if datum.kind == "float" else default)
+    if datum.kind == "float" and re.fullmatch(r"-?[0-9.]+(e-?[0-9]+)?", default):
+        return math.isclose(datum.value, float(default))
+    return str(datum) == default
 
 
 def _risk(node: Node, name: str, constant: Constant) -> Risk | None:

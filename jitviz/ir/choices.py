@@ -10,6 +10,7 @@ from jitviz.ir.frames import Place
 from jitviz.record.graph import Graph
 from jitviz.record.record import Record
 from jitviz.record.run import Call, Run
+from jitviz.record.settings import has_grad
 
 _STAGES = {
     "script": "as scripted",
@@ -83,5 +84,5 @@ def choices_of_run(record: Record, position: int) -> list[Choice]:
 
 def _assumed(run: Run, call: Call | None) -> Assumptions:
     if call is None:
-        return Assumptions(run.settings.grad in (None, "enabled"))
+        return Assumptions(has_grad(run.settings))
     return Assumptions(call.grad == "enabled", call.inputs, call.input_names)

@@ -29,7 +29,7 @@ MAY_RETURN_INPUT = VIEWS | _names("""
 FIRST_RESULT_ONLY = _names("""
     adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d cummax cummin kthvalue max median
     max_pool1d_with_indices max_pool2d_with_indices max_pool3d_with_indices min mode
-    native_batch_norm native_dropout native_group_norm native_layer_norm sort topk
+    native_batch_norm native_dropout native_layer_norm sort topk
     _pack_padded_sequence _pad_packed_sequence
 """)
 """Further results are indices, masks or statistics."""

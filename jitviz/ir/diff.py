@@ -50,6 +50,7 @@ class _Row:
 def diff(before: Frame, after: Frame) -> list[Change]:
     old, new = (list(_rows(frame, frame.method.body, None, "return")) for frame in (before, after))
     partners = dict(_align(old, new))
+    _pair_moved(old, new, partners)
     rows = {
         (id(row.frame), row.node.id): row for row in (*old, *new) if row.node and "::" in row.op
     }
@@ -82,6 +83,8 @@ def diff(before: Frame, after: Frame) -> list[Change]:
                 and len(set(texts)) == 1
             ):
                 texts[1] = "another " + texts[1]
+            if a and b and len(set(texts)) == 1 and _are_parameters(a, b) and not _same_input(a, b):
+                texts[1] += ", in another position"
             if texts[0] != texts[1] and not (a and b and _same_input(a, b)):
                 note("changed", second, f"{name}: {texts[0]} → {texts[1]}")
     for kind, unmatched in (
@@ -136,9 +139,13 @@ def _same_input(first: NamedArgument, second: NamedArgument) -> bool:
     a, b = first.origin, second.origin
     if isinstance(a, Attribute) and isinstance(b, Attribute):
         return a.path == b.path and None in (a.datum, b.datum)
-    if isinstance(a, Result) and isinstance(b, Result) and a.node is None and b.node is None:
+    if isinstance(a, Result) and isinstance(b, Result) and _are_parameters(first, second):
         return _position(a) == _position(b)
     return False
+
+
+def _are_parameters(*arguments: NamedArgument) -> bool:
+    return all(isinstance(each.origin, Result) and each.origin.node is None for each in arguments)
 
 
 def _position(parameter: Result) -> tuple[str, int]:
@@ -161,6 +168,18 @@ def _align(old: list[_Row], new: list[_Row]) -> Iterator[tuple[_Row, _Row]]:
         if a < len(old):
             yield old[a], new[b]
         done_a, done_b = a + 1, b + 1
+
+
+def _pair_moved(old: list[_Row], new: list[_Row], partners: dict[_Row, _Row]) -> None:
+    """A row that only moved is no difference, and its wiring can then be compared."""
+    matched = set(partners.values())
+    left: dict[Hashable, list[_Row]] = {}
+    for row in reversed(new):
+        if row not in matched and "::" in row.op:
+            left.setdefault(row.key, []).append(row)
+    for row in old:
+        if row not in partners and left.get(row.key):
+            partners[row] = left[row.key].pop()
 
 
 def _matches(first: Sequence[Hashable], second: Sequence[Hashable]) -> Iterator[tuple[int, int]]:

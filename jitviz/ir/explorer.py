@@ -219,7 +219,8 @@ class Explorer:
     def _open_while_readable(self, start: Item) -> None:
         """Open what makes the structure plain, outermost first, for as long as it stays small."""
         opening = self.opening
-        count = opening.box_count(start)
+        ports = sum(item.kind in ("input", "output") for item in start.children)
+        count = opening.box_count(start) - max(ports - 2, 0)
         pending = deque(opening.inside(start))
         while pending:
             item = pending.popleft()
@@ -228,7 +229,9 @@ class Explorer:
                 grown = count - 1 + sum(map(opening.box_count, inside))
                 shows_modules = any(child.has_modules for child in item.children)
                 is_minor = item.op_count < _MAJOR_SHARE * (item.parent or start).op_count
-                is_detail = is_minor or not (shows_modules or item.kind in ("loop", "repeat"))
+                is_detail = is_minor or not (
+                    shows_modules or item.kind in ("loop", "repeat") or _is_plan(item)
+                )
                 allowed = FIRST_VIEW_BOXES * (2 if item.kind == "branch" and shows_modules else 1)
                 if count <= _BARE_VIEW_BOXES + 1 and shows_modules:
                     allowed = 4 * FIRST_VIEW_BOXES  # a wrapper alone says nothing
@@ -255,3 +258,8 @@ class Explorer:
                 self._root = item
         if was_too_much:
             self.notice = "Some boxes were folded to keep the picture quick to draw."
+
+
+def _is_plan(item: Item) -> bool:
+    """Whether it is a group that the optimizer made, or the guard around one."""
+    return any(each.subtitle == "subgraph" for each in item.walk())

@@ -14,6 +14,7 @@ from jitviz.ir.frames import Frame
 Flag = bool | None
 Roots = frozenset[Hashable]
 
+_MAX_DEPTH = 6
 ANYWHERE: Roots = frozenset({"anywhere"})
 
 
@@ -127,6 +128,15 @@ def join(first: Fact, second: Fact) -> Fact:
     return UNKNOWN
 
 
+def bounded(fact: Fact, depth: int = 0) -> Fact:
+    """A loop could otherwise nest what it carries deeper for ever."""
+    if not isinstance(fact, Container):
+        return fact
+    if depth > _MAX_DEPTH:
+        return UNKNOWN
+    return replace(fact, items=tuple(bounded(item, depth + 1) for item in fact.items))
+
+
 def join_all(facts: Iterable[Fact]) -> Fact:
     joined: Fact = None
     for fact in facts:
@@ -175,11 +185,20 @@ class Memory:
                 return Container((item,), fact.roots, exact=False)
         return fact
 
-    def tensors_in(self, fact: Fact) -> list[Tensor]:
+    def may_be_empty(self, fact: Fact) -> bool:
+        fact = self.now(fact)
+        if not isinstance(fact, Container):
+            return False
+        holders = (item for item in fact.items if any(t.grad for t in self.tensors_in(item)))
+        return not fact.exact or all(map(self.may_be_empty, holders))
+
+    def tensors_in(self, fact: Fact, depth: int = 0) -> list[Tensor]:
         """For a container that is not exact, those that it may hold."""
         fact = self.now(fact)
         if isinstance(fact, Container):
-            return [tensor for item in fact.items for tensor in self.tensors_in(item)]
+            if depth > _MAX_DEPTH:  # such as a dict whose summary holds itself
+                return [UNKNOWN]
+            return [tensor for item in fact.items for tensor in self.tensors_in(item, depth + 1)]
         return [fact] if isinstance(fact, Tensor) else []
 
 

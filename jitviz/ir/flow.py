@@ -24,6 +24,7 @@ from jitviz.ir.facts import (
     Tensor,
     agree,
     any_of,
+    bounded,
     join,
     same,
     truth,
@@ -85,7 +86,7 @@ class GradFlow:
                     self._memory.gained |= {"state"} if gained else set()
                     self._memory.lost |= {"state"} if lost else set()
                     self._run()
-        except _OutOfSteps:
+        except (_OutOfSteps, RecursionError):
             self.gave_up = True
             self._frames.clear()
             self.result_flags = [None]
@@ -206,7 +207,8 @@ class GradFlow:
     def _flag_of(self, fact: Fact) -> tuple[Flag, Cause | None]:
         tensors = self._memory.tensors_in(fact)
         flag = any_of(tensor.grad for tensor in tensors)
-        return flag, next((tensor.cause for tensor in tensors if tensor.grad is flag), None)
+        cause = next((tensor.cause for tensor in tensors if tensor.grad is flag), None)
+        return (None if flag and self._memory.may_be_empty(fact) else flag), cause
 
     def _node(self, frame: Frame, node: Node, inputs: list[Fact]) -> list[Fact] | None:
         kind, values = node.kind, frame.method.values
@@ -301,7 +303,7 @@ class GradFlow:
             if results is None or len(results) != len(carried) + 1:
                 memory.certain = certain
                 return entering if results is None else []
-            leaving = [memory.now(fact) for fact in results[1:]]
+            leaving = [bounded(memory.now(fact)) for fact in results[1:]]
             self._mode = agree(before[1], self._mode)
             merged = [
                 _merged(

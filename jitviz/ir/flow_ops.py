@@ -231,10 +231,10 @@ class Operation:
             return None, "is itself a gradient"
         if carried is False:
             return False, "" if any(map(self._memory.tensors_in, self._inputs)) else "is new"
-        if floating is False:
-            return False, "is not floating point"
         if name not in derivatives.DIFFERENTIABLE or "out" in given:
             return None, f"comes from {name}, whose derivative jitviz does not know"
+        if floating is False:
+            return False, "is not floating point"
         if self._mode is False:
             if name in derivatives.MAY_RETURN_INPUT:
                 return None, f"comes from {name} with grad off, which may hand back its argument"
@@ -246,10 +246,13 @@ class Operation:
         return carried, ""
 
     def _floating(self, name: str, given: dict[str, Fact], carriers: list[Tensor]) -> Flag:
+        is_listed = name in derivatives.DIFFERENTIABLE or name in derivatives.NEVER
+        if carriers and not is_listed:  # its dtype may be that of its weights, not of its result
+            return None
         dtype = given.get("dtype")
         if isinstance(dtype, Known) and dtype.value is not None:
-            is_listed = type(dtype.value) is int and 0 <= dtype.value < len(DTYPES)
-            return is_floating(DTYPES[dtype.value]) if is_listed else None
+            is_dtype = type(dtype.value) is int and 0 <= dtype.value < len(DTYPES)
+            return is_floating(DTYPES[dtype.value]) if is_dtype else None
         if name in ("to", "type_as"):
             lender = self._inputs[1] if len(self._inputs) > 1 else None
             if isinstance(lender, Tensor) or not self._node.schema:
@@ -275,11 +278,15 @@ class Operation:
             target.grad
             or self._mode is False
             or any_of(others) is False
-            or target.floating is False
+            or (target.floating is False and name == "copy")
         ):
             return replace(target, cause=self._cause(0, reason, target.cause), base=given)
         is_sure = self._mode and name in derivatives.DIFFERENTIABLE
-        flag = True if carried and is_sure and (name != "copy" or target.floating) else None
+        flag = (
+            True
+            if carried and is_sure and (name not in ("copy", "fill") or target.floating)
+            else None
+        )
         self._memory.mark(self._memory.gained, target.roots or ANYWHERE)
         cause = self._cause(0, reason, source.cause if source else None)
         changed: Tensor | None = given

@@ -138,10 +138,6 @@ class Frame:
             frame = frame.parent
         return list(dict.fromkeys(found))
 
-    def users_site(self, node: Node) -> Site | None:
-        sites = self.sites(node)
-        return next((site for site in sites if not site.in_torch), sites[0] if sites else None)
-
     def origin(self, value: int) -> Origin:
         """Where a value comes from, seen through calls and casts."""
         if value not in self._origins:

@@ -14,6 +14,7 @@ from jitviz.ir.items import Item, Kind, Link, Source
 from jitviz.ir.labels import type_text
 from jitviz.ir.room import room_to_work
 from jitviz.ir.text import UNREADABLE
+from jitviz.ir.wires import NOTHING, Wire, Wiring, bundle, either, handed
 from jitviz.record.graph import Block, Method, Node
 
 _NEVER_DRAWN = ("prim::Constant", "prim::GetAttr")
@@ -36,35 +37,12 @@ _ENDLESS = 2**31 - 1
 _MAX_SPLICED = 2
 
 
-class _Wire:
-    """What feeds a value. A tuple keeps its parts apart, so that unpacking it crosses no wires."""
-
-    __slots__ = ("is_size", "parts", "sources")
-
-    def __init__(
-        self, sources: tuple[Source, ...] = (), parts: tuple[_Wire, ...] = (), is_size: bool = False
-    ) -> None:
-        self.sources = sources
-        self.parts = parts
-        self.is_size = is_size
-
-
-_NOTHING = _Wire()
-
-
-def _bundle(wires: list[_Wire]) -> _Wire:
-    fed = [wire for wire in dict.fromkeys(wires) if wire.sources]
-    if len(fed) < 2:
-        return fed[0] if fed else _NOTHING
-    return _Wire(tuple(dict.fromkeys(source for wire in fed for source in wire.sources)))
-
-
 class Outline:
     def __init__(self, flow: GradFlow, show_plumbing: bool = False) -> None:
         self.flow = flow
         self.shows_plumbing = show_plumbing
         self.links: list[Link] = []
-        self._wires: dict[Frame, dict[int, _Wire]] = {}
+        self._wires = Wiring()
         self._scalar_branches: dict[tuple[Method, int], tuple[list[int], int] | None] = {}
         self._hidden = 0
         self._dead = False
@@ -82,7 +60,7 @@ class Outline:
             what = f"input, {given.get(value) or type_text(values[value])}"
             inputs.append(Item(f"in{value}", "input", name, what, frame, values=(value,)))
             if self.shows_plumbing or self.flow.is_tensor(frame, value):
-                wires[value] = _Wire((Source(inputs[-1], value),))
+                wires[value] = Wire((Source(inputs[-1], value),))
         body = self._block(frame, frame.method.body)
         returns = frame.method.body.returns
         output = Item("out", "output", "output", "", frame, values=returns)
@@ -125,7 +103,7 @@ class Outline:
         found = self._scalar_branches[key]
         if found is not None:
             wires = self._wires[frame]
-            wire = _bundle([wires[value] for value in found[0] if value in wires])
+            wire = bundle([wires[value] for value in found[0] if value in wires])
             wires.update(dict.fromkeys(node.outputs, wire))
             self._hidden += found[1]
         return found is not None
@@ -140,7 +118,7 @@ class Outline:
 
     def _operation(self, frame: Frame, node: Node) -> list[Item]:
         wires = self._wires[frame]
-        inputs = [wires.get(value, _NOTHING) for value in node.inputs]
+        inputs = [wires.get(value, NOTHING) for value in node.inputs]
         is_size = node.kind == "prim::NumToTensor" or self._is_size_arithmetic(frame, node, inputs)
         is_work = not is_size and self._is_work(frame, node)
         if is_work or self.shows_plumbing:
@@ -149,9 +127,12 @@ class Outline:
             item.is_plumbing = not is_work
             self._link(frame, node.inputs, item)
             for value in node.outputs:
-                wires[value] = _Wire((Source(item, value),), is_size=is_size)
+                wires[value] = Wire((Source(item, value),), is_size=is_size)
+                if title in derivatives.VIEWS and node.inputs:
+                    wires[value].base = node.inputs[0]
             if node.writes_first_input:
-                wires[node.inputs[0]] = _Wire((Source(item, (node.outputs or node.inputs)[0]),))
+                written = Source(item, (node.outputs or node.inputs)[0])
+                self._wires.rewire(frame, node.inputs[0], (written,))
             return [item]
         self._hidden += 1
         wires.update(zip(node.outputs, self._through(frame, node, inputs, is_size), strict=False))
@@ -169,7 +150,7 @@ class Outline:
         has_effect = node.kind in ("prim::SetAttr", "aten::backward") or node.writes_first_input
         return has_effect and any(values[value].holds_tensor for value in node.inputs)
 
-    def _is_size_arithmetic(self, frame: Frame, node: Node, inputs: list[_Wire]) -> bool:
+    def _is_size_arithmetic(self, frame: Frame, node: Node, inputs: list[Wire]) -> bool:
         """The tracer does its arithmetic on sizes with tensors."""
         if node.kind.partition("::")[2] not in _ARITHMETIC:
             return False
@@ -178,14 +159,14 @@ class Outline:
             for wire, value in zip(inputs, node.inputs, strict=True)
         )
 
-    def _through(self, frame: Frame, node: Node, inputs: list[_Wire], is_size: bool) -> list[_Wire]:
+    def _through(self, frame: Frame, node: Node, inputs: list[Wire], is_size: bool) -> list[Wire]:
         count = len(node.outputs)
         if node.kind in PASS_THROUGH:
             return inputs
         if _is_metadata(node):
-            return [_NOTHING] * count
+            return [NOTHING] * count
         if node.kind in CONSTRUCTORS:
-            return [_Wire(_bundle(inputs).sources, tuple(inputs))]
+            return [Wire(bundle(inputs).sources, tuple(inputs))]
         parts = inputs[0].parts if inputs else ()
         if node.kind in _UNPACKS and len(parts) == count:
             return list(parts)
@@ -194,15 +175,18 @@ class Outline:
             position = index.datum.value if isinstance(index, Constant) else None
             if type(position) is int and -len(parts) <= position < len(parts):
                 return [parts[position]]
-        return [_Wire(_bundle(inputs).sources, is_size=is_size)] * count
+        return [Wire(bundle(inputs).sources, is_size=is_size)] * count
 
     def _call(self, frame: Frame, node: Node, callee: Frame) -> list[Item]:
         wires = self._wires[frame]
-        inner = {param: wires.get(value, _NOTHING) for param, value in callee.passed.items()}
+        inner = {param: handed(wires.get(value)) for param, value in callee.passed.items()}
         self._wires[callee] = inner
-        hidden_before = self._hidden
+        hidden_before, passed = self._hidden, dict(inner)
         children = self._block(callee, callee.method.body)
-        returned = [inner.get(value, _NOTHING) for value in callee.method.body.returns]
+        for param, value in callee.passed.items():
+            if inner[param] is not passed[param]:
+                self._wires.rewire(frame, value, inner[param].sources)
+        returned = [handed(inner.get(value)) for value in callee.method.body.returns]
         wires.update(zip(node.outputs, returned, strict=False))
         is_own_method = node.kind == "prim::CallMethod" and not callee.is_module_call
         is_small = node.kind == "prim::CallFunction" and len(children) <= _MAX_SPLICED
@@ -226,7 +210,7 @@ class Outline:
         is_if = node.kind == "prim::If"
         item = self._item("branch", "if" if is_if else node.kind, "", frame, node)
         hidden_before, was_dead = self._hidden, self._dead
-        arms, returned = [], []
+        arms, returned, written = [], [], []
         for position, block in enumerate(node.blocks):
             if position not in positions:
                 self._hidden += sum(each.kind not in _NEVER_DRAWN for each in block.walk())
@@ -235,13 +219,18 @@ class Outline:
             title = ("then", "else")[position] if is_if and position < 2 else f"block {position}"
             arm = self._item("arm", title, "", frame, node, f"a{position}")
             arm.values = ()
+            writes_before = len(self._wires.writes)
             arm.adopt(self._block(frame, block))
             arms.append(arm)
-            returned.append([wires.get(value, _NOTHING) for value in block.returns])
+            returned.append([wires.get(value, NOTHING) for value in block.returns])
+            written.append(self._wires.undo_writes(frame, writes_before))
         self._dead = was_dead
+        for value in {value for changed in written for value in changed}:
+            after = bundle([changed.get(value, wires[value]) for changed in written])
+            self._wires.rewire(frame, value, after.sources)
         if not self.shows_plumbing and (len(arms) < 2 or not any(arm.children for arm in arms)):
             self._hidden += 1
-            wires.update(zip(node.outputs, map(_either, *returned), strict=False) if arms else ())
+            wires.update(zip(node.outputs, map(either, *returned), strict=False) if arms else ())
             return [child for arm in arms for child in arm.children]
         head = self._item("head", "test", "", frame, node, "h")
         head.values = ()
@@ -254,8 +243,8 @@ class Outline:
             children += filled[0].children
         else:
             children += filled
-        wires.update(zip(node.outputs, map(_either, *returned), strict=False))
-        children += self._merge(frame, node, [node.blocks[at].returns for at in positions])
+        wires.update(zip(node.outputs, map(either, *returned), strict=False))
+        children += self._merge(frame, node, returned)
         return [self._filled(item, children, hidden_before)]
 
     def _loop(self, frame: Frame, node: Node) -> list[Item]:
@@ -270,45 +259,35 @@ class Outline:
         carries = any(frame.method.values[value].holds_tensor for value in body.params)
         for value in body.params:
             if self.shows_plumbing or frame.method.values[value].holds_tensor:
-                wires[value] = _Wire((Source(head, value),))
+                wires[value] = Wire((Source(head, value),))
         hidden_before = self._hidden
         children = self._block(frame, body)
         if not (children or carries or is_while or self.shows_plumbing):
             self._hidden += 1
+            fed = [wires.get(value, NOTHING) for value in (*node.inputs, *body.returns)]
+            wires.update(dict.fromkeys(node.outputs, bundle(fed)))
             return []
         self._link(frame, node.inputs, head)
         self._link(frame, body.returns, head, goes_back=True)
-        merge = self._merge(frame, node, [body.returns[1:]])
+        merge = self._merge(frame, node, [[wires.get(v, NOTHING) for v in body.returns[1:]]])
         item = self._item("loop", title, subtitle, frame, node)
         return [self._filled(item, [head, *children, *merge], hidden_before)]
 
-    def _merge(self, frame: Frame, node: Node, returns: list[tuple[int, ...]]) -> list[Item]:
+    def _merge(self, frame: Frame, node: Node, returned: list[list[Wire]]) -> list[Item]:
+        """A box for the results that a branch or loop really decides."""
         merge = self._item(
             "merge", "end" if node.kind == "prim::Loop" else "either", "", frame, node, "m"
         )
-        kept = [
-            position
-            for position, value in enumerate(node.outputs)
-            if self.shows_plumbing or self._has_rivals(frame, value, position, returns)
-        ]
-        for values in returns:
-            self._link(frame, tuple(values[at] for at in kept if at < len(values)), merge)
-        for position in kept:
-            value = node.outputs[position]
-            self._wires[frame][value] = _Wire((Source(merge, value),))
-        return [merge] if kept else []
-
-    def _has_rivals(
-        self, frame: Frame, value: int, position: int, returns: list[tuple[int, ...]]
-    ) -> bool:
-        """Whether a branch or loop really decides what a tensor is."""
-        if not self.flow.is_tensor(frame, value):
-            return False
-        wires = self._wires[frame]
-        fed = {
-            wires.get(values[position], _NOTHING).sources for values in returns if values[position:]
-        }
-        return len(returns) == 1 or len(fed - {()}) > 1
+        is_needed = False
+        for position, value in enumerate(node.outputs):
+            fed = [wires[position].sources for wires in returned if wires[position:]]
+            has_rivals = len(returned) == 1 or len(set(fed) - {()}) > 1
+            if self.shows_plumbing or (has_rivals and self.flow.is_tensor(frame, value)):
+                is_tensor = frame.method.values[value].holds_tensor
+                self.links += [Link(source, merge, is_tensor) for each in fed for source in each]
+                self._wires[frame][value] = Wire((Source(merge, value),))
+                is_needed = True
+        return [merge] if is_needed else []
 
     def _item(
         self, kind: Kind, title: str, subtitle: str, frame: Frame, node: Node, suffix: str = ""
@@ -327,15 +306,8 @@ class Outline:
         wires = self._wires[frame]
         for value in values:
             is_tensor = frame.method.values[value].holds_tensor
-            for source in wires.get(value, _NOTHING).sources:
+            for source in wires.get(value, NOTHING).sources:
                 self.links.append(Link(source, target, is_tensor, goes_back))
-
-
-def _either(*wires: _Wire) -> _Wire:
-    if len(wires) > 1 and wires[0].parts and len({len(wire.parts) for wire in wires}) == 1:
-        parts = tuple(map(_either, *(wire.parts for wire in wires)))
-        return _Wire(_bundle(list(wires)).sources, parts)
-    return wires[0] if len(wires) == 1 else _bundle(list(wires))
 
 
 def _is_metadata(node: Node) -> bool:

@@ -56,7 +56,7 @@ class Datum(NamedTuple):
             return self.kind
         if self.kind == "str":
             return json.dumps(self.value, ensure_ascii=False)
-        return f"{self.value:.9g}" if self.kind == "float" else str(self.value)
+        return str(float(f"{self.value:.9g}")) if self.kind == "float" else str(self.value)
 
 
 def tensor_text(dtype: str | None, shape: tuple[int | None, ...] | None) -> str:

@@ -20,6 +20,7 @@ class Site(NamedTuple):
     line: int
     text: str = ""
     in_torch: bool = False
+    """In a stack, any library counts."""
 
     def __str__(self) -> str:
         return f"{self.file.replace(chr(92), '/').rsplit('/', 1)[-1]}:{self.line}"

@@ -107,6 +107,8 @@ class Run:
     """What the script printed, on stdout and stderr together."""
     notes: tuple[str, ...] = ()
     seconds: float = 0.0
+    revision: int = 0
+    """Differs between runs if the script was edited in between."""
     timeout: float | None = None
     max_memory: int | None = None
     peak_memory: int = 0

@@ -201,6 +201,11 @@ def overrides(settings: Settings) -> dict[str, SettingValue]:
     return {name: value for name in DECLARED if (value := getattr(settings, name)) is not None}
 
 
+def has_grad(settings: Settings) -> bool:
+    """Whether grad is on, where no call says."""
+    return settings.grad in (None, "enabled")
+
+
 def snippet(settings: Settings) -> str:
     """Lines to paste that have the effect of `settings`."""
     return "\n".join(DECLARED[name].code(value) for name, value in overrides(settings).items())

@@ -12,6 +12,8 @@ from jitviz.record.timing import timing_of
 from jitviz.record.units import counted, duration, size
 from jitviz.render.latency import run_label, series_of
 
+_JUDGED_CALLS = 3
+_NOTICEABLE_SECONDS = 0.25
 _ORIGINS = {"trace-check": "torch.jit.trace, as its check", "repeat": "jitviz, after the script"}
 
 
@@ -102,7 +104,26 @@ def remarks(run: Run) -> list[str]:
         for name, effect in run.effects.items()
         if effect.reason
     ]
+    if run.outcome == "finished":
+        found += [text for calls in run.calls_by_callable.values() for text in _oddities(calls)]
+        found += ["Nothing was timed: no scripted or traced model was called."] * (not run.calls)
     return [*found, *run.notes]
+
+
+def _oddities(calls: list[Call]) -> list[str]:
+    """What no rule judges, and "no findings" must not hide."""
+    found = []
+    if raised := sum(call.raised and call.origin == "script" for call in calls):
+        found.append(f"{counted(raised, 'call')} of {calls[0].callable} raised, and it was caught.")
+    late = max(calls[_JUDGED_CALLS:], key=lambda call: call.seconds, default=None)
+    if late and late.seconds >= _NOTICEABLE_SECONDS:
+        usual = timing_of([call for call in calls if call.inputs == late.inputs]).median
+        if usual and late.seconds >= 10 * usual:
+            found.append(
+                f"A late spike: {late} took {duration(late.seconds)}, against "
+                f"{duration(usual)} for like inputs."
+            )
+    return found
 
 
 def findings_in(record: Record, position: int) -> list[Finding]:
@@ -113,7 +134,8 @@ def improvements(record: Record, position: int) -> list[str]:
     """Faults of the run as written that a finished run with other settings does not have."""
     run = record.runs[position]
     written = [at for at, each in enumerate(record.runs) if not overrides(each.settings)]
-    before = next((at for at in written if record.runs[at].outcome != "stopped"), None)
+    alike = (at for at in written if record.runs[at].revision == run.revision)
+    before = next((at for at in alike if record.runs[at].outcome != "stopped"), None)
     if before is None or position in written or run.outcome != "finished" or not run.calls:
         return []
     still = {finding.rule for finding in findings_in(record, position)}

@@ -32,17 +32,19 @@ def report(record: Record) -> RenderableType:
     parts += ["", _timings(record)]
     for name, calls in list(first.calls_by_callable.items())[:_FIRST_CALLS]:
         times = ", ".join(duration(call.seconds) for call in calls[:_FIRST_CALLS])
-        parts.append(_text(f"{name}: {times}{', …' * (len(calls) > _FIRST_CALLS)}", "dim"))
+        added = sum(call.origin == "repeat" for call in calls)
+        times += ", …" * (len(calls) > _FIRST_CALLS) + f" (jitviz added {added})" * bool(added)
+        parts.append(_text(f"{name}: {times}", "dim"))
     parts += [_text(remark, "yellow") for remark in summary.remarks(first)]
     for finding in record.findings:
-        parts += ["", *_finding(finding, several_runs=len(record.runs) > 1)]
+        parts += ["", *_finding(finding, first.output, several_runs=len(record.runs) > 1)]
     if not record.findings and first.outcome != "running":
         parts += ["", Text("No findings.", "green")]
     return Group(*parts)
 
 
 def plain_report(record: Record) -> str:
-    console = Console(file=io.StringIO(), width=110, force_jupyter=False, color_system=None)
+    console = Console(file=io.StringIO(), width=160, force_jupyter=False, color_system=None)
     with console.capture() as captured:
         console.print(report(record))
     return "\n".join(line.rstrip() for line in captured.get().splitlines())
@@ -55,9 +57,7 @@ def _text(text: str, style: str = "") -> Text:
 
 def _block(text: str, last_lines: int) -> RenderableType:
     lines = text.rstrip().splitlines()
-    cut = [f"… {len(lines) - last_lines} earlier lines; --json has more"] * (
-        len(lines) > last_lines
-    )
+    cut = [f"… {len(lines) - last_lines} earlier lines"] * (len(lines) > last_lines)
     return Padding(
         _text("\n".join([*cut, *lines[-last_lines:]]), "dim"), (0, 0, 0, 2), expand=False
     )
@@ -75,7 +75,7 @@ def _timings(record: Record) -> Table:
     return table
 
 
-def _finding(finding: Finding, several_runs: bool) -> list[RenderableType]:
+def _finding(finding: Finding, output: str, several_runs: bool) -> list[RenderableType]:
     title = Text(f"{finding.severity} {finding.rule}", _SEVERITY_STYLES[finding.severity])
     run = f"run {finding.run + 1}" if several_runs and finding.run is not None else None
     title.append_text(
@@ -87,5 +87,6 @@ def _finding(finding: Finding, several_runs: bool) -> list[RenderableType]:
             "Try: " + " ".join(f"--set {each}" for each in str(finding.settings).split(", "))
         )
     body = Padding(_text("\n".join(filter(None, lines))), (0, 0, 0, 2), expand=False)
-    evidence = [_block(finding.evidence, _LAST_EVIDENCE_LINES)] if finding.evidence else []
+    is_new = finding.evidence and finding.evidence not in output
+    evidence = [_block(finding.evidence, _LAST_EVIDENCE_LINES)] if is_new else []
     return [title, body, *evidence]

@@ -24,7 +24,8 @@ class Case:
     def control(self) -> Run | None:
         """A complete run of the same subject without this run's overrides."""
         wanted = control_settings(self.run.settings)
-        complete = (run for run in reversed(self.record.runs) if run.outcome != "stopped")
+        alike = (run for run in reversed(self.record.runs) if run.revision == self.run.revision)
+        complete = (run for run in alike if run.outcome != "stopped")
         return next((run for run in complete if run.settings == wanted), None)
 
     def location(self, site: Site | None) -> str | None:
@@ -36,9 +37,12 @@ class Case:
         """The user's line at which the process crashed or was ended."""
         span = self.run.unfinished
         own = next((site for site in self.run.stack if not site.in_torch), None)
-        return self.location(own or (span.location if span else None))
+        return self.location((span.location if span else None) or own)
 
     def python_stack(self) -> str:
+        span = self.run.unfinished
+        if span and span.location and str(span.location) not in map(str, self.run.stack):
+            return ""  # it is the stack of another thread
         lines = [f"  {site}  {site.text}".rstrip() for site in reversed(self.run.stack)]
         return "\n".join(["Python stack, innermost last:", *lines]) if lines else ""
 

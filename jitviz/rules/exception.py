@@ -19,6 +19,7 @@ from collections.abc import Iterator
 
 from jitviz.record.finding import Finding
 from jitviz.record.run import Failure, Run
+from jitviz.record.settings import overrides
 from jitviz.rules.case import Case, about, sentence
 
 _MAX_GIST = 400
@@ -30,11 +31,12 @@ def find(case: Case) -> Iterator[Finding]:
         return
     location = case.location(failure.location)
     if case.control and case.control is not run and not _raises_alike(case.control, failure):
+        blamed = f"One of {run.settings}" if len(overrides(run.settings)) > 1 else run.settings
         yield Finding(
             severity="note",
             message=(
-                f"{run.settings} does not suit this script. It raises {gist(failure)} "
-                "Without that setting it does not, so the model is not at fault."
+                f"{blamed} does not suit this script. It raises {gist(failure)} "
+                "As written it does not, so the model is not at fault."
             ),
             remedy="Leave the setting as the script has it.",
             location=location,

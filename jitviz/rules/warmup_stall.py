@@ -3,9 +3,10 @@
 torch profiles a graph during call 1 and optimizes it during call 2. On a large graph that takes
 seconds or minutes, again in every new process. A benchmark that discards its warm-up hides it.
 
-It is reported when the first three calls lose 0.5 s or more between them, and each one that is
-named takes at least 0.15 s and 10 times as long as later calls (4 times, if it loses 2 s). Later
-calls with smaller inputs are scaled up first. Calls with other numbers or flags are not compared.
+It is reported when the first three calls, or the first three with optimization on, lose 0.5 s or
+more between them. Each one that is named takes at least 0.15 s and 10 times as long as later calls
+(4 times, if it loses 2 s). Later calls with smaller inputs are scaled up first. Calls with other
+numbers or flags are not compared.
 
 Stalls:
 
@@ -26,6 +27,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
+from itertools import islice
 
 from jitviz.record.finding import Finding
 from jitviz.record.run import Call
@@ -49,14 +51,17 @@ def find(case: Case) -> Iterator[Finding]:
 
 def _slow_early_calls(calls: list[Call]) -> Iterator[tuple[int, float]]:
     """The position, from 1, of each slow call, and the steady time that it is held against."""
-    for position, call in enumerate(calls[:WARM_UP_CALLS], start=1):
-        if call.returned and call.seconds >= _SLOW_SECONDS:
-            steady = expected_seconds(call, calls[WARM_UP_CALLS:] or calls[position:])
-            if steady is not None and is_stall(call.seconds, steady):
-                yield position, steady
+    # Calls with optimization off only put the warm-up off.
+    optimized = (at for at, call in enumerate(calls) if call.optimize)
+    early = sorted({*range(len(calls))[:WARM_UP_CALLS], *islice(optimized, WARM_UP_CALLS)})
+    for at in early:
+        if calls[at].returned and calls[at].seconds >= _SLOW_SECONDS:
+            steady = expected_seconds(calls[at], calls[early[-1] + 1 :] or calls[at + 1 :])
+            if steady is not None and _is_stall(calls[at].seconds, steady):
+                yield at + 1, steady
 
 
-def is_stall(seconds: float, steady: float) -> bool:
+def _is_stall(seconds: float, steady: float) -> bool:
     return seconds >= steady * (4 if seconds - steady >= 2 else 10)
 
 
@@ -75,8 +80,8 @@ def _finding(case: Case, name: str, slow: list[Call], steady: float) -> Finding:
     remedy = "Make these calls at start-up, before anyone waits for an answer."
     if optimizes:
         remedy = (
-            "The first calls profile and optimize the graph. Run them under "
-            "torch.jit.optimized_execution(False), or make them at start-up."
+            "The usual cause is the JIT optimizing the graph. To tell, run every call under "
+            "torch.jit.optimized_execution(False). Or make these calls at start-up."
         )
     return Finding(
         severity="warning",

@@ -25,6 +25,7 @@ class RunLog:
         self.unusable = ""
         self.clock_start: float | None = None
         """When the time limit began to count. None while the worker starts or imports torch."""
+        self.script_has_ended = False
         self.is_measured = False
         """The script and our own repeats are done; what remains is winding up."""
         self.memory: int | None = None
@@ -57,6 +58,7 @@ class RunLog:
         if frame and not sites.is_ours(frame[1]):
             file = frame[1].encode("ascii", "backslashreplace").decode("unicode_escape", "replace")
             site = Site(*sites.site(file, int(frame[2])))
+            site = site._replace(in_torch=site.in_torch or bool(sites.LIBRARY_FILE.search(file)))
             if self.stack[-1:] != [site]:
                 self.stack.append(site)
 
@@ -112,6 +114,7 @@ class RunLog:
         self.clock_start = self._now
 
     def _on_ended(self, environment: dict[str, str]) -> None:
+        self.script_has_ended = True
         self._environment = environment
 
     def _on_measured(self) -> None:

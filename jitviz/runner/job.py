@@ -64,6 +64,7 @@ class Launch:
     arguments: tuple[str, ...] = ()
     cold: bool = False
     model_name: str = ""
+    revision: int = 0
     decided: Mapping[str, Effect] = field(default_factory=dict)
     """The settings that are already dealt with, or cannot apply to this subject."""
 
@@ -87,6 +88,7 @@ class Job:
             "running",
             self._settings,
             effects=self._launch.decided,
+            revision=self._launch.revision,
             timeout=self.timeout,
             max_memory=self.max_memory,
         )

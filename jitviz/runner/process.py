@@ -88,7 +88,9 @@ class WorkerProcess:
 
     def find_descendants(self) -> None:
         with contextlib.suppress(psutil.Error):
-            self._descendants = self._process.children(recursive=True)
+            # Those found earlier stay: once the worker has gone they are no longer its children.
+            known = [*self._descendants, *self._process.children(recursive=True)]
+            self._descendants = [each for each in dict.fromkeys(known) if each.is_running()]
 
     def resident_bytes(self) -> int:
         """Its own, and what its descendants do not share with it."""

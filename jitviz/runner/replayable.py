@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 import tokenize
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
@@ -47,6 +48,7 @@ class Script:
             self._cwd,
             self._import_folder(),
             self._arguments,
+            revision=zlib.crc32(self.subject.source.encode()),
             cold=needs_cold_worker(self.subject.source),
             decided=_cannot_apply(settings, "device", "a script chooses its own devices"),
         )

@@ -15,7 +15,8 @@ from typing import IO
 
 from jitviz.errors import JitvizError
 from jitviz.ir.room import room_to_work
-from jitviz.record.run import Outcome, Run
+from jitviz.record.run import Call, Outcome, Run
+from jitviz.record.units import duration
 from jitviz.runner.events import RunLog
 from jitviz.runner.job import Job
 from jitviz.runner.spare import spare
@@ -81,6 +82,7 @@ class Supervisor:
         ended = time.perf_counter()
         if cause is not None:
             self._fetch_stack()
+            self._worker.find_descendants()
         status = self._worker.status
         self._worker.kill()
         # A killed worker's pipes close only once its memory is freed, and nothing more will come.
@@ -91,6 +93,14 @@ class Supervisor:
             self._refuse_unusable_python(cause)
             outcome = self._outcome(cause, status)
             run = self._log.snapshot(outcome, ended)
+        added = run.unfinished
+        if isinstance(added, Call) and added.origin == "repeat" and outcome != "stopped":
+            how = _exit_text(status) if status else outcome.replace("-", " ")
+            note = (
+                f"The script finished, but {added}, which jitviz added, did not: {how} after "
+                f"{duration(added.seconds)}. Use repeat=0 to add no calls."
+            )
+            return dataclasses.replace(run, outcome="finished", notes=(*run.notes, note), stack=())
         return dataclasses.replace(
             run,
             peak_memory=self._peak_memory,
@@ -105,7 +115,7 @@ class Supervisor:
             if self._stop.wait(_TICK):
                 return "stopped"
             now = time.perf_counter()
-            if now > next_census:
+            if now > next_census or self._log.script_has_ended:
                 self._worker.find_descendants()
                 next_census = now + 1.0
             memory = self._worker.resident_bytes()

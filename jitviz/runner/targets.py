@@ -92,8 +92,8 @@ class Target:
                 return live_model.LiveModel(self.thing, self.inputs, self.capture)
         hint = " Compile it first, with torch.jit.script." if callable(self.thing) else ""
         raise JitvizError(
-            f"jitviz cannot work on a {type(self.thing).__name__}.{hint} It takes an nn.Module, a "
-            "ScriptModule, a ScriptFunction, or the path of a script or of a saved model."
+            f"The target's type is {type(self.thing).__name__}.{hint} jitviz takes an nn.Module, "
+            "a ScriptModule, a ScriptFunction, or the path of a script or of a saved model."
         )
 
     def _refuse_script_arguments(self) -> None:

@@ -64,7 +64,7 @@ class GraphView(Snapshotted, ActingWidget):
 
     def _offer(self, choices: Sequence[Choice], chosen: str, against: str | None = None) -> None:
         with self._lock, self.hold_sync():
-            self._choices = {choice.key: choice for choice in choices}
+            self._choices, self._failure = {choice.key: choice for choice in choices}, ""
             self._against = self._against if against is None else against
             self._do_choose(chosen)
             self._paint()

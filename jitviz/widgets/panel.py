@@ -179,12 +179,7 @@ def _status(record: Record, is_running: bool) -> str:
 
 def _findings_html(record: Record, position: int) -> str:
     run = record.runs[position]
-    if run.outcome == "running":
-        empty = "They come when the run ends."
-    elif run.calls or run.outcome == "stopped":
-        empty = "None."
-    else:
-        empty = "None. The script called no scripted or traced model, so nothing was timed."
+    empty = "They come when the run ends." if run.outcome == "running" else "None."
     cards = [
         (number, finding, snippet(finding.settings) if finding.settings else "")
         for number, finding in enumerate(record.findings)

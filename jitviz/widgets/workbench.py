@@ -88,6 +88,11 @@ class Workbench(Snapshotted, ipywidgets.VBox):
                 self._graph._offer([c for each in by_run for c in each], by_run[position][0].key)
             except JitvizError as error:
                 self._panel._failure = str(error)
+        if self._drawn and not run.graphs and not is_running:
+            self._graph._failure = (
+                f"Run {position + 1} made no graph. This one is from another run."
+            )
+            self._drawn = "none of its own"
         if not self._session.is_running and len(record.runs) != self._kept:
             self._kept = len(record.runs)
             self._output.update(self._snapshot())

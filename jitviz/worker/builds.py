@@ -70,11 +70,11 @@ class BuildWatcher:
                 return original(*args, **kwargs)  # let torch word the complaint
             is_nested = nesting.build or nesting.in_call or not self._channel.is_open
             if "_frames_up" in signature.parameters:  # names resolve in the caller's frame
-                own_frames = 1 if is_nested else 3
+                own_frames = 2 if is_nested else 3
                 bound.arguments["_frames_up"] = bound.arguments.get("_frames_up", 0) + own_frames
             if not is_nested:
                 return self._watch(kind, original, bound, sys._getframe(1))
-            result = original(*bound.args, **bound.kwargs)
+            result = _stand_in_for(sys._getframe(1))(original, bound.args, bound.kwargs)
             if kind == nesting.build == "trace":
                 is_module = isinstance(result, torch.jit.ScriptModule)
                 nesting.check_copies.append(compat.core_of(result) if is_module else result)
@@ -100,8 +100,7 @@ class BuildWatcher:
         try:
             with modes.applied(self._overrides.around_traces if kind == "trace" else {}):
                 result = _stand_in_for(caller)(original, bound.args, bound.kwargs)
-        except BaseException as error:
-            self._job["raised"] = id(error)
+        except BaseException:
             self._channel.send("built", span, perf_counter() - started, True, None)
             raise
         finally:
@@ -120,7 +119,9 @@ class BuildWatcher:
         if self._loading_into is not None:
             units.remember(self._loading_into, result)
             self._loading_into = None
-        return str(self._job.get("model_name") or compat.name_of(result))
+        name = compat.name_of(result)
+        is_function = name == "PlaceholderModule"  # what torch wraps a saved function in
+        return str(self._job.get("model_name") or name) if is_function else name
 
 
 def _stand_in_for(caller: Any) -> Any:

@@ -17,7 +17,7 @@ import torch
 from . import compat, meters, modes, sites
 from .channel import Channel
 from .describe import describe, fingerprints, map_tensors
-from .followup import SLOW_SECONDS, Followups
+from .followup import EARLY_CALLS, SLOW_SECONDS, Followups, Originals
 from .overrides import Overrides
 from .targets import Compiled, Targets
 
@@ -48,9 +48,7 @@ def _state(args: Any, depth: int) -> Any:
 
 
 class CallWatcher:
-    def __init__(
-        self, channel: Channel, job: dict[str, Any], targets: Targets, overrides: Overrides
-    ) -> None:
+    def __init__(self, channel: Channel, targets: Targets, overrides: Overrides) -> None:
         self.nesting = Nesting()
         self.followups = Followups()
         self.span_ids = itertools.count()
@@ -59,7 +57,6 @@ class CallWatcher:
         self._latest: Any = None
         """Keeps a method's count going when the script asks for the method anew at each call."""
         self._channel = channel
-        self._job = job
         self._targets = targets
         self._overrides = overrides
         self._memory = b""
@@ -122,6 +119,7 @@ class CallWatcher:
         self._latest, self._streak = function, None
         index = next(compiled.indices)
         given = args, kwargs
+        before = Originals(args) if index <= EARLY_CALLS else None
         if self._overrides.device:
             args, kwargs = map_tensors(given, lambda tensor: tensor.to(self._overrides.device))
         wanted = self._overrides.around_call(index)
@@ -134,7 +132,7 @@ class CallWatcher:
             result, seconds = self._time(original, function, args, kwargs, context, index, gpus)
         if origin != "trace-check" or compiled in self.followups.kept or seconds > SLOW_SECONDS:
             followup = self.followups.of(compiled, function)
-            followup.saw(*given, seconds)
+            followup.saw(*given, seconds, before)
             followup.plan = _last_plan()
         is_plain = origin == "script" and not (wanted or gpus or kwargs or self._overrides.device)
         if is_plain and index > _SETTLED_CALLS:
@@ -164,9 +162,8 @@ class CallWatcher:
                 meters.wait_for(gpus)
             ended = perf_counter_ns()
             raised = False
-        except BaseException as error:
+        except BaseException:
             ended = perf_counter_ns()
-            self._job["raised"] = id(error)
             raise
         finally:
             self.nesting.in_call = False

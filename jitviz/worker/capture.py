@@ -50,7 +50,7 @@ class Capture:
         modules = []
         if isinstance(compiled, torch._C.ScriptModule):
             modules = self._module_tree(compiled, with_methods=True)
-            names = sorted(modules[0]["methods"], key=lambda name: (name != "forward", name))
+            names = sorted(modules[0]["methods"], key=_prominence)
             entries = {name: modules[0]["methods"][name] for name in names}
             for name, key in entries.items():
                 self._note_defaults(key, compiled._get_method(name).schema)
@@ -169,6 +169,11 @@ class Capture:
                 found[key] = self._methods[key]
                 pending += found[key]["calls"]
         return found
+
+
+def _prominence(method: str) -> tuple[bool, bool, str]:
+    """A scripted RNN has no `forward`, but overloads such as `forward__0`."""
+    return not method.startswith("forward"), method.startswith("_"), method
 
 
 def _text(graph: Any) -> str:

@@ -14,6 +14,7 @@ from typing import Any, Callable, Iterator
 import torch
 
 from . import modes
+from .describe import detached_copy
 from .targets import Compiled
 
 KEPT_CALLABLES = 4
@@ -22,6 +23,23 @@ ENOUGH_CALLS = 6
 ENOUGH_LIKE_CALLS = 3
 SLOW_SECONDS = 0.1
 PATIENCE_SECONDS = 3.0
+_MAX_COPIED_ELEMENTS = 2**22
+
+
+class Originals:
+    """A call's tensors as they were before it, in case it changes them in place."""
+
+    def __init__(self, args: tuple[Any, ...]) -> None:
+        self._copies = {}
+        is_profiled = getattr(torch.autograd, "_profiler_enabled", bool)()
+        for position, value in enumerate(() if is_profiled else args):
+            if type(value) is torch.Tensor and value.numel() <= _MAX_COPIED_ELEMENTS:
+                with contextlib.suppress(RuntimeError):  # an inference tensor has no version
+                    self._copies[position] = value._version, detached_copy(value)
+
+    def of_changed(self, args: tuple[Any, ...]) -> dict[int, Any]:
+        copies = self._copies.items()
+        return {at: copy for at, (version, copy) in copies if args[at]._version != version}
 
 
 class Followup:
@@ -36,23 +54,30 @@ class Followup:
         self._latest = 0.0
         self._args: tuple[Any, ...] = ()
         self._kwargs: dict[str, Any] = {}
+        self._restored: dict[int, Any] = {}
+        self._is_repeating = False
         self._modes: dict[str, Any] = {}
         self._autocasts: list[tuple[str, Any]] = []
 
-    def saw(self, args: tuple[Any, ...], kwargs: dict[str, Any], seconds: float) -> None:
+    def saw(self, args: Any, kwargs: Any, seconds: float, before: Originals | None) -> None:
         self._calls += 1
         self._latest = seconds
-        if self._calls <= EARLY_CALLS:
+        if self._is_repeating:
+            self._like_calls += before is None
+            self._slowest = max(self._slowest, seconds)
+        elif self._calls <= EARLY_CALLS:
             if seconds > self._slowest:
                 self._slowest, self._args, self._kwargs = seconds, args, kwargs
+                self._restored = before.of_changed(args) if before else {}
                 self._modes = modes.current()
                 self._autocasts = modes.autocasts()
-        elif self._like_calls < ENOUGH_LIKE_CALLS and self._is_like(args, kwargs):
+        elif before is None and not self._restored and self._is_like(args, kwargs):
             self._like_calls += 1
 
     def repeat(self, call: Callable[..., Any], count: int | None, deadline: float) -> None:
         """Make `count` more calls; by default, as few as show the steady time."""
         began = time.perf_counter()
+        self._is_repeating = True
         with contextlib.ExitStack() as stack:
             stack.enter_context(modes.applied(self._modes))
             for device, dtype in self._autocasts:
@@ -61,7 +86,9 @@ class Followup:
             while made < count if count is not None else self._wants_more(began):
                 if time.perf_counter() + 2 * self._latest > deadline:
                     return  # being cut off in a call of our own would look like a hang
-                call(self.function, self._args, self._kwargs)
+                fresh = {at: detached_copy(tensor) for at, tensor in self._restored.items()}
+                args = tuple(fresh.get(at, value) for at, value in enumerate(self._args))
+                call(self.function, args, self._kwargs)
                 made += 1
 
     def _wants_more(self, began: float) -> bool:

@@ -133,8 +133,7 @@ def save_calls(compiled: Any, calls: list[tuple[Any, Any]], path: str) -> None:
     plain = [
         (_plain(args), _plain(_with_defaults(compiled, args, kwargs))) for args, kwargs in calls
     ]
-    # The older format is the one that every torch reads.
-    torch.save(plain, path, _use_new_zipfile_serialization=False)
+    torch.save(plain, path)
 
 
 def _with_defaults(compiled: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:

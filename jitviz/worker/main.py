@@ -57,6 +57,8 @@ def _run_script(channel: Channel, job: dict[str, Any]) -> None:
         __loader__=importlib.machinery.SourceFileLoader("__main__", path),
     )
     sys.modules["__main__"] = module
+    if "__mp_main__" in sys.modules:  # multiprocessing's alias, made when torch was imported
+        sys.modules["__mp_main__"] = module
     channel.send("started", time.perf_counter_ns())
     try:
         with open(path, "rb") as file:
@@ -67,13 +69,18 @@ def _run_script(channel: Channel, job: dict[str, Any]) -> None:
             _report(channel, job, request)
         raise
     except BaseException as error:
-        sys.stderr.write(_report(channel, job, error))
+        text = _report(channel, job, error)
+        if sys.excepthook is sys.__excepthook__:
+            sys.stderr.write(text)
+        else:
+            sys.excepthook(type(error), error, error.__traceback__)
         sys.exit(1)
 
 
 def _report(channel: Channel, job: dict[str, Any], error: BaseException) -> str:
     job["failed"] = True
     summary = traceback.TracebackException.from_exception(error)
+    from_span = any(sites.is_ours(frame.filename) for frame in summary.stack[1:])
     link: traceback.TracebackException | None = summary
     while link is not None:
         link.stack[:] = _without_ours(link.stack)
@@ -83,9 +90,7 @@ def _report(channel: Channel, job: dict[str, Any], error: BaseException) -> str:
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno or 0))
     location = sites.users_own(frames + sites.quoted_in(str(error)))
-    channel.send(
-        "failure", type(error).__name__, str(error), text, location, job.get("raised") == id(error)
-    )
+    channel.send("failure", type(error).__name__, str(error), text, location, from_span)
     return text
 
 

@@ -13,6 +13,7 @@ Site = Tuple[str, int, str, bool]
 
 _OUR_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _TORCH_FILE = re.compile(r"-packages[/\\]torch[/\\]|^code/__torch__|^<")
+LIBRARY_FILE = re.compile(r"-packages[/\\]|[/\\](lib(64)?/python3\.\d+|Lib)[/\\]")
 _QUOTED = re.compile(r'^ *File "(.+)", line (\d+)', re.MULTILINE)
 _TRACED = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
 _MARKED = re.compile(r"^(.*)\n *~+(?:[ .]*<--- HERE)?$", re.MULTILINE)
@@ -67,7 +68,7 @@ def quoted_in(message: str) -> list[tuple[str, int]]:
 def users_own(frames: list[tuple[str, int]]) -> Site | None:
     """Of frames given outermost first, the innermost that the user wrote."""
     own = [frame for frame in frames if not in_torch(frame[0]) and not is_ours(frame[0])]
-    unpackaged = [frame for frame in own if "-packages" + os.sep not in frame[0]]
+    unpackaged = [frame for frame in own if not LIBRARY_FILE.search(frame[0])]
     return site(*(unpackaged or own)[-1]) if own else None
 
 

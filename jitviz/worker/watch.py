@@ -28,7 +28,7 @@ class Watcher:
             )
         overrides = Overrides(channel, job["settings"])
         self._targets = Targets(channel)
-        self._calls = CallWatcher(channel, job, self._targets, overrides)
+        self._calls = CallWatcher(channel, self._targets, overrides)
         BuildWatcher(channel, job, self._targets, overrides, self._calls)
         channel.send("imported", meters.environment())
 

@@ -53,3 +53,14 @@ def test_an_interrupt_means_stop(script):
     session.wait(interrupt_once_stuck)
     (run,) = session.record.runs
     assert (run.outcome, run.calls[0].finished) == ("stopped", False)
+
+
+def test_a_run_from_before_an_edit_is_no_control(script):
+    session = Session(Script(script("import torch")), Options.checked())
+    session.start(Settings())
+    session.wait()
+    script("import torch\nraise ValueError('a typo')")
+    session.start(Settings(optimize=False))
+    session.wait()
+    assert [run.outcome for run in session.record.runs] == ["finished", "raised", "raised"]
+    assert {finding.severity for finding in session.record.findings} == {"error"}

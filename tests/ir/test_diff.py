@@ -43,6 +43,7 @@ def test_a_model_does_not_differ_from_another_copy(name):
         ("x.sin().exp()", "x.cos().exp()", ["− aten::sin", "+ aten::cos"]),
         ("x.to(torch.half)", "x.to(torch.long)", ["~ aten::to  dtype: float16 → int64"]),
         ("x if x.dim() == 1 else y", "x if x.dim() == 2 else y", ["~ aten::eq  b: 1 → 2"]),
+        ("x * 2", "x * 2.0", ["~ aten::mul  other: 2 → 2.0"]),
         ("x", "y", ["~ return  result 0: x → y"]),
     ],
 )
@@ -62,3 +63,14 @@ def test_a_layer_added_among_many_like_ones():
         return torch.jit.script(nn.Sequential(*[nn.Tanh() for _ in range(count)], nn.ReLU()))
 
     assert differences(stack(900), stack(901)) == ["+ aten::tanh"]
+
+
+def test_order_counts_for_inputs_and_not_for_independent_statements():
+    straight, swapped = (function(f"def f({order}):\n return a - b") for order in ("a, b", "b, a"))
+    assert differences(straight, swapped)[0] == "~ aten::sub  self: a → a, in another position"
+    steps = ["s = a.sin()", "c = a.cos()"]
+    first, second = (
+        function(f"def f(a):\n {one}\n {other}\n return s - c")
+        for one, other in (steps, steps[::-1])
+    )
+    assert differences(first, second) == []

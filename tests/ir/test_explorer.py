@@ -296,3 +296,31 @@ def test_any_way_through_the_graph_gives_a_sound_scene(steps):
 
 
 SMALL_ENCODER = torch.jit.script(models.encoder(layers=2))
+
+
+@pytest.mark.parametrize(
+    ("body", "present", "absent"),
+    [
+        (
+            "if c:\n  y.add_(1)\n  z = y.sin()\n else:\n  z = y.cos()\n return z",
+            {("add_", "sin"), ("relu", "cos")},
+            {("add_", "cos")},
+        ),
+        ("y[0] = p.tanh()\n return y.sin()", {("tanh", "copy_"), ("copy_", "sin")}, set()),
+        ("write(y, p)\n return y.sin()", {("p", "add_"), ("add_", "sin")}, {("relu", "sin")}),
+        (
+            "s = 0.0\n for i in range(3):\n  s += float(y.item())\n return p * s",
+            {("relu", "mul")},
+            set(),
+        ),
+    ],
+    ids=["in one arm", "through a view", "in a callee", "through a scalar loop"],
+)
+def test_arrows_follow_writes_in_place(body, present, absent):
+    source = f"def write(y, p):\n y.add_(p)\ndef f(x, p, c: bool):\n y = x.relu()\n {body}"
+    explorer = explore(function(source))
+    for item in list(explorer.outline.root.walk()):
+        if item.kind == "branch":
+            explorer.open(item)
+    assert present <= arrows(explorer)
+    assert not absent & arrows(explorer)

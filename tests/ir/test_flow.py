@@ -201,3 +201,35 @@ def test_it_ends_on_loops_nested_past_its_budget(monkeypatch):
     explorer = explore(nested, (leaf(False), leaf(), 1))
     assert result_flags(explorer) == [None]
     assert "too deeply" in explorer.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "kept = []\n if c:\n  kept.append(p)\n return kept",
+        "return torch.native_group_norm(p, None, None, 2, 2, 1, 1, 1e-5)[1]",
+        "whole = p.long()\n return whole.fill_(p.sum())",
+        "return torch.ops.aten.quantize_per_tensor(p, 1.0, 0, torch.qint8)",
+    ],
+)
+def test_what_cannot_be_told_is_unknown(body):
+    explorer = explore(function(f"def f(p, c: bool):\n {body}"), (leaf(), True))
+    assert result_flags(explorer) == [None]
+
+
+def test_it_ends_on_containers_that_nest_without_end():
+    nesting = function("""
+        def f(p, n: int):
+            x: Any = None
+            for _ in range(n):
+                e: List[Tensor] = []
+                x = (e, x)
+            return p, x
+    """)
+    aliasing = function("""
+        def f(p, d: Dict[str, List[Tensor]]):
+            d["b"] = d["a"]
+            return p, d
+    """)
+    assert result_flags(explore(nesting, (leaf(), 2)))[0] is True
+    assert result_flags(explore(aliasing, (leaf(), {"a": []})))[0] is True

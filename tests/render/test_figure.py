@@ -6,7 +6,7 @@ from jitviz import Settings
 from jitviz.render.figure import latency_figure
 from jitviz.render.latency import thinned
 from jitviz.render.snapshot import record_bundle
-from jitviz.render.summary import improvements, timing_rows
+from jitviz.render.summary import improvements, remarks, timing_rows
 from tests.support.made_up import calls, record, run
 
 STALLED = run(1.3, 2.1, 0.0004, 0.0004, 0.0006)
@@ -57,3 +57,10 @@ def test_names_and_output_stay_text():
     assert "<script>" not in record_bundle(hostile)["text/html"]
     assert name in record_bundle(hostile)["text/plain"]
     assert "<script>" not in latency_figure(hostile)["data"][0]["hovertext"][0]
+
+
+def test_what_no_rule_judges_is_remarked_on():
+    assert "late spike: call 6" in remarks(run(*[0.001] * 5, 2.0, 0.001))[0]
+    assert "1 call of Net.forward raised" in remarks(run((0.1, {"raised": True})))[0]
+    assert "Nothing was timed" in remarks(run())[0]
+    assert remarks(STALLED) == []

@@ -78,3 +78,9 @@ def test_switching_off_what_is_off_is_not_suggested():
 @given(st.floats(1e-5, 10), st.lists(st.floats(1, 3), min_size=1, max_size=12))
 def test_noise_of_threefold_is_never_a_stall(steady, noise):
     assert stalls(*(steady * factor for factor in noise)) == []
+
+
+def test_a_stall_that_was_only_put_off_is_found():
+    unoptimized = [(0.02, {"optimize": False})] * 4
+    (finding,) = stalls(*unoptimized, 1.0, 0.95, 0.02, 0.02, 0.02)
+    assert finding.calls == (("Net.forward", 5), ("Net.forward", 6))

@@ -171,3 +171,11 @@ def test_a_python_that_will_not_do_is_refused(script, tmp_path):
     ]:
         with pytest.raises(JitvizError, match=message):
             jitviz.replay(script(MODEL), python=python)
+
+
+def test_a_detached_child_does_not_outlive_the_run(script):
+    detach = (
+        "import subprocess\nprint(subprocess.Popen(['sleep', '60'], start_new_session=True).pid)"
+    )
+    (run,) = jitviz.replay(script(MODEL + detach)).runs
+    until(lambda: is_gone(int(run.output.split()[-1])), patience=20)

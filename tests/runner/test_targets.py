@@ -121,6 +121,7 @@ def test_a_model_that_cannot_be_saved_faithfully_is_refused(make, reason):
         ((scaled,), {}, "Compile it first"),
         ((Counting(), torch.ones(1)), {}, 'could not be scripted. Try capture="trace"'),
         ((nn.ReLU(),), {"capture": "trace"}, "needs example inputs"),
+        ((nn.GRU(1, 1), torch.ones(1, 1)), {}, "no compiled forward"),
         ((nn.ReLU(), object()), {}, "an input is of type object"),
         ((nn.ReLU(), torch.ones(1)), {"calls": [()]}, "not both"),
         (("gallery:second-call-stal",), {}, "Did you mean second-call-stall"),

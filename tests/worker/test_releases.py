@@ -1,8 +1,11 @@
 """The worker on each torch release, from the oldest to the newest."""
 
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
+import torch
 
 import jitviz
 from jitviz import Settings
@@ -131,3 +134,24 @@ def test_a_hang_keeps_its_call_its_graph_and_its_line(release, script, python_wi
     assert [(each.rule, each.location) for each in investigation.findings] == [
         ("hang", "script.py:10")
     ]
+
+
+def test_a_live_model_is_saved_and_replayed(release, python_with, tmp_path):
+    python = python_with(release)
+    model, x = torch.nn.Linear(2, 2), torch.ones(2)
+    if release == "1.0.1":
+        with pytest.raises(jitviz.JitvizError, match=r"torch 1\.0\.1 cannot load"):
+            jitviz.replay(model, x, python=python)
+        return
+    (run,) = jitviz.replay(model, x, python=python, repeat=2).runs
+    assert (run.outcome, len(run.calls)) == ("finished", 2), run.output
+    in_that_kernel = (
+        "import torch; from jitviz.worker import live; layer = torch.nn.Linear(2, 2);"
+        "models = live.script(layer), live.trace(layer, (torch.ones(2),), {}, {});"
+        "[live.save_model(each, 'model.pt') for each in models];"
+        "print([list(live.read(each, 'script', 'forward')['entries']) for each in models])"
+    )
+    environment = os.environ | {"PYTHONPATH": str(Path(jitviz.__file__).parent.parent)}
+    command = [python, "-c", in_that_kernel]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.stdout == "[['forward'], ['forward']]\n", done.stderr

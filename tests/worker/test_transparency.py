@@ -138,3 +138,24 @@ def test_a_script_as_windows_saves_it(tmp_path, start):
     (run,) = jitviz.replay(path).runs
     assert (run.outcome, run.calls) == ("finished", ())
     assert [graph.name for graph in run.graphs.values()] == ["f"]
+
+
+def test_spawned_processes_and_the_scripts_own_excepthook(script):
+    path = script("""
+        import multiprocessing, sys
+        import torch
+
+        class Answer:
+            value = 3
+
+        def answer(_):
+            return Answer()
+
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.map(answer, [0])[0].value)
+            sys.excepthook = lambda kind, error, _: print("hooked", error)
+            raise ValueError("on purpose")
+    """)
+    (run,) = jitviz.replay(path, timeout=60).runs
+    assert (run.outcome, run.output) == ("raised", "3\nhooked on purpose\n")
