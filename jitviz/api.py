@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from jitviz.errors import JitvizError
 from jitviz.experiments.graphs import gather_graphs
-from jitviz.experiments.session import Session
 from jitviz.investigation import Investigation
 from jitviz.ir.choices import Choice, choices_of_graph
 from jitviz.ir.flow import Assumptions
 from jitviz.record.settings import Settings, has_grad
+from jitviz.render import layout
 from jitviz.render.cell_output import CellOutput, kernel_shell
 from jitviz.render.snapshot import record_bundle
 from jitviz.runner.inputs import from_values
@@ -22,6 +22,7 @@ from jitviz.runner.job import Options
 from jitviz.runner.targets import Target, graph_from_text
 
 if TYPE_CHECKING:
+    from jitviz.experiments.session import Session
     from jitviz.widgets.graph_view import GraphView
     from jitviz.widgets.workbench import Workbench
 
@@ -83,7 +84,7 @@ def replay(
     """
     subject = Target(target, from_values(args, kwargs, calls), capture, argv)
     options = Options.checked(python, timeout, max_memory, repeat)
-    session = Session(subject.replayable(options.repeat), options, plans=False)
+    session = _session(subject, options, plans=False)
     session.start(_checked(settings))
     output, painted = CellOutput(), time.monotonic()
 
@@ -132,6 +133,7 @@ def show(
         raise JitvizError("Give show either a target or ir=, and not both.")
     subject = Target(target, from_values(args, kwargs, calls), capture, argv)
     options, chosen = Options.checked(python, timeout, max_memory, 0), _checked(settings)
+    layout.start_early()
 
     def graphs_of(thing: Any, is_text: bool) -> list[Choice]:
         if is_text:
@@ -156,9 +158,15 @@ def show(
 def open_workbench(target: Target, settings: Settings, options: Options) -> Workbench:
     from jitviz.widgets.workbench import Workbench
 
-    workbench = Workbench(Session(target.replayable(options.repeat), options), settings)
+    workbench = Workbench(_session(target, options, plans=True), settings)
     workbench._run_first(settings)
     return workbench
+
+
+def _session(target: Target, options: Options, plans: bool) -> Session:
+    from jitviz.experiments.session import Session  # `show` is quicker without
+
+    return Session(target.replayable(options.repeat), options, plans)
 
 
 def _checked(settings: object) -> Settings:

@@ -16,7 +16,7 @@ from jitviz.experiments.graphs import gather_graphs
 from jitviz.experiments.session import Session
 from jitviz.ir.diff import diff
 from jitviz.ir.frames import Frame
-from jitviz.render import terminal
+from jitviz.render import layout, terminal
 from jitviz.render.graph_files import checked_destination, save_graph
 from jitviz.render.json_report import VERSION, json_report
 from jitviz.render.snapshot import explorer_of
@@ -87,6 +87,7 @@ def graph(
     destination = output and checked_destination(output)
     settings, options = read_run_options(given | {"repeat": given["repeat"] or 0})
     subject = Target(target, from_specs(specs), argv=given["argv"])
+    layout.start_early()
     with progress() as paint:
         choice = gather_graphs(subject, settings, options, paint, plans=False)[0]
         other = (

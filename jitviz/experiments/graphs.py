@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from jitviz.errors import JitvizError
-from jitviz.experiments.session import Session
 from jitviz.ir.choices import Choice, choices_of_graph, choices_of_run
 from jitviz.record.record import Record
 from jitviz.record.settings import Settings, has_grad
-from jitviz.rules.exception import gist
 from jitviz.runner.job import Options
 from jitviz.runner.targets import Target
 
@@ -26,6 +24,10 @@ def gather_graphs(
         return choices_of_graph("live", target.live_model().graph(settings), assumed)
     if graph := target.ir_graph():
         return choices_of_graph("text", graph, assumed)
+    # Not needed for a live model, whose first picture should not wait for them.
+    from jitviz.experiments.session import Session
+    from jitviz.rules.exception import gist
+
     session = Session(target.replayable(repeat=0), options, plans)
     session.start(settings)
     session.wait(lambda: paint(session.record))

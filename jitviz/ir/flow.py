@@ -37,6 +37,7 @@ from jitviz.record.datum import Datum
 from jitviz.record.graph import Block, Node
 
 MAX_STEPS = 3_000_000
+_SCALARS = ("none", "bool", "int", "float", "str")
 _TRACKED = (Tensor, Container)
 
 # Two inputs, or an input and a buffer, may be one tensor.
@@ -185,6 +186,9 @@ class GradFlow:
         if self._steps > MAX_STEPS:
             raise _OutOfSteps
         for node in block.nodes:
+            if node.constant is not None and node.constant.kind in _SCALARS:
+                facts[node.outputs[0]] = Known(node.constant.value)  # a third of all nodes
+                continue
             results = self._node(frame, node, [facts.get(value, UNKNOWN) for value in node.inputs])
             if results is None:
                 return None
@@ -213,8 +217,6 @@ class GradFlow:
     def _node(self, frame: Frame, node: Node, inputs: list[Fact]) -> list[Fact] | None:
         kind, values = node.kind, frame.method.values
         if node.constant is not None:
-            if node.constant.kind in ("none", "bool", "int", "float", "str"):
-                return [Known(node.constant.value)]
             return [_fact_of(node.constant, _STATE, Cause(frame, node.outputs[0], "is a constant"))]
         if kind == "prim::GetAttr":
             return [self._attribute(frame, node, value) for value in node.outputs]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from jitviz.ir.items import Item, Link
 from jitviz.ir.labels import clipped
@@ -23,7 +23,10 @@ def fold(root: Item, links: list[Link]) -> None:
     feeders: dict[Item, list[Item]] = defaultdict(list)
     for link in links:
         feeders[link.target].append(link.source.item)
-    _Folder(feeders).fold(root, 0)
+    has_scopes = any(
+        node.scope for each in root.frame.graph.methods.values() for node in each.nodes
+    )
+    _Folder(feeders, has_scopes).fold(root, 0)
 
 
 def join_early_return(items: list[Item]) -> None:
@@ -51,7 +54,8 @@ def join_early_return(items: list[Item]) -> None:
 
 
 class _Folder:
-    def __init__(self, feeders: dict[Item, list[Item]]) -> None:
+    def __init__(self, feeders: dict[Item, list[Item]], has_scopes: bool) -> None:
+        self._has_scopes = has_scopes
         self._feeders = feeders
         self._scopes: dict[Item, Scope] = {}
 
@@ -62,7 +66,12 @@ class _Folder:
         lead = list(itertools.takewhile(lambda child: child.kind in _FIXED, item.children))
         rest = item.children[len(lead) :]
         tail = [child for child in rest[-1:] if child.kind in _FIXED]
-        body = self._by_scope(rest[: len(rest) - len(tail)], depth)
+        body = rest[: len(rest) - len(tail)]
+        if self._has_scopes:
+            body = self._by_scope(body, depth)
+        else:
+            for child in body:
+                self.fold(child, depth)
         if not any(child.kind == "arm" for child in body):
             body = _between_modules(self._by_repetition(body))
         item.adopt([*self._by_length(lead, "inputs"), *self._by_length(body, "steps"), *tail])
@@ -100,7 +109,9 @@ class _Folder:
         return grouped
 
     def _by_repetition(self, items: list[Item], level: int = 0) -> list[Item]:
-        if len(items) < 2:
+        titles = Counter(item.subtitle if item.kind == "module" else item.title for item in items)
+        is_varied = max(titles.values(), default=0) < 2
+        if is_varied and not level:  # and signatures are costly
             return items
         signatures = [item.signature for item in items]
         positions: dict[int, list[int]] = defaultdict(list)

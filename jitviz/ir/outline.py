@@ -208,12 +208,14 @@ class Outline:
         live = set() if self._dead else self.flow.live_arms(frame, node)
         positions = range(len(node.blocks)) if self.shows_plumbing else sorted(live)
         is_if = node.kind == "prim::If"
+        if len(positions) == 1 and is_if and not self.shows_plumbing:
+            return self._only_arm(frame, node, positions[0])
         item = self._item("branch", "if" if is_if else node.kind, "", frame, node)
         hidden_before, was_dead = self._hidden, self._dead
         arms, returned, written = [], [], []
         for position, block in enumerate(node.blocks):
             if position not in positions:
-                self._hidden += sum(each.kind not in _NEVER_DRAWN for each in block.walk())
+                self._hidden += _size(block)
                 continue
             self._dead = was_dead or position not in live
             title = ("then", "else")[position] if is_if and position < 2 else f"block {position}"
@@ -246,6 +248,15 @@ class Outline:
         wires.update(zip(node.outputs, map(either, *returned), strict=False))
         children += self._merge(frame, node, returned)
         return [self._filled(item, children, hidden_before)]
+
+    def _only_arm(self, frame: Frame, node: Node, position: int) -> list[Item]:
+        """A branch that can go only one way is no branch."""
+        wires, taken = self._wires[frame], node.blocks[position]
+        self._hidden += 1 + sum(_size(block) for block in node.blocks if block is not taken)
+        items = self._block(frame, taken)
+        returned = [wires.get(value, NOTHING) for value in taken.returns]
+        wires.update(zip(node.outputs, returned, strict=False))
+        return items
 
     def _loop(self, frame: Frame, node: Node) -> list[Item]:
         wires, body = self._wires[frame], node.blocks[0]
@@ -308,6 +319,10 @@ class Outline:
             is_tensor = frame.method.values[value].holds_tensor
             for source in wires.get(value, NOTHING).sources:
                 self.links.append(Link(source, target, is_tensor, goes_back))
+
+
+def _size(block: Block) -> int:
+    return sum(node.kind not in _NEVER_DRAWN for node in block.walk())
 
 
 def _is_metadata(node: Node) -> bool:

@@ -19,6 +19,8 @@ TIME_LIMIT = 3.0
 _LAST_TIME_LIMIT = 30.0
 _PROGRAM = Path(__file__).with_name("layout_process.py")
 
+_waiting: list[subprocess.Popen[bytes]] = []
+
 Point = tuple[float, float]
 
 
@@ -59,16 +61,30 @@ def lay_out(explorer: Explorer) -> tuple[Scene, Layout]:
                 limit = _LAST_TIME_LIMIT
 
 
+def start_early() -> None:
+    """Start the next layout's process now, so that it loads Graphviz while a graph is read."""
+    if not _waiting:
+        _waiting.append(_start())
+
+
+def _start() -> subprocess.Popen[bytes]:
+    command = [sys.executable, str(_PROGRAM), str(_LAST_TIME_LIMIT)]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+
+
 @functools.lru_cache(maxsize=16)
 def _graphviz(dot: str, limit: float) -> Layout:
-    command = [sys.executable, str(_PROGRAM), str(limit)]
-    try:
-        done = subprocess.run(command, input=dot.encode(), capture_output=True, timeout=limit)
-    except subprocess.TimeoutExpired as error:
-        raise _NoLayout(f"it took over {limit:g} s.") from error
-    if done.returncode:
-        raise _NoLayout(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
-    geometry = json.loads(done.stdout)
+    with _waiting.pop() if _waiting else _start() as process:
+        try:
+            answer, complaint = process.communicate(dot.encode(), limit)
+        except subprocess.TimeoutExpired as error:
+            raise _NoLayout(f"it took over {limit:g} s.") from error
+        finally:
+            process.kill()
+    if process.returncode:
+        raise _NoLayout(complaint.decode(errors="replace").strip().rpartition("\n")[2])
+    geometry = json.loads(answer)
     _, _, width, height = map(float, geometry["size"].split(","))
 
     def points(text: str) -> list[Point]:

@@ -2,15 +2,17 @@
 
 import faulthandler
 import json
+import os
 import sys
 
 
 def main() -> None:
-    # Ends this process even if the one that started it is gone.
-    faulthandler.dump_traceback_later(float(sys.argv[1]) + 5, exit=True)
     import pygraphviz
 
-    graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
+    dot = sys.stdin.buffer.read().decode()
+    # Ends this process even if the one that started it is gone.
+    faulthandler.dump_traceback_later(float(sys.argv[1]) + 5, exit=True)
+    graph = pygraphviz.AGraph(string=dot)
     laid_out = json.loads(graph.draw(format="json0", prog="dot"))
     objects = laid_out.get("objects", [])
     edges = laid_out.get("edges", [])
@@ -20,7 +22,8 @@ def main() -> None:
         "frames": {each["name"]: each["bb"] for each in objects if "bb" in each},
         "arrows": {each["id"]: each["pos"] for each in edges if "pos" in each and "id" in each},
     }
-    json.dump(geometry, sys.stdout)
+    print(json.dumps(geometry), flush=True)
+    os._exit(0)  # someone is waiting, and there is nothing to tidy
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import re
 from typing import Any
 
@@ -45,10 +46,23 @@ class RunLog:
         self._graphs: dict[int, Graph] = {}
         self._plans: dict[str, Graph] = {}
         self._notes = list(blank.notes)
+        self._unread: list[bytes] = []
         self._now = 0.0
 
-    def take(self, event: list[Any], now: float) -> None:
+    def take(self, line: bytes, now: float) -> None:
+        if line.startswith((b'["call"', b'["return"')):
+            self._unread.append(line)  # until someone looks: a busy host slows the worker's calls
+            return
+        self._catch_up()
         self._now = now
+        self._apply(json.loads(line))
+
+    def _catch_up(self) -> None:
+        lines, self._unread = self._unread, []
+        for event in json.loads(b"[%s]" % b",".join(lines)):
+            self._apply(event)
+
+    def _apply(self, event: list[Any]) -> None:
         getattr(self, "_on_" + event[0])(*event[1:])
 
     def take_stack_line(self, line: str) -> None:
@@ -63,6 +77,7 @@ class RunLog:
                 self.stack.append(site)
 
     def snapshot(self, outcome: Outcome, now: float) -> Run:
+        self._catch_up()
         elapsed = 0.0 if self._script_start is None else now - self._script_start
         running_calls = [
             Call(

@@ -6,7 +6,6 @@ It knows nothing of widgets, so painting can lag or stop without touching a run.
 from __future__ import annotations
 
 import dataclasses
-import json
 import signal
 import threading
 import time
@@ -22,7 +21,7 @@ from jitviz.runner.job import Job
 from jitviz.runner.spare import spare
 
 _TICK = 0.02
-_READ_PAUSE = 0.002
+_READ_PAUSE = 0.004
 _STARTUP_LIMIT = 300.0
 _WIND_UP_LIMIT = 60.0
 
@@ -139,7 +138,7 @@ class Supervisor:
             depth = 0
             while time.perf_counter() < give_up and (not depth or depth != len(self._log.stack)):
                 depth = len(self._log.stack)
-                time.sleep(3 * _READ_PAUSE)
+                time.sleep(2 * _READ_PAUSE)
 
     def _outcome(self, cause: Outcome | None, status: int | None) -> Outcome:
         if cause is not None and not self._log.is_measured:
@@ -194,7 +193,7 @@ class Supervisor:
 
     def _take_line(self, line: bytearray) -> None:
         if line.startswith(b'["') and line.endswith(b"]"):
-            self._log.take(json.loads(line), time.perf_counter())
+            self._log.take(bytes(line), time.perf_counter())
         elif self._log.is_ready:
             self._log.take_stack_line(line.decode(errors="replace"))
         else:  # printed by the interpreter's own start-up

@@ -23,7 +23,9 @@ def selection_state(explorer: Explorer, scene: Scene) -> dict[str, Any]:
     by_id = explorer.outline.by_id
     for value in about.values:
         value.item_ids = list(dict.fromkeys(_box_of(by_id[key], scene) for key in value.item_ids))
-    crumbs = [(item.id, labels.heading(item)[0]) for item in explorer.breadcrumbs()]
+    crumbs = [
+        (item.id, labels.clipped(labels.heading(item)[0], 22)) for item in explorer.breadcrumbs()
+    ]
     if len(crumbs) > _MAX_CRUMBS:
         crumbs[1:-4] = [(crumbs[-5][0], "…")]
     hidden = explorer.outline.root.hidden_count
