@@ -40,7 +40,7 @@ def netron_seconds(browser, address):
 
 
 def jitviz_seconds(lab, openings):
-    """In a new kernel each time, so that the first call's imports count."""
+    """In a new kernel each time, after `import jitviz`. Loading the widget stack counts."""
     notebook = lab.new_notebook(SET_UP, "jitviz.show(model)")
     notebook.run(0)
     started = time.perf_counter()
@@ -67,7 +67,7 @@ with tempfile.TemporaryDirectory() as scratch, offline_browser() as browser:
             ours, theirs = side_by_side(
                 lambda: jitviz_seconds(lab, openings),
                 lambda: netron_seconds(browser, f"http://127.0.0.1:{port}"),
-                rounds=5,
+                rounds=7,
             )
     finally:
         netron.stop()

@@ -60,6 +60,7 @@ def load_ipython_extension(shell: _typing.Any) -> None:
         return _importlib.import_module("jitviz.magic").run_cell(line, cell, shell.user_ns)
 
     shell.register_magic_function(jitviz, "cell")
+    _importlib.import_module("jitviz.api")  # a notebook is about to use it
 
 
 if "IPython" in _sys.modules and (_shell := _sys.modules["IPython"].get_ipython()):

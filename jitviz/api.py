@@ -13,6 +13,7 @@ from jitviz.experiments.graphs import gather_graphs
 from jitviz.investigation import Investigation
 from jitviz.ir.choices import Choice, choices_of_graph
 from jitviz.ir.flow import Assumptions
+from jitviz.ir.room import room_to_work
 from jitviz.record.settings import Settings, has_grad
 from jitviz.render import layout
 from jitviz.render.cell_output import CellOutput, kernel_shell
@@ -104,6 +105,7 @@ def replay(
     return Investigation(session.record, output)
 
 
+@room_to_work()
 def show(
     target: Any = None,
     args: Any = None,

@@ -70,6 +70,7 @@ class Frame:
         self.receiver = receiver
         """The module whose method this is, or in whose method this function was called."""
         self.path: Place = (*parent.path, call.id) if parent and call else ()
+        self.path_text: str = f"{parent.path_text}{call.id}." if parent and call else ""
         self._nodes_in_tree: list[int] = parent._nodes_in_tree if parent else [0]
         self._callees: dict[int, Frame | None] = {}
         self._origins: dict[int, Origin] = {}

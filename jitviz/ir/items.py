@@ -144,7 +144,7 @@ class Link(NamedTuple):
 
 def _likeness(argument: NamedArgument) -> object:
     if isinstance(argument.origin, Attribute):
-        return repr(argument.origin.datum)
+        return argument.origin.datum
     return argument.text
 
 

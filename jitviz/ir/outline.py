@@ -142,7 +142,7 @@ class Outline:
         if node.kind in _PACKAGING:
             return False
         values = frame.method.values
-        if node.kind in _ALWAYS_DRAWN or any(values[v].holds_tensor for v in node.outputs):
+        if node.kind in _ALWAYS_DRAWN or not frame.method.tensor_values.isdisjoint(node.outputs):
             is_list_chore = node.inputs and not values[node.inputs[0]].type.startswith("Tensor")
             return not (
                 is_list_chore and node.kind in ("aten::slice", "aten::list", "aten::values")
@@ -303,7 +303,7 @@ class Outline:
     def _item(
         self, kind: Kind, title: str, subtitle: str, frame: Frame, node: Node, suffix: str = ""
     ) -> Item:
-        key = f"n{'.'.join(map(str, frame.place(node)))}{suffix}"
+        key = f"n{frame.path_text}{node.id}{suffix}"
         return Item(key, kind, title, subtitle, frame, node, [], node.outputs, is_dead=self._dead)
 
     def _filled(self, item: Item, children: list[Item], hidden_before: int) -> Item:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import base64
 
+from markupsafe import Markup
+
 from jitviz.errors import JitvizError
 from jitviz.ir.choices import Choice, choices_of_run
 from jitviz.ir.explorer import Explorer
@@ -41,8 +43,8 @@ def record_bundle(record: Record, picture: str = "", behind_widget: bool = False
     if not record.runs:
         return {"text/plain": f"{record.subject.name}: not run yet"}
     last = record.runs[-1]
-    page = fill(
-        "snapshot.html",
+    report = fill(
+        "report.html",
         record=record,
         environment=summary.environment_text(last),
         activity=summary.activity(last) if last.outcome == "running" else "",
@@ -50,14 +52,14 @@ def record_bundle(record: Record, picture: str = "", behind_widget: bool = False
         rows=summary.timing_rows(record),
         remarks=dict.fromkeys(each for run in record.runs for each in summary.remarks(run)),
         improvements=summary.improvements(record, len(record.runs) - 1),
-        picture=_image(picture) if picture else "",
-        behind_widget=behind_widget,
     )
+    image = _image(picture) if picture else ""
+    page = fill("snapshot.html", report=Markup(report), picture=image, behind_widget=behind_widget)
     return {"text/html": page, "text/plain": plain_report(record)}
 
 
 def picture_bundle(name: str, picture: str) -> Bundle:
-    page = fill("snapshot.html", record=None, picture=_image(picture), behind_widget=True)
+    page = fill("snapshot.html", report="", picture=_image(picture), behind_widget=True)
     return {"text/html": page, "image/svg+xml": picture, "text/plain": f"The graph of {name}"}
 
 

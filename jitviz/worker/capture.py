@@ -83,7 +83,7 @@ class Capture:
     def _module_tree(self, root: Any, with_methods: bool) -> list[dict[str, Any]]:
         cores = [root]
         modules = []
-        methods_by_type: dict[tuple[str, int], dict[str, str]] = {}
+        methods_by_type: dict[str, list[Any]] = collections.defaultdict(list)
         for core in cores:
             children = {}
             for name, child in torch._C.ModuleDict(core).items():
@@ -91,12 +91,12 @@ class Capture:
                 cores.append(child)
             methods: dict[str, str] = {}
             if with_methods:
-                unit = units.unit_of(core._type())
-                # Types of one name from two unknown units may differ, so those are not shared.
-                type_key = str(core._type()), id(core if unit is None else unit)
-                if type_key not in methods_by_type:
-                    methods_by_type[type_key] = self._add_methods(core, unit, core is root)
-                methods = methods_by_type[type_key]
+                # Types of one name may come from two units, and torch knows which are the same.
+                kind = core._type()
+                alike = methods_by_type[str(kind)]
+                if not any(kind == other for other, _ in alike):
+                    alike.append((kind, self._add_methods(core, units.unit_of(kind), core is root)))
+                methods = next(found for other, found in alike if kind == other)
             modules.append(
                 {"class_name": compat.class_name(core), "children": children, "methods": methods}
             )
