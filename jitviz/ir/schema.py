@@ -13,8 +13,6 @@ class Argument(NamedTuple):
     name: str
     type: str
     default: str | None = None
-    aliased: bool = False
-    """Whether it may share memory with another argument or a result."""
     written: bool = False
 
 
@@ -46,7 +44,6 @@ def _argument(text: str) -> Argument:
         name if kind else "",
         kind or name,
         default if has_default else None,
-        aliased=alias is not None,
         written=alias is not None and "!" in alias[1],
     )
 
