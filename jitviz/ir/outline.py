@@ -230,9 +230,10 @@ class Outline:
         for value in {value for changed in written for value in changed}:
             after = bundle([changed.get(value, wires[value]) for changed in written])
             self._wires.rewire(frame, value, after.sources)
+        if arms:
+            wires.update(zip(node.outputs, map(either, *returned), strict=False))
         if not self.shows_plumbing and (len(arms) < 2 or not any(arm.children for arm in arms)):
             self._hidden += 1
-            wires.update(zip(node.outputs, map(either, *returned), strict=False) if arms else ())
             return [child for arm in arms for child in arm.children]
         head = self._item("head", "test", "", frame, node, "h")
         head.values = ()
@@ -245,7 +246,6 @@ class Outline:
             children += filled[0].children
         else:
             children += filled
-        wires.update(zip(node.outputs, map(either, *returned), strict=False))
         children += self._merge(frame, node, returned)
         return [self._filled(item, children, hidden_before)]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import html
 import math
 from collections.abc import Collection
@@ -11,7 +10,7 @@ from typing import Any
 from jitviz.record.record import Record
 from jitviz.record.run import Call
 from jitviz.record.units import duration
-from jitviz.render.latency import Series, decades, series_of, thinned
+from jitviz.render.latency import Series, decades, plotted_series
 from jitviz.render.summary import call_facts
 
 _MARKED_POINTS = 80
@@ -20,7 +19,7 @@ _WARM_UP_ROOM = 6
 
 def latency_figure(record: Record, ringed: Collection[tuple[int, str, int]] = ()) -> dict[str, Any]:
     """`ringed` are the (run, callable, index) of calls to point out."""
-    series = [dataclasses.replace(each, calls=thinned(each.calls)) for each in series_of(record)]
+    series = plotted_series(record)
     powers = decades(series)
     last = max((call.index for each in series for call in each.calls), default=0)
     right = max(last, _WARM_UP_ROOM)

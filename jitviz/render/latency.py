@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jitviz.record.record import Record
 from jitviz.record.run import Call, Run
@@ -39,6 +39,10 @@ def series_of(record: Record) -> list[Series]:
             colour, symbol = (each[len(found) % len(each)] for each in (COLOURS, SYMBOLS))
             found.append(Series(label, position, name, calls, colour, symbol))
     return found
+
+
+def plotted_series(record: Record) -> list[Series]:
+    return [replace(each, calls=thinned(each.calls)) for each in series_of(record)]
 
 
 def thinned(calls: Sequence[Call], limit: int = MAX_POINTS) -> Sequence[Call]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from markupsafe import escape
 
+from jitviz.ir.labels import flag_word
 from jitviz.ir.room import room_to_work
 from jitviz.ir.scene import Arrow, Box, Scene
 from jitviz.render import dot
@@ -95,7 +96,7 @@ def _box(box: Box, layout: Layout) -> str:
     ]
     parts += _header(box, x + dot.PADDING, y)
     if box.badge:
-        flag = "unknown" if box.flag is None else "yes" if box.flag else "no"
+        flag = flag_word(box.flag)
         text = dot.badge_text(box)
         pill = dot.text_width(text, dot.LINE_SIZE) + 10
         parts.append(_rect(x + width - pill - 5, y + 4.5, pill, 16, 8, f"jv-pill jv-{flag}"))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 
 from jitviz.ir.labels import clipped
 from jitviz.record.record import Record
 from jitviz.record.units import duration
-from jitviz.render.latency import decades, series_of, thinned
+from jitviz.render.latency import decades, plotted_series
 from jitviz.render.templating import fill
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 560, 12, 232
@@ -16,7 +15,7 @@ _MAX_LABELS = 12
 
 
 def still_plot(record: Record) -> str:
-    series = [dataclasses.replace(each, calls=thinned(each.calls)) for each in series_of(record)]
+    series = plotted_series(record)
     powers = decades(series)
     last = max([2, *(call.index for each in series for call in each.calls)])
 
