@@ -92,6 +92,7 @@ class Supervisor:
             self._refuse_unusable_python(cause)
             outcome = self._outcome(cause, status)
             run = self._log.snapshot(outcome, ended)
+        run = dataclasses.replace(run, peak_memory=self._peak_memory)
         added = run.unfinished
         if isinstance(added, Call) and added.origin == "repeat" and outcome != "stopped":
             how = _exit_text(status) if status else outcome.replace("-", " ")
@@ -102,7 +103,6 @@ class Supervisor:
             return dataclasses.replace(run, outcome="finished", notes=(*run.notes, note), stack=())
         return dataclasses.replace(
             run,
-            peak_memory=self._peak_memory,
             exit=_exit_text(status) if outcome == "crashed" and status else "",
             stack=() if outcome in ("finished", "raised") else run.stack,
         )

@@ -66,6 +66,7 @@ def test_a_crash_in_an_added_call_is_not_the_scripts(script):
     investigation = jitviz.replay(path)
     assert (investigation.runs[0].outcome, investigation.findings) == ("finished", ())
     assert "which jitviz added, did not: SIGFPE" in investigation.runs[0].notes[0]
+    assert investigation.runs[0].peak_memory > 0
 
 
 def test_an_exception_is_not_laid_on_a_call_that_was_caught(script):
