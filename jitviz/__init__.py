@@ -8,10 +8,11 @@ import sys as _sys
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
-    from jitviz.api import investigate, replay, show
+    from jitviz.api import check, diagnose, investigate, repair, replay, show
     from jitviz.errors import JitvizError
     from jitviz.investigation import Investigation
     from jitviz.record.finding import Finding
+    from jitviz.record.repair import Repair
     from jitviz.record.run import Run
     from jitviz.record.settings import Settings
     from jitviz.widgets.graph_view import GraphView
@@ -22,10 +23,14 @@ __all__ = [
     "GraphView",
     "Investigation",
     "JitvizError",
+    "Repair",
     "Run",
     "Settings",
     "Workbench",
+    "check",
+    "diagnose",
     "investigate",
+    "repair",
     "replay",
     "show",
 ]
@@ -36,6 +41,7 @@ _HOMES = {
     "GraphView": "widgets.graph_view",
     "Investigation": "investigation",
     "JitvizError": "errors",
+    "Repair": "record.repair",
     "Run": "record.run",
     "Settings": "record.settings",
     "Workbench": "widgets.workbench",

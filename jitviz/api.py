@@ -19,11 +19,12 @@ from jitviz.render import layout
 from jitviz.render.cell_output import CellOutput, kernel_shell
 from jitviz.render.snapshot import record_bundle
 from jitviz.runner.inputs import from_values
-from jitviz.runner.job import Options
+from jitviz.runner.job import Brief, Options
 from jitviz.runner.targets import Target, graph_from_text
 
 if TYPE_CHECKING:
     from jitviz.experiments.session import Session
+    from jitviz.record.repair import Repair
     from jitviz.widgets.graph_view import GraphView
     from jitviz.widgets.workbench import Workbench
 
@@ -87,22 +88,95 @@ def replay(
     options = Options.checked(python, timeout, max_memory, repeat)
     session = _session(subject, options, plans=False)
     session.start(_checked(settings))
-    output, painted = CellOutput(), time.monotonic()
+    return _painted(session)
 
-    def paint() -> None:
-        nonlocal painted
-        if output.is_shown and time.monotonic() - painted > _SNAPSHOT_INTERVAL:
-            output.update(record_bundle(session.record))
-            painted = time.monotonic()
 
-    if kernel_shell():
-        output.show(record_bundle(session.record), unasked=True)
-    try:
-        session.wait(paint)
-    except JitvizError:
-        output.update({"text/plain": ""})
-        raise
-    return Investigation(session.record, output)
+def diagnose(
+    target: Any,
+    args: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    calls: Sequence[Any] | None = None,
+    capture: Literal["script", "trace"] | None = None,
+    argv: Sequence[str] = (),
+    repeat: int | None = None,
+    settings: Settings | None = None,
+    timeout: float | None = None,
+    max_memory: int | str | None = None,
+    python: str | os.PathLike[str] | None = None,
+) -> Investigation:
+    """Replay a target, compare it with eager mode, and try the remedies that fit the findings.
+
+    Each step is a fresh process, and `timeout` holds for each. The arguments are those of `replay`.
+    """
+    subject = Target(target, from_values(args, kwargs, calls), capture, argv)
+    options = Options.checked(python, timeout, max_memory, repeat)
+    session = _session(subject, options, plans=False)
+    session.diagnose(_checked(settings))
+    return _painted(session)
+
+
+def check(
+    target: Any = None,
+    args: Any = None,
+    *,
+    ir: str | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    calls: Sequence[Any] | None = None,
+    capture: Literal["script", "trace"] | None = None,
+    argv: Sequence[str] = (),
+    settings: Settings | None = None,
+    timeout: float | None = None,
+    max_memory: int | str | None = None,
+    python: str | os.PathLike[str] | None = None,
+) -> Investigation:
+    """Look for faults in a target's graph. A script is run for it; a model is not called.
+
+    The arguments are those of `show`.
+    """
+    from jitviz.experiments import checking
+
+    _refuse_both_or_neither("check", target, ir)
+    if ir is not None:
+        assumed = Assumptions(has_grad(_checked(settings)))
+        return Investigation(checking.check_graph(graph_from_text(ir), assumed))
+    subject = Target(target, from_values(args, kwargs, calls), capture, argv)
+    options = Options.checked(python, timeout, max_memory, 0)
+    return Investigation(checking.check(subject, _checked(settings), options))
+
+
+def repair(
+    target: Any,
+    output: str | os.PathLike[str],
+    args: Any = None,
+    *,
+    device: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    calls: Sequence[Any] | None = None,
+    capture: Literal["script", "trace"] | None = None,
+    settings: Settings | None = None,
+    timeout: float | None = None,
+    max_memory: int | str | None = None,
+    python: str | os.PathLike[str] | None = None,
+) -> Repair:
+    """Write a model anew, with convolutions that obey the run-time cuDNN flags.
+
+    Args:
+        target: A saved model, a ScriptModule, a ScriptFunction or an nn.Module. It is not changed.
+        output: The file to write.
+        args: With inputs, the result's outputs are compared with the original's.
+        device: What the baked devices are to become, such as "cuda".
+        settings: Values for the cuDNN flags that stay baked, such as Settings(cudnn_enabled=False).
+
+    The other arguments are those of `replay`.
+    """
+    from jitviz.experiments import repairing
+
+    subject = Target(target, from_values(args, kwargs, calls), capture)
+    options, chosen = Options.checked(python, timeout, max_memory), _checked(settings)
+    if device is not None:
+        chosen = dataclasses.replace(chosen, device=str(device))
+    return repairing.repair(subject, output, chosen, options)
 
 
 @room_to_work()
@@ -131,8 +205,7 @@ def show(
 
     The other arguments are those of `replay`.
     """
-    if (target is None) == (ir is None):
-        raise JitvizError("Give show either a target or ir=, and not both.")
+    _refuse_both_or_neither("show", target, ir)
     subject = Target(target, from_values(args, kwargs, calls), capture, argv)
     options, chosen = Options.checked(python, timeout, max_memory, 0), _checked(settings)
     layout.start_early()
@@ -165,10 +238,35 @@ def open_workbench(target: Target, settings: Settings, options: Options) -> Work
     return workbench
 
 
+def _painted(session: Session) -> Investigation:
+    """Wait for a session, and in a notebook show how it gets on."""
+    output, painted = CellOutput(), time.monotonic()
+
+    def paint() -> None:
+        nonlocal painted
+        if output.is_shown and time.monotonic() - painted > _SNAPSHOT_INTERVAL:
+            output.update(record_bundle(session.record, doing=session.doing))
+            painted = time.monotonic()
+
+    if kernel_shell():
+        output.show(record_bundle(session.record), unasked=True)
+    try:
+        session.wait(paint)
+    except JitvizError:
+        output.update({"text/plain": ""})
+        raise
+    return Investigation(session.record, output)
+
+
+def _refuse_both_or_neither(function: str, target: object, ir: str | None) -> None:
+    if (target is None) == (ir is None):
+        raise JitvizError(f"Give {function} either a target or ir=, and not both.")
+
+
 def _session(target: Target, options: Options, plans: bool) -> Session:
     from jitviz.experiments.session import Session  # `show` is quicker without
 
-    return Session(target.replayable(options.repeat), options, plans)
+    return Session(target.replayable(options.repeat), options, Brief(plans=plans))
 
 
 def _checked(settings: object) -> Settings:

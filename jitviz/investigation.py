@@ -6,6 +6,7 @@ from functools import cached_property
 
 from jitviz.record.finding import Finding
 from jitviz.record.record import Record
+from jitviz.record.remedy import Remedy
 from jitviz.record.run import Run
 from jitviz.render.cell_output import CellOutput, kernel_shell
 from jitviz.render.snapshot import Bundle, first_picture, record_bundle
@@ -30,13 +31,18 @@ class Investigation:
         """Run by run, the gravest first."""
         return self._record.findings
 
+    @property
+    def remedies(self) -> tuple[Remedy, ...]:
+        """What a diagnosis tried, the best first."""
+        return self._record.remedies
+
     def __str__(self) -> str:
         return record_bundle(self._record)["text/plain"]
 
     def __repr__(self) -> str:
-        outcomes = ", ".join(run.outcome for run in self.runs)
+        outcomes = ", ".join(run.outcome for run in self.runs if run.baseline is None)
         rules = ", ".join(finding.rule for finding in self.findings) or "no findings"
-        return f"<Investigation of {self._record.subject.name}: {outcomes}; {rules}>"
+        return f"<Investigation of {self._record.subject.name}: {outcomes or 'checked'}; {rules}>"
 
     def _repr_html_(self) -> str:
         return self._bundle["text/html"]

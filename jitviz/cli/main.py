@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -12,16 +14,20 @@ from rich.console import Console
 from jitviz.cli.lab import open_lab
 from jitviz.cli.progress import progress
 from jitviz.errors import JitvizError
+from jitviz.experiments import checking, repairing
 from jitviz.experiments.graphs import gather_graphs
 from jitviz.experiments.session import Session
 from jitviz.ir.diff import diff
 from jitviz.ir.frames import Frame
+from jitviz.record.record import Record
+from jitviz.record.settings import Settings
 from jitviz.render import layout, terminal
 from jitviz.render.graph_files import checked_destination, save_graph
-from jitviz.render.json_report import VERSION, json_report
+from jitviz.render.json_report import VERSION, json_repair, json_report
 from jitviz.render.snapshot import explorer_of
 from jitviz.run_options import read_run_options, run_options
 from jitviz.runner.inputs import from_specs
+from jitviz.runner.job import Brief
 from jitviz.runner.targets import Target
 
 _input_option = click.option(
@@ -50,20 +56,55 @@ def jitviz() -> None:
 @run_options
 def replay(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -> int:
     """Run TARGET in a fresh process, and time every compiled call."""
-    settings, options = read_run_options(given)
+    return _report(_run(Session.start, target, specs, given), as_json)
+
+
+@jitviz.command()
+@click.argument("target")
+@_input_option
+@_json_option
+@run_options
+def diagnose(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -> int:
+    """Replay TARGET, compare it with eager mode, and try the remedies that fit."""
+    return _report(_run(Session.diagnose, target, specs, given), as_json)
+
+
+@jitviz.command()
+@click.argument("target")
+@_input_option
+@_json_option
+@run_options
+def check(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -> int:
+    """Look for faults in the graph of TARGET, which may also be a file of IR text."""
+    settings, options = read_run_options(given | {"repeat": 0})
     subject = Target(target, from_specs(specs), argv=given["argv"])
-    session = Session(subject.replayable(options.repeat), options, plans=False)
-    session.start(settings)
     with progress() as paint:
-        session.wait(lambda: paint(session.record))
-    record = session.record
-    if as_json:
-        click.echo(json.dumps(json_report(record)))
-    elif sys.stdout.isatty():
-        Console().print(terminal.report(record))
-    else:
-        click.echo(terminal.plain_report(record))
-    return int(any(finding.severity != "note" for finding in record.findings))
+        record = checking.check(subject, settings, options, paint)
+    return _report(record, as_json)
+
+
+@jitviz.command()
+@click.argument("model")
+@click.option("-o", "--output", required=True, metavar="FILE", help="The new model to write.")
+@click.option("--device", metavar="DEVICE", help="What baked devices are to become, such as cuda.")
+@_input_option
+@_json_option
+@run_options
+def repair(
+    model: str, output: str, device: str | None, specs: tuple[str, ...], as_json: bool, **given: Any
+) -> int:
+    """Write MODEL anew, with convolutions that obey the run-time cuDNN flags.
+
+    With --input, its outputs are compared with the original's. --set cudnn_enabled=false sets that
+    flag where it stays baked.
+    """
+    settings, options = read_run_options(given)
+    settings = dataclasses.replace(settings, device=device or settings.device)
+    subject = Target(model, from_specs(specs), argv=given["argv"])
+    with progress() as paint:
+        done = repairing.repair(subject, output, settings, options, paint)
+    click.echo(json.dumps(json_repair(done)) if as_json else terminal.printable(str(done)))
+    return 0
 
 
 @jitviz.command()
@@ -120,6 +161,31 @@ def lab(target: str, specs: tuple[str, ...], **given: Any) -> int:
     settings, options = read_run_options(given)
     subject = Target(target, from_specs(specs), argv=given["argv"])
     return open_lab(subject, settings, options, given)
+
+
+def _run(
+    start: Callable[[Session, Settings], None],
+    target: str,
+    specs: tuple[str, ...],
+    given: dict[str, Any],
+) -> Record:
+    settings, options = read_run_options(given)
+    subject = Target(target, from_specs(specs), argv=given["argv"])
+    session = Session(subject.replayable(options.repeat), options, Brief(plans=False))
+    start(session, settings)
+    with progress(lambda: session.doing) as paint:
+        session.wait(lambda: paint(session.record))
+    return session.record
+
+
+def _report(record: Record, as_json: bool) -> int:
+    if as_json:
+        click.echo(json.dumps(json_report(record)))
+    elif sys.stdout.isatty():
+        Console().print(terminal.report(record))
+    else:
+        click.echo(terminal.plain_report(record))
+    return int(any(finding.severity != "note" for finding in record.findings))
 
 
 def main() -> None:

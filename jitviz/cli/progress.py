@@ -16,7 +16,7 @@ _WORTH_A_LINE_SECONDS = 1.0
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[Callable[[Record], None]]:
+def progress(doing: Callable[[], str] = str) -> Iterator[Callable[[Record], None]]:
     console = Console(stderr=True)
     reported: dict[tuple[int, str], float] = {}
 
@@ -24,9 +24,12 @@ def progress() -> Iterator[Callable[[Record], None]]:
         if not record.runs:
             return
         run = record.runs[-1]
-        text = Text(clipped(activity(run), 200))
+        text = Text(clipped(activity(run, doing()), 200))
         if console.is_terminal:
             status.update(text)
+        elif doing() and (len(record.runs), "") not in reported:
+            reported[len(record.runs), ""] = 0.0
+            console.print(Text(doing()), soft_wrap=True)
         elif span := run.unfinished:  # in a log: a line for each long span, ever more seldom
             key = len(record.runs), str(span)
             if span.seconds >= reported.get(key, _WORTH_A_LINE_SECONDS):

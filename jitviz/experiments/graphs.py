@@ -8,7 +8,7 @@ from jitviz.errors import JitvizError
 from jitviz.ir.choices import Choice, choices_of_graph, choices_of_run
 from jitviz.record.record import Record
 from jitviz.record.settings import Settings, has_grad
-from jitviz.runner.job import Options
+from jitviz.runner.job import Brief, Options
 from jitviz.runner.targets import Target
 
 
@@ -24,12 +24,25 @@ def gather_graphs(
         return choices_of_graph("live", target.live_model().graph(settings), assumed)
     if graph := target.ir_graph():
         return choices_of_graph("text", graph, assumed)
+    record = run_for_graphs(target, settings, options, paint, Brief(plans=plans, samples=False))
+    if record.subject.kind == "model":
+        return choices_of_graph("saved", next(iter(record.runs[0].graphs.values())), assumed)
+    return choices_of_run(record, 0)
+
+
+def run_for_graphs(
+    target: Target,
+    settings: Settings,
+    options: Options,
+    paint: Callable[[Record], None],
+    brief: Brief,
+) -> Record:
     # Not needed for a live model, whose first picture should not wait for them.
     from jitviz.experiments.session import Session
     from jitviz.rules.exception import gist
 
-    session = Session(target.replayable(repeat=0), options, plans)
-    session.start(settings)
+    session = Session(target.replayable(repeat=0), options, brief)
+    session.start_alone(settings)
     session.wait(lambda: paint(session.record))
     record = session.record
     run = record.runs[0]
@@ -37,8 +50,6 @@ def gather_graphs(
         why = f"It raised {gist(run.failure)}" if run.failure else f"Its run {run.outcome}."
         raise JitvizError(
             f"{record.subject.name} made no TorchScript graph. {why} "
-            "jitviz draws what goes through torch.jit.script, trace or load."
+            "jitviz sees what goes through torch.jit.script, trace or load."
         )
-    if record.subject.kind == "model":
-        return choices_of_graph("saved", next(iter(run.graphs.values())), assumed)
-    return choices_of_run(record, 0)
+    return record

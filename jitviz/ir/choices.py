@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from jitviz.ir.flow import Assumptions
 from jitviz.ir.frames import Place
@@ -48,6 +48,15 @@ def choices_of_graph(key: str, graph: Graph, assumed: Assumptions, run: str = ""
     ]
 
 
+def choices_of_check(record: Record) -> list[Choice]:
+    if (checked := record.checked) is None:
+        return []
+    assumed = Assumptions(checked.grad, checked.inputs, checked.input_names)
+    first, *others = choices_of_graph("checked", checked.graph, assumed)
+    places = (place for f in record.findings if f.run is None for place in f.places)
+    return [replace(first, findings=tuple(places)), *others]
+
+
 def choices_of_run(record: Record, position: int) -> list[Choice]:
     """What took the most time comes first."""
     run = record.runs[position]
@@ -63,12 +72,13 @@ def choices_of_run(record: Record, position: int) -> list[Choice]:
             f"{position}/{key}/{entry}",
             graph,
             entry,
-            _assumed(run, first_calls.get((key, entry))),
+            assumed_for(run, first_calls.get((key, entry))),
             label,
             tuple(
                 place
                 for finding in record.findings
                 if (finding.run, finding.graph, finding.method) == (position, key, entry)
+                and finding.severity != "note"
                 for place in finding.places
             ),
         )
@@ -77,12 +87,12 @@ def choices_of_run(record: Record, position: int) -> list[Choice]:
     ]
     found.sort(key=lambda choice: -spent[int(choice.key.split("/")[1]), choice.entry])
     for name, plan in run.plans.items():
-        assumed = _assumed(run, run.calls_by_callable[name][-1])
+        assumed = assumed_for(run, run.calls_by_callable[name][-1])
         found += choices_of_graph(f"{position}/plan {name}", plan, assumed, label)[:1]
     return found
 
 
-def _assumed(run: Run, call: Call | None) -> Assumptions:
+def assumed_for(run: Run, call: Call | None) -> Assumptions:
     if call is None:
         return Assumptions(has_grad(run.settings))
     return Assumptions(call.grad == "enabled", call.inputs, call.input_names)

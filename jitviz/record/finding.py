@@ -24,7 +24,7 @@ class Finding:
     evidence: str = ""
     """Preformatted: a traceback, a stack or a few figures."""
     run: int | None = None
-    """Its position in the investigation's runs."""
+    """Its position in the investigation's runs. None for a graph that was only checked."""
     calls: tuple[tuple[str, int], ...] = ()
     """The (callable, index) of each call that it is about."""
     graph: int | None = None
@@ -34,3 +34,7 @@ class Finding:
     """For each node that it is about, the ids of the calls that lead to it, then its own."""
     settings: Settings | None = None
     """The remedy, where it is a matter of settings."""
+    alternatives: tuple[Settings, ...] = ()
+    """What else a diagnosis should try."""
+    verified: bool = False
+    """Whether a replay has shown `settings` to cure it."""

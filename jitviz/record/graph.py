@@ -93,6 +93,10 @@ class Method:
         return tuple(self.body.walk())
 
     @cached_property
+    def kinds(self) -> frozenset[str]:
+        return frozenset(node.kind for node in self.nodes)
+
+    @cached_property
     def producers(self) -> Mapping[int, Node]:
         return {value: node for node in self.nodes for value in node.outputs}
 
@@ -120,6 +124,17 @@ class Module:
     """Keys in `Graph.methods`."""
 
 
+class Provenance(NamedTuple):
+    """How a graph came to be, as far as that was seen."""
+
+    steps: tuple[str, ...] = ()
+    """Such as ("trace", "freeze")."""
+    source: int | None = None
+    """The key in `Run.graphs` of what was frozen or optimized to make it."""
+    traced_in_training: bool | None = None
+    tracer_warnings: tuple[tuple[Site, str], ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     name: str
@@ -131,3 +146,4 @@ class Graph:
     modules: tuple[Module, ...] = ()
     """The root comes first, and is the first argument of each entry. A function has none."""
     warnings: tuple[str, ...] = ()
+    provenance: Provenance = field(default_factory=Provenance)

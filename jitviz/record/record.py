@@ -5,7 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from jitviz.record.datum import Datum
 from jitviz.record.finding import Finding
+from jitviz.record.graph import Graph
+from jitviz.record.remedy import Remedy
 from jitviz.record.run import Run
 
 
@@ -20,7 +23,25 @@ class Subject:
 
 
 @dataclass(frozen=True)
+class Checked:
+    """A graph that was looked at and not run, with the call that was assumed for it."""
+
+    graph: Graph
+    grad: bool = True
+    inputs: tuple[Datum, ...] | None = None
+    input_names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Record:
     subject: Subject
     runs: tuple[Run, ...] = ()
     findings: tuple[Finding, ...] = ()
+    remedies: tuple[Remedy, ...] = ()
+    """For each diagnosed run, the best first."""
+    checked: Checked | None = None
+
+    def comparison_for(self, position: int) -> Run | None:
+        """The run that compared this one with eager mode."""
+        serving = (run for run in self.runs if run.baseline == position)
+        return next((run for run in serving if run.purpose == "comparison"), None)

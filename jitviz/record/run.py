@@ -5,15 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
+from jitviz.record.comparison import Comparison, Race
 from jitviz.record.datum import Datum
 from jitviz.record.graph import Graph, Site
+from jitviz.record.profile import Profile
 from jitviz.record.settings import Settings
 
 Outcome = Literal[
     "running", "finished", "raised", "timed-out", "crashed", "out-of-memory", "stopped"
 ]
+Purpose = Literal["replay", "check", "comparison", "remedy"]
+LoopTypes = tuple[tuple[tuple[bool, bool], ...], ...]
+"""For each loop and value that it carries: whether torch has no type for it going in, and out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +122,26 @@ class Run:
     """How a crashed process ended: `SIGSEGV`, `exit status 3`."""
     stack: tuple[Site, ...] = ()
     """The Python stack when it crashed or was ended, innermost first."""
+    purpose: Purpose = "replay"
+    baseline: int | None = None
+    """For a comparison or a remedy, the position of the run that it serves."""
+    profiles: tuple[Profile, ...] = ()
+    unsampled: str = ""
+    """Why a long stretch has no profile."""
+    held: float = 0.0
+    """The seconds for which sampling held the process. The spans' times leave them out."""
+    outputs: Mapping[str, Datum] = field(default_factory=dict)
+    """For each callable, what one of its calls returned."""
+    cpu_seconds: Mapping[tuple[str, int], float] = field(default_factory=dict)
+    """By (callable, index), for slow calls with new inputs: work, as against waiting for a core."""
+    leaked_grad: frozenset[tuple[str, int]] = frozenset()
+    """The calls with grad off whose plan recorded autograd history all the same."""
+    comparisons: tuple[Comparison, ...] = ()
+    races: tuple[Race, ...] = ()
+    untyped_in_loops: Mapping[str, LoopTypes] = field(default_factory=dict)
+    """For each callable, on torch 1.0."""
+    rewritten: Mapping[str, Any] | None = None
+    """For a repair's run, what worker/rewrite.py reported."""
 
     @cached_property
     def calls_by_callable(self) -> Mapping[str, list[Call]]:
@@ -130,6 +155,16 @@ class Run:
         """What is running, or was at the end. A call comes before the trace that it checks."""
         spans: tuple[Call | Build, ...] = (*self.calls, *self.builds)
         return next((span for span in spans if not span.finished), None)
+
+    def profile_of(self, span: Call | Build | None) -> Profile | None:
+        """For None, that of the latest long stretch outside any span, if no span followed it."""
+        if span is None:
+            spans: tuple[Call | Build, ...] = (*self.calls, *self.builds)
+            last = max((each.started for each in spans), default=-1.0)
+            outside = (each for each in reversed(self.profiles) if each.of == "script")
+            return next((each for each in outside if each.started > last), None)
+        key = "call" if isinstance(span, Call) else "build", span.started
+        return next((each for each in self.profiles if (each.of, each.started) == key), None)
 
     def __repr__(self) -> str:
         return f"<Run {self.settings}: {self.outcome}, {len(self.calls)} calls>"

@@ -135,6 +135,20 @@ class Settings:
     trace_cudnn_deterministic: bool | None = _cudnn("deterministic", AROUND_TRACES)
     trace_cudnn_enabled: bool | None = _cudnn("enabled", AROUND_TRACES)
     trace_cudnn_allow_tf32: bool | None = _cudnn("allow_tf32", AROUND_TRACES)
+    trace_training: bool | None = _declare(
+        AROUND_TRACES,
+        "training",
+        "Whether a module is in training mode while it is traced, which bakes it into the graph.",
+        lambda on: f"module.{'train' if on else 'eval'}()  # before torch.jit.trace",
+        choices=(True, False),
+    )
+    trace_as_script: bool | None = _declare(
+        AROUND_TRACES,
+        "script instead",
+        "Whether what the script traces is scripted instead, which keeps its control flow.",
+        lambda on: "model = torch.jit.script(module)  # in place of torch.jit.trace" * on,
+        choices=(True, False),
+    )
     executor: str | None = _declare(
         AT_START,
         "executor",
@@ -208,7 +222,8 @@ def has_grad(settings: Settings) -> bool:
 
 def snippet(settings: Settings) -> str:
     """Lines to paste that have the effect of `settings`."""
-    return "\n".join(DECLARED[name].code(value) for name, value in overrides(settings).items())
+    parts = (DECLARED[name].code(value) for name, value in overrides(settings).items())
+    return "\n".join(filter(None, parts))
 
 
 def parse_settings(assignments: Iterable[str]) -> Settings:

@@ -1,6 +1,7 @@
 """Durations, sizes and counts, as people read and write them."""
 
 import re
+from collections.abc import Iterable
 
 from jitviz.errors import JitvizError
 
@@ -31,6 +32,12 @@ def parse_size(text: str) -> int:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(words: Iterable[object]) -> str:
+    """Such as `1, 2 and 3`."""
+    texts = list(map(str, words))
+    return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
 
 
 def _three_digits(number: float) -> str:

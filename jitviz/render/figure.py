@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 from jitviz.record.record import Record
@@ -17,13 +18,15 @@ _MARKED_POINTS = 80
 _WARM_UP_ROOM = 6
 
 
-def latency_figure(record: Record, ringed: Collection[tuple[int, str, int]] = ()) -> dict[str, Any]:
+def latency_figure(
+    record: Record, ringed: Collection[tuple[int, str, int]] = (), with_memory: bool = False
+) -> dict[str, Any]:
     """`ringed` are the (run, callable, index) of calls to point out."""
     series = plotted_series(record)
     powers = decades(series)
     last = max((call.index for each in series for call in each.calls), default=0)
     right = max(last, _WARM_UP_ROOM)
-    return {
+    figure: dict[str, Any] = {
         "data": [*map(_trace, series), *_rings(series, ringed)],
         "layout": {
             "margin": {"l": 58, "r": 12, "t": 8, "b": 38},
@@ -40,7 +43,7 @@ def latency_figure(record: Record, ringed: Collection[tuple[int, str, int]] = ()
                 "ticktext": [duration(10.0**power) for power in powers],
             },
             "showlegend": True,
-            "legend": {"x": 1, "xanchor": "right", "y": 1},
+            "legend": {"x": 1, "xanchor": "right", "y": 1, "tracegroupgap": 0},
             "hovermode": "closest",
             "hoverlabel": {"align": "left"},
             "annotations": [
@@ -52,9 +55,35 @@ def latency_figure(record: Record, ringed: Collection[tuple[int, str, int]] = ()
             "uirevision": len(record.runs),
         },
     }
+    if with_memory:
+        figure["data"] += [trace for each in series for trace in _memory_traces(each)]
+        layout = figure["layout"]
+        layout["xaxis"]["anchor"] = "y2"
+        layout["yaxis"]["domain"] = [0.42, 1]
+        layout["yaxis2"] = {
+            "domain": [0, 0.35],
+            "ticksuffix": " MiB",
+            "nticks": 4,
+            "zeroline": False,
+        }
+        layout["margin"]["l"] = 72
+    return figure
 
 
-def _plain(text: str) -> str:
+def _memory_traces(series: Series) -> Iterator[dict[str, Any]]:
+    for field, dash in (("memory", "solid"), ("cuda_memory", "dot")):
+        if calls := [call for call in series.calls if getattr(call, field)]:
+            trace = _trace(replace(series, calls=calls))
+            yield trace | {
+                "uid": f"{trace['uid']}-{field}",
+                "y": [getattr(call, field) / 2**20 for call in calls],
+                "yaxis": "y2",
+                "showlegend": False,
+                "line": trace["line"] | {"dash": dash},
+            }
+
+
+def plain(text: str) -> str:
     """plotly reads a little HTML in every label, and TeX between dollar signs."""
     return html.escape(text, quote=False).replace("$", "&#36;")
 
@@ -64,8 +93,9 @@ def _trace(series: Series) -> dict[str, Any]:
     return {
         "type": "scatter",
         "mode": "lines+markers",
-        "name": _plain(series.label),
+        "name": plain(series.label),
         "uid": f"line{series.run}-{abs(hash(series.callable))}",
+        "legendgroup": series.label,
         "meta": [series.run, series.callable],
         "x": [call.index for call in calls],
         "y": [max(call.seconds, 1e-7) for call in calls],
@@ -92,8 +122,8 @@ def _symbol(series: Series, call: Call) -> str:
 
 
 def _hover(series: Series, call: Call) -> str:
-    rows = [_plain(f"{name}: {text[:90]}") for name, text in call_facts(call)]
-    return "<br>".join([f"<b>{_plain(series.label)}</b>", _plain(str(call)), *rows])
+    rows = [plain(f"{name}: {text[:90]}") for name, text in call_facts(call)]
+    return "<br>".join([f"<b>{plain(series.label)}</b>", plain(str(call)), *rows])
 
 
 def _rings(series: list[Series], ringed: Collection[tuple[int, str, int]]) -> list[dict[str, Any]]:

@@ -7,9 +7,14 @@ from typing import Any
 
 from jitviz.record.datum import Datum
 from jitviz.record.finding import Finding
+from jitviz.record.phases import OPTIMIZER
+from jitviz.record.profile import Profile
 from jitviz.record.record import Record
+from jitviz.record.remedy import Remedy
+from jitviz.record.repair import Repair
 from jitviz.record.run import Call, Run
 from jitviz.record.settings import overrides
+from jitviz.render import summary
 
 VERSION = 1
 
@@ -20,7 +25,12 @@ def json_report(record: Record) -> dict[str, Any]:
         "subject": record.subject.name,
         "runs": list(map(_run, record.runs)),
         "findings": list(map(_finding, record.findings)),
+        "remedies": list(map(_remedy, record.remedies)),
     }
+
+
+def json_repair(repair: Repair) -> dict[str, Any]:
+    return {"version": VERSION, **dataclasses.asdict(repair), "output": str(repair.output)}
 
 
 def _fields(source: object, names: str) -> dict[str, Any]:
@@ -36,7 +46,24 @@ def _run(run: Run) -> dict[str, Any]:
         "graphs": [_fields(graph, "name origin") for graph in run.graphs.values()],
         "failure": run.failure and _fields(run.failure, "type message traceback"),
         "stack": list(map(str, run.stack)),
+        **_fields(run, "purpose baseline held unsampled"),
+        "profiles": [_profile(run, each) for each in run.profiles],
+        "comparisons": list(map(dataclasses.asdict, run.comparisons)),
     }
+
+
+def _profile(run: Run, profile: Profile) -> dict[str, Any]:
+    return {
+        "of": summary.stretch_name(run, profile),
+        "seconds": profile.seconds,
+        "phases": dict(profile.phases),
+        "passes": dict(profile.details(*OPTIMIZER)),
+    }
+
+
+def _remedy(remedy: Remedy) -> dict[str, Any]:
+    plain = "run baseline verdict reason cures worst warm_up steady cut_short outputs code"
+    return {"settings": overrides(remedy.settings)} | _fields(remedy, plain)
 
 
 def _call(call: Call) -> dict[str, Any]:
@@ -57,7 +84,8 @@ def _datum(datum: Datum) -> dict[str, Any]:
 
 
 def _finding(finding: Finding) -> dict[str, Any]:
-    return _fields(finding, "rule severity message remedy location evidence run") | {
+    return _fields(finding, "rule severity message remedy location evidence run verified") | {
+        "places": finding.places,
         "calls": [{"callable": name, "index": index} for name, index in finding.calls],
         "settings": finding.settings and overrides(finding.settings),
     }

@@ -34,7 +34,7 @@ def series_of(record: Record) -> list[Series]:
     names = {name for run in record.runs for name in run.calls_by_callable}
     found: list[Series] = []
     for position, run in enumerate(record.runs):
-        for name, calls in run.calls_by_callable.items():
+        for name, calls in run.calls_by_callable.items() if run.purpose != "comparison" else ():
             label = run_label(position, run) + (f" · {name}" if len(names) > 1 else "")
             colour, symbol = (each[len(found) % len(each)] for each in (COLOURS, SYMBOLS))
             found.append(Series(label, position, name, calls, colour, symbol))

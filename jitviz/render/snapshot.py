@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import base64
+import itertools
 
 from markupsafe import Markup
 
 from jitviz.errors import JitvizError
-from jitviz.ir.choices import Choice, choices_of_run
+from jitviz.ir.choices import Choice, choices_of_check, choices_of_run
 from jitviz.ir.explorer import Explorer
 from jitviz.record.record import Record
 from jitviz.render import summary
 from jitviz.render.layout import lay_out
 from jitviz.render.picture import to_svg
+from jitviz.render.remedies import diagnosed, remedy_rows
 from jitviz.render.still_plot import still_plot
 from jitviz.render.templating import fill
 
@@ -27,31 +29,41 @@ def explorer_of(choice: Choice) -> Explorer:
 
 def first_picture(record: Record) -> str:
     """The main graph of the latest run that has one."""
-    for position in reversed(range(len(record.runs))):
-        for choice in choices_of_run(record, position):
-            try:
-                return to_svg(*lay_out(explorer_of(choice)), standalone=True)
-            except JitvizError:
-                continue
+    runs = (choices_of_run(record, at) for at in reversed(summary.shown_runs(record)))
+    for choice in itertools.chain(choices_of_check(record), itertools.chain.from_iterable(runs)):
+        try:
+            return to_svg(*lay_out(explorer_of(choice)), standalone=True)
+        except JitvizError:
+            continue
     return ""
 
 
-def record_bundle(record: Record, picture: str = "", behind_widget: bool = False) -> Bundle:
+def record_bundle(
+    record: Record, picture: str = "", behind_widget: bool = False, doing: str = ""
+) -> Bundle:
     """`behind_widget` hides it for as long as the live view above it is there."""
     from jitviz.render.terminal import plain_report  # rich is slow to import, and `show` needs none
 
-    if not record.runs:
+    if not record.runs and not record.checked:
         return {"text/plain": f"{record.subject.name}: not run yet"}
-    last = record.runs[-1]
+    shown = summary.shown_runs(record)
+    last = record.runs[shown[-1]] if shown else None
+    running = next((run for run in record.runs[-1:] if run.outcome == "running"), None)
     report = fill(
         "report.html",
         record=record,
-        environment=summary.environment_text(last),
-        activity=summary.activity(last) if last.outcome == "running" else "",
+        run=last,
+        several_runs=len(shown) > 1,
+        environment=summary.environment_text(last) if last else "",
+        activity=summary.activity(running, doing) if running else "",
         plot=_image(still_plot(record)) if any(run.calls for run in record.runs) else "",
         rows=summary.timing_rows(record),
-        remarks=dict.fromkeys(each for run in record.runs for each in summary.remarks(run)),
-        improvements=summary.improvements(record, len(record.runs) - 1),
+        remedies=remedy_rows(record, diagnosed(record)),
+        profiles=[(n, summary.gist_of(p)) for n, p in summary.longest_profiles(last)]
+        if last
+        else [],
+        remarks=dict.fromkeys(each for at in shown for each in summary.remarks(record, at)),
+        improvements=summary.improvements(record, shown[-1]) if shown else [],
     )
     image = _image(picture) if picture else ""
     page = fill("snapshot.html", report=Markup(report), picture=image, behind_widget=behind_widget)

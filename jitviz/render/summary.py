@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from jitviz.record.finding import Finding
+from jitviz.record.profile import Profile
 from jitviz.record.record import Record
-from jitviz.record.run import Call, Run
+from jitviz.record.run import Build, Call, Run
 from jitviz.record.settings import overrides, spell
 from jitviz.record.timing import timing_of
 from jitviz.record.units import counted, duration, size
+from jitviz.record.workload import WARM_UP_CALLS
 from jitviz.render.latency import run_label, series_of
+from jitviz.render.remedies import comparison_remarks
 
-_JUDGED_CALLS = 3
 _NOTICEABLE_SECONDS = 0.25
+_WORTH_TELLING_SECONDS = 0.1
+_NAMED_PROFILES = 6
 _ORIGINS = {"trace-check": "torch.jit.trace, as its check", "repeat": "jitviz, after the script"}
 
 
@@ -33,6 +38,8 @@ class TimingRow:
 def timing_rows(record: Record) -> list[TimingRow]:
     rows = []
     for series in series_of(record):
+        if record.runs[series.run].baseline is not None:
+            continue
         run, timing = record.runs[series.run], timing_of(series.calls)
         slowest = timing.slowest
         at_least = "" if slowest.finished else "> "
@@ -52,7 +59,7 @@ def timing_rows(record: Record) -> list[TimingRow]:
     rows += [
         TimingRow(position, run_label(position, run), run.outcome)
         for position, run in enumerate(record.runs)
-        if not run.calls
+        if not run.calls and run.baseline is None
     ]
     return sorted(rows, key=lambda row: row.run)
 
@@ -79,13 +86,18 @@ def call_facts(call: Call) -> list[tuple[str, str]]:
     return [(name, text) for name, text in facts if text]
 
 
-def activity(run: Run) -> str:
+def activity(run: Run, doing: str = "") -> str:
     """What a run is doing, in a few words."""
-    if span := run.unfinished:
-        return f"{span} running, {duration(span.seconds)}"
+    if doing:
+        return f"{doing}: {activity(run)}"
+    span = run.unfinished
+    profile = run.profile_of(span)
+    where = f" · {gist_of(profile)}" if profile else ""
+    if span:
+        return f"{span} running, {duration(span.seconds)}{where}"
     if not run.environment:
         return "starting Python and importing torch"
-    return f"running, {counted(len(run.calls), 'call')} so far"
+    return f"running, {counted(len(run.calls), 'call')} so far{where}"
 
 
 def environment_text(run: Run) -> str:
@@ -95,8 +107,9 @@ def environment_text(run: Run) -> str:
     return f"torch {about['torch']} · Python {about['python']} · {about.get('gpu', 'CPU')}"
 
 
-def remarks(run: Run) -> list[str]:
+def remarks(record: Record, position: int) -> list[str]:
     """Settings that had no effect, and whatever else the run wants known."""
+    run = record.runs[position]
     values = overrides(run.settings)
     found = [
         f"{name}={spell(values[name])} {'was set' if effect.applied else 'did not apply'}: "
@@ -105,25 +118,68 @@ def remarks(run: Run) -> list[str]:
         if effect.reason
     ]
     if run.outcome == "finished":
-        found += [text for calls in run.calls_by_callable.values() for text in _oddities(calls)]
-        found += ["Nothing was timed: no scripted or traced model was called."] * (not run.calls)
-    return [*found, *run.notes]
+        found += [*_oddities(run), *_late_spikes(record, position)]
+    if run.outcome == "finished" and not run.calls and run.purpose == "replay":
+        found.append("Nothing was timed: no scripted or traced model was called.")
+    if run.unsampled:
+        found.append(f"There are no native stacks, only Python's: {run.unsampled}.")
+    return [*found, *comparison_remarks(record, position), *run.notes]
 
 
-def _oddities(calls: list[Call]) -> list[str]:
+def _oddities(run: Run) -> Iterator[str]:
     """What no rule judges, and "no findings" must not hide."""
-    found = []
-    if raised := sum(call.raised and call.origin == "script" for call in calls):
-        found.append(f"{counted(raised, 'call')} of {calls[0].callable} raised, and it was caught.")
-    late = max(calls[_JUDGED_CALLS:], key=lambda call: call.seconds, default=None)
-    if late and late.seconds >= _NOTICEABLE_SECONDS:
-        usual = timing_of([call for call in calls if call.inputs == late.inputs]).median
-        if usual and late.seconds >= 10 * usual:
-            found.append(
-                f"A late spike: {late} took {duration(late.seconds)}, against "
-                f"{duration(usual)} for like inputs."
-            )
-    return found
+    for name, calls in run.calls_by_callable.items():
+        if raised := sum(call.raised and call.origin == "script" for call in calls):
+            yield f"{counted(raised, 'call')} of {name} raised, and it was caught."
+
+
+def _late_spikes(record: Record, position: int) -> Iterator[str]:
+    """Those that no finding explains."""
+    run = record.runs[position]
+    explained = {call for finding in findings_in(record, position) for call in finding.calls}
+    for name, calls in run.calls_by_callable.items() if run.outcome == "finished" else ():
+        open_ = (call for call in calls[WARM_UP_CALLS:] if (name, call.index) not in explained)
+        late = max(open_, key=lambda call: call.seconds, default=None)
+        if late and late.seconds >= _NOTICEABLE_SECONDS:
+            usual = timing_of([call for call in calls if call.inputs == late.inputs]).median
+            if usual and late.seconds >= 10 * usual:
+                profile = run.profile_of(late)
+                where = f"; {gist_of(profile)}" if profile else ""
+                yield (
+                    f"A late spike: {late} took {duration(late.seconds)}, against "
+                    f"{duration(usual)} for like inputs{where}."
+                )
+
+
+def stretch_name(run: Run, profile: Profile) -> str:
+    spans: tuple[Call | Build, ...] = run.calls if profile.of == "call" else run.builds
+    span = next((each for each in spans if each.started == profile.started), None)
+    return str(span) if span and profile.of != "script" else "the script, between calls"
+
+
+def gist_of(profile: Profile) -> str:
+    """Such as `graph optimization 61%, alias analysis 35%; ConstantPropagation 20%`."""
+    parts = profile.phases[:3], profile.main_details
+    return "; ".join(", ".join(map(str, part)) for part in parts if part)
+
+
+def longest_profiles(run: Run) -> list[tuple[str, Profile]]:
+    """The few that matter, in the order in which they ran, under their names."""
+    worth = [each for each in run.profiles if each.seconds >= _WORTH_TELLING_SECONDS]
+    longest = sorted(worth, key=lambda profile: -profile.seconds)[:_NAMED_PROFILES]
+    return [(stretch_name(run, each), each) for each in worth if each in longest]
+
+
+def held_text(run: Run) -> str:
+    return (
+        f"Sampling held the process for {duration(run.held)}. jitviz's times leave that out; "
+        "the script's own timers do not."
+    )
+
+
+def shown_runs(record: Record) -> list[int]:
+    """A remedy has a row in a table of its own, and a comparison's timings mean nothing."""
+    return [at for at, run in enumerate(record.runs) if run.baseline is None]
 
 
 def findings_in(record: Record, position: int) -> list[Finding]:
@@ -136,10 +192,14 @@ def improvements(record: Record, position: int) -> list[str]:
     written = [at for at, each in enumerate(record.runs) if not overrides(each.settings)]
     alike = (at for at in written if record.runs[at].revision == run.revision)
     before = next((at for at in alike if record.runs[at].outcome != "stopped"), None)
+    if run.baseline is not None:
+        return []
     if before is None or position in written or run.outcome != "finished" or not run.calls:
         return []
-    still = {finding.rule for finding in findings_in(record, position)}
+    still = {each.rule for each in findings_in(record, position) if each.severity != "note"}
     gone = {each.rule for each in findings_in(record, before) if each.severity != "note"} - still
+    if record.comparison_for(position) is None:
+        gone -= {"differs-from-eager", "slower-than-eager"}  # nobody looked
     worst = [max((c.seconds for c in each.calls), default=0) for each in (run, record.runs[before])]
     return [
         f"The {rule} of run {before + 1} is gone: the slowest call took {duration(worst[0])}, "

@@ -4,28 +4,105 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
+from jitviz.ir.choices import assumed_for
+from jitviz.ir.flow import Assumptions
+from jitviz.record.comparison import Comparison
+from jitviz.record.finding import Finding
 from jitviz.record.graph import Site
 from jitviz.record.record import Record
 from jitviz.record.run import Build, Call, Run
 from jitviz.record.settings import Settings
+from jitviz.rules.entry import Entry
 
 
 @dataclass(frozen=True)
 class Case:
     record: Record
-    position: int
+    position: int | None
+    """None for a graph that was only checked."""
 
     @property
     def run(self) -> Run:
-        return self.record.runs[self.position]
+        return Run("finished") if self.position is None else self.record.runs[self.position]
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """What was called, and of the rest what was not just a step on the way to another graph."""
+        if self.position is None and (checked := self.record.checked):
+            assumed = Assumptions(checked.grad, checked.inputs, checked.input_names)
+            return [Entry(None, checked.graph, next(iter(checked.graph.entries)), assumed)]
+        run = self.run
+        called = {
+            (calls[0].graph, calls[0].method): calls for calls in run.calls_by_callable.values()
+        }
+        used = {graph.provenance.source for graph in run.graphs.values()}
+        found = []
+        for key, graph in run.graphs.items():
+            is_final = key not in used or graph.provenance.source == key
+            for at, method in enumerate(graph.entries):
+                calls = called.get((key, method), [])
+                own = next((call for call in calls if call.origin == "script"), None)
+                if own or (is_final and (calls or not at)):
+                    assumed = assumed_for(run, own or next(iter(calls), None))
+                    site = next((b.location for b in run.builds if b.graph == key), None)
+                    found.append(Entry(key, graph, method, assumed, calls, self.location(site)))
+        return found
+
+    @property
+    def comparison(self) -> Run | None:
+        """The run in which this one's calls were held against eager mode."""
+        if any(each.against == "eager" for each in self.run.comparisons):
+            return self.run
+        return None if self.position is None else self.record.comparison_for(self.position)
+
+    @property
+    def differences(self) -> list[Comparison]:
+        compared = self.comparison.comparisons if self.comparison else ()
+        return [each for each in compared if (each.against, each.verdict) == ("eager", "differs")]
+
+    @property
+    def difference_that_raised(self) -> Comparison | None:
+        """That of the call whose exception ended the run, if eager mode returns for it."""
+        failed = about(self.run.failure.span if self.run.failure else None)
+        raising = (each for each in self.differences if each.aspect == "raises")
+        return next((each for each in raising if (each.callable, each.index) in failed), None)
+
+    def remedies_for(self, difference: Comparison) -> tuple[Settings, ...]:
+        if difference.stage == "optimize":
+            return self.with_settings(optimize=False), self.with_settings(fuser=False)
+        return (self.with_settings(trace_as_script=True),) if difference.stage == "trace" else ()
+
+    def differing_call(self, entry: Entry, aspect: str) -> Call | None:
+        keys = {(each.callable, each.index) for each in self.differences if each.aspect == aspect}
+        return next((call for call in entry.calls if (call.callable, call.index) in keys), None)
+
+    def eager_error(self, span: Call | Build | None) -> str:
+        """What eager mode raises for this call, if it does."""
+        for each in self.comparison.comparisons if self.comparison else ():
+            if each.against == "eager" and ((each.callable, each.index),) == about(span):
+                return each.detail if each.verdict == "eager raises" else ""
+        return ""
+
+    def failed_call(self, entry: Entry) -> Call | None:
+        span = self.run.failure.span if self.run.failure else None
+        is_its = isinstance(span, Call) and (span.graph, span.method) == (entry.key, entry.method)
+        return span if is_its and isinstance(span, Call) else None
+
+    def with_settings(self, **changes: Any) -> Settings:
+        return dataclasses.replace(self.run.settings, **changes)
+
+    def located(self, finding: Finding, otherwise: Site | None) -> Finding:
+        return dataclasses.replace(finding, location=finding.location or self.location(otherwise))
 
     @property
     def control(self) -> Run | None:
         """A complete run of the same subject without this run's overrides."""
         wanted = control_settings(self.run.settings)
         alike = (run for run in reversed(self.record.runs) if run.revision == self.run.revision)
-        complete = (run for run in alike if run.outcome != "stopped")
+        complete = (run for run in alike if run.outcome != "stopped" and run.baseline is None)
         return next((run for run in complete if run.settings == wanted), None)
 
     def location(self, site: Site | None) -> str | None:

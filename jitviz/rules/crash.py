@@ -59,6 +59,9 @@ def find(case: Case) -> Iterator[Finding]:
     else:
         return
     inputs = f"inputs {inputs_text(span)}; grad {span.grad}" if isinstance(span, Call) else ""
+    if said := case.eager_error(span):
+        message += f" Eager mode raises {said}."
+    is_optimized = isinstance(span, Call) and span.optimize and not said and span.index > 1
     yield Finding(
         severity="error",
         message=message,
@@ -66,4 +69,5 @@ def find(case: Case) -> Iterator[Finding]:
         location=case.location_of_end(),
         evidence="\n".join(filter(None, [inputs, case.python_stack()])),
         calls=about(span),
+        settings=case.with_settings(optimize=False) if is_optimized else None,
     )

@@ -1,7 +1,8 @@
 """The script ended in an exception.
 
 The finding gives the error's own last words and the user's line, which for an error inside a
-compiled call is the line of the model and not that of the call.
+compiled call is the line of the model and not that of the call. After `diagnose` it says whether
+eager mode raises too.
 
 When a run with overrides raises, jitviz runs the script once more without them. If that run does
 not raise the same, the finding is a note that the setting does not suit the script:
@@ -18,7 +19,7 @@ import re
 from collections.abc import Iterator
 
 from jitviz.record.finding import Finding
-from jitviz.record.run import Failure, Run
+from jitviz.record.run import Build, Failure, Run
 from jitviz.record.settings import overrides
 from jitviz.rules.case import Case, about, sentence
 
@@ -44,10 +45,16 @@ def find(case: Case) -> Iterator[Finding]:
             calls=about(failure.span),
         )
         return
+    message = f"{sentence(failure.span or 'the script')} raised {gist(failure)}"
+    if difference := case.difference_that_raised:
+        message += f" Eager mode returns. The first stage at fault is {difference.stage}."
+    settings = case.remedies_for(difference) if difference else ()
     yield Finding(
         severity="error",
-        message=f"{sentence(failure.span or 'the script')} raised {gist(failure)}",
-        remedy=_remedy(failure),
+        message=message,
+        settings=next(iter(settings), None),
+        alternatives=settings[1:],
+        remedy=_remedy(case, failure),
         location=location,
         evidence=failure.traceback,
         calls=about(failure.span),
@@ -77,7 +84,16 @@ def _raises_alike(control: Run, failure: Failure) -> bool:
     return other is not None and (other.type, other.location) == (failure.type, failure.location)
 
 
-def _remedy(failure: Failure) -> str:
+def _remedy(case: Case, failure: Failure) -> str:
+    span = failure.span
+    if case.eager_error(span):
+        return "Eager mode raises for these inputs too, so TorchScript is not at fault."
+    was_optimized = any(build.kind == "optimize_for_inference" for build in case.run.builds)
+    if isinstance(span, Build) and span.kind == "load" and was_optimized:
+        return (
+            "What optimize_for_inference makes can be saved but not loaded. Save the model "
+            "before that step, and optimize it after loading."
+        )
     if failure.type == "ModuleNotFoundError":
         return "Install it for the Python that runs the script, or choose another with python=."
     if failure.type == "SystemExit":

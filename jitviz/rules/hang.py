@@ -1,7 +1,8 @@
 """A call or a compilation had not returned when the run was ended.
 
 A hang inside torch's C++ ignores Ctrl-C and the kernel's interrupt, so jitviz kills the process.
-It may be an endless loop in the model, or an optimizer pass that never settles.
+It may be an endless loop in the model, or an optimizer pass that never settles. The finding
+names the pass from the samples, and your line from the Python stack.
 
 It is reported when the time limit, the memory cap or Stop ends a span that had run for at least 1 s
 (or half the time limit) and 10 times as long as earlier calls with like inputs (twice, among the
@@ -26,14 +27,16 @@ for _ in range(max_steps):
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
 
 from jitviz.record.finding import Finding
+from jitviz.record.profile import Profile
 from jitviz.record.run import Build, Call, Run
+from jitviz.record.settings import Settings
 from jitviz.record.units import counted, duration, size
+from jitviz.record.workload import WARM_UP_CALLS, expected_seconds
+from jitviz.rules import causes
 from jitviz.rules.case import Case, about, inputs_text, sentence
-from jitviz.rules.workload import WARM_UP_CALLS, expected_seconds
 
 _ENDINGS = {
     "timed-out": "the time limit ended it",
@@ -64,31 +67,52 @@ def _is_stuck(run: Run, span: Call | Build) -> bool:
 
 
 def _stuck(case: Case, span: Call | Build) -> Finding:
-    run = case.run
-    evidence = [case.python_stack(), f"The process had grown to {size(run.peak_memory)}."]
-    remedy = "If it is only slow, allow more time. Otherwise compile the model's parts one by one."
-    settings = None
-    if isinstance(span, Call):
-        evidence.insert(0, f"inputs {inputs_text(span)}; grad {span.grad}")
-        remedy = "Look for a loop in the model whose condition stays true for these inputs."
-        if span.optimize and span.index <= WARM_UP_CALLS:
-            settings = dataclasses.replace(run.settings, optimize=False)
-            remedy = (
-                "Try optimize=false. If the call then returns, the optimizer is stuck; "
-                "if not, look for a loop in the model whose condition stays true."
-            )
+    run, profile = case.run, case.run.profile_of(span)
+    evidence = [
+        f"inputs {inputs_text(span)}; grad {span.grad}" if isinstance(span, Call) else "",
+        f"The process had grown to {size(run.peak_memory)}.",
+        case.python_stack(),
+        causes.sampled_evidence(run, profile),
+    ]
+    settings = list(_to_try(case, span, profile))
     return Finding(
         severity="warning" if run.outcome == "stopped" else "error",
         message=(
             f"{sentence(span)} had not returned after {duration(span.seconds)}, "
-            f"when {_ENDINGS[run.outcome]}."
+            f"when {_ENDINGS[run.outcome]}.{causes.cause(profile)}"
         ),
-        remedy=remedy,
+        remedy=_remedy(span, profile, bool(settings)),
         location=case.location_of_end(),
         evidence="\n".join(filter(None, evidence)),
         calls=about(span),
-        settings=settings,
+        settings=next(iter(settings), None),
+        alternatives=tuple(settings[1:]),
     )
+
+
+def _to_try(case: Case, span: Call | Build, profile: Profile | None) -> Iterator[Settings]:
+    is_optimizer = causes.is_optimizer(profile)
+    if isinstance(span, Call) and span.optimize:
+        if is_optimizer and causes.may_be_the_fuser(profile):
+            yield case.with_settings(fuser=False)
+        if is_optimizer or (is_optimizer is None and span.index <= WARM_UP_CALLS):
+            yield case.with_settings(optimize=False)
+            yield case.with_settings(executor="simple")
+
+
+def _remedy(span: Call | Build, profile: Profile | None, has_switches: bool) -> str:
+    if isinstance(span, Build):
+        return (
+            "If it is only slow, allow more time. Otherwise compile the model's parts one by one."
+        )
+    if causes.is_optimizer(profile):
+        return "Switch that part of the JIT off." if has_switches else "Try another torch release."
+    if has_switches:
+        return (
+            "Try optimize=false. If the call then returns, the optimizer is stuck; "
+            "if not, look for a loop in the model whose condition stays true."
+        )
+    return "Look for a loop in the model whose condition stays true for these inputs."
 
 
 def _outside_any_span(case: Case) -> Finding:
@@ -104,13 +128,14 @@ def _outside_any_span(case: Case) -> Finding:
             ),
             remedy="Allow more time with timeout= or --timeout.",
         )
+    profile = run.profile_of(None)
     return Finding(
         severity="error",
         message=(
             f"The script had spent {duration(quiet)} outside any compiled call "
-            "when the time limit ended it."
+            f"when the time limit ended it.{causes.cause(profile)}"
         ),
         remedy="The stack shows where. If that is only slow, allow more time.",
         location=case.location_of_end(),
-        evidence=case.python_stack(),
+        evidence=f"{case.python_stack()}\n{causes.sampled_evidence(run, profile)}".strip(),
     )

@@ -6,24 +6,71 @@ import dataclasses
 import traceback
 from types import ModuleType
 
+from jitviz.ir.room import room_to_work
 from jitviz.record.finding import SEVERITIES, Finding
 from jitviz.record.record import Record
-from jitviz.rules import crash, exception, hang, warmup_stall
+from jitviz.rules import (
+    baked_backend_flag,
+    baked_device,
+    baked_dtype,
+    baked_training_mode,
+    constant_output,
+    crash,
+    device_mismatch,
+    differs_from_eager,
+    exception,
+    grad_mode_carryover,
+    hang,
+    loop_grad_mismatch,
+    memory_growth,
+    respecialization,
+    shared_raise_condition,
+    slow_build,
+    slower_than_eager,
+    tracer_warning,
+    warmup_stall,
+    wide_dtype,
+)
 from jitviz.rules.case import Case
 
-RULES: tuple[ModuleType, ...] = (warmup_stall, hang, crash, exception)
+GRAPH_RULES: tuple[ModuleType, ...] = (
+    baked_backend_flag,
+    baked_device,
+    baked_dtype,
+    baked_training_mode,
+    constant_output,
+    loop_grad_mismatch,
+    shared_raise_condition,
+    wide_dtype,
+)
+RUN_RULES: tuple[ModuleType, ...] = (
+    warmup_stall,
+    respecialization,
+    slow_build,
+    hang,
+    crash,
+    device_mismatch,
+    exception,
+    differs_from_eager,
+    slower_than_eager,
+    grad_mode_carryover,
+    memory_growth,
+    tracer_warning,
+)
 
 
 def name_of(rule: ModuleType) -> str:
     return rule.__name__.rpartition(".")[2].replace("_", "-")
 
 
-def findings_of(record: Record, position: int) -> list[Finding]:
-    """For one run, the gravest first."""
+@room_to_work()
+def findings_of(record: Record, position: int | None) -> list[Finding]:
+    """For one run, or for None the graph that was checked. The gravest come first."""
     case = Case(record, position)
+    is_check = position is None or case.run.purpose == "check"
     found = [
         dataclasses.replace(finding, rule=name_of(rule), run=position)
-        for rule in RULES
+        for rule in ((*GRAPH_RULES, tracer_warning) if is_check else (*RUN_RULES, *GRAPH_RULES))
         for finding in _apply(rule, case)
     ]
     return sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))

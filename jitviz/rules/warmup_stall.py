@@ -6,7 +6,7 @@ seconds or minutes, again in every new process. A benchmark that discards its wa
 It is reported when the first three calls, or the first three with optimization on, lose 0.5 s or
 more between them. Each one that is named takes at least 0.15 s and 10 times as long as later calls
 (4 times, if it loses 2 s). Later calls with smaller inputs are scaled up first. Calls with other
-numbers or flags are not compared.
+numbers or flags are not compared. The samples say whether it is the optimizer, and in which passes.
 
 Stalls:
 
@@ -25,15 +25,16 @@ with torch.jit.optimized_execution(False):
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
-from itertools import islice
 
 from jitviz.record.finding import Finding
+from jitviz.record.profile import Profile
 from jitviz.record.run import Call
-from jitviz.record.units import duration
+from jitviz.record.settings import Settings
+from jitviz.record.units import duration, listed
+from jitviz.record.workload import expected_seconds, warm_up_positions
+from jitviz.rules import causes
 from jitviz.rules.case import Case, inputs_text
-from jitviz.rules.workload import WARM_UP_CALLS, expected_seconds
 
 _LOST_SECONDS = 0.5
 _SLOW_SECONDS = 0.15
@@ -51,9 +52,7 @@ def find(case: Case) -> Iterator[Finding]:
 
 def _slow_early_calls(calls: list[Call]) -> Iterator[tuple[int, float]]:
     """The position, from 1, of each slow call, and the steady time that it is held against."""
-    # Calls with optimization off only put the warm-up off.
-    optimized = (at for at, call in enumerate(calls) if call.optimize)
-    early = sorted({*range(len(calls))[:WARM_UP_CALLS], *islice(optimized, WARM_UP_CALLS)})
+    early = warm_up_positions(calls)
     for at in early:
         if calls[at].returned and calls[at].seconds >= _SLOW_SECONDS:
             steady = expected_seconds(calls[at], calls[early[-1] + 1 :] or calls[at + 1 :])
@@ -66,8 +65,8 @@ def _is_stall(seconds: float, steady: float) -> bool:
 
 
 def _finding(case: Case, name: str, slow: list[Call], steady: float) -> Finding:
-    numbers = _listed([str(call.index) for call in slow])
-    times = _listed([duration(call.seconds) for call in slow])
+    numbers = listed([str(call.index) for call in slow])
+    times = listed([duration(call.seconds) for call in slow])
     message = (
         f"Call{'s' * (len(slow) > 1)} {numbers} of {name} took {times}; "
         f"later calls take {duration(steady)}."
@@ -76,27 +75,41 @@ def _finding(case: Case, name: str, slow: list[Call], steady: float) -> Finding:
         message += " torch.jit.trace made call 1 itself, to check the trace."
     if any(call.origin == "repeat" for call in slow):
         message += " The script ends before the last of them, which jitviz added."
-    optimizes = any(call.optimize for call in slow)
+    profile = Profile.merged(map(case.run.profile_of, slow))
+    may_be_the_jit = (
+        any(call.optimize for call in slow) and causes.is_optimizer(profile) is not False
+    )
     remedy = "Make these calls at start-up, before anyone waits for an answer."
-    if optimizes:
-        remedy = (
-            "The usual cause is the JIT optimizing the graph. To tell, run every call under "
-            "torch.jit.optimized_execution(False). Or make these calls at start-up."
+    if may_be_the_jit:
+        remedy = "The usual cause is the JIT optimizer. " * (not causes.is_optimizer(profile)) + (
+            "Run every call under torch.jit.optimized_execution(False), or make these calls at "
+            "start-up."
         )
+    lines = [
+        f"call {call.index}: {duration(call.seconds)}, {call.seconds / steady:,.0f} times "
+        f"the steady time; grad {call.grad}; inputs {inputs_text(call)}"
+        for call in slow
+    ]
     return Finding(
         severity="warning",
-        message=message,
+        message=message + causes.cause(profile),
         remedy=remedy,
         location=case.location(slow[0].location),
-        evidence="\n".join(
-            f"call {call.index}: {duration(call.seconds)}, {call.seconds / steady:,.0f} times "
-            f"the steady time; grad {call.grad}; inputs {inputs_text(call)}"
-            for call in slow
-        ),
+        evidence="\n".join([*lines, causes.sampled_evidence(case.run, profile)]).strip(),
         calls=tuple((name, call.index) for call in slow),
-        settings=dataclasses.replace(case.run.settings, optimize=False) if optimizes else None,
+        settings=case.with_settings(optimize=False) if may_be_the_jit else None,
+        alternatives=tuple(_alternatives(case, slow[0], profile)) if may_be_the_jit else (),
     )
 
 
-def _listed(words: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+def _alternatives(case: Case, call: Call, profile: Profile | None) -> Iterator[Settings]:
+    """With what people are told to try, so that a diagnosis can say whether it works."""
+    yield case.with_settings(executor="simple")
+    yield case.with_settings(executor="legacy")
+    if causes.may_be_the_fuser(profile):
+        yield case.with_settings(fuser=False)
+    if call.grad == "enabled":
+        yield case.with_settings(grad="no_grad")
+    else:
+        yield case.with_settings(grad="enabled")
+        yield case.with_settings(grad_first=2)

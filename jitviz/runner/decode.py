@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from typing import Any
 
 from jitviz.ir.room import room_to_work
 from jitviz.ir.text import parse_text
 from jitviz.record.datum import Datum
-from jitviz.record.graph import Block, Graph, Method, Module, Node, Site, Value
+from jitviz.record.graph import Block, Graph, Method, Module, Node, Provenance, Site, Value
+from jitviz.record.run import LoopTypes
 
 
 def datum(row: Any) -> Datum:
@@ -23,8 +25,18 @@ def site(row: Any) -> Site | None:
 
 @room_to_work()
 def graph(data: dict[str, Any]) -> Graph:
-    if "texts" in data:
-        return _graph_from_texts(data)
+    plain = _graph_from_texts(data) if "texts" in data else _graph_from_nodes(data)
+    seen = data.get("provenance") or {}
+    provenance = Provenance(
+        tuple(seen.get("steps", ())),
+        seen.get("source"),
+        seen.get("traced_in_training"),
+        tuple((Site(*row), text) for row, text in seen.get("tracer_warnings", ())),
+    )
+    return dataclasses.replace(plain, provenance=provenance)
+
+
+def _graph_from_nodes(data: dict[str, Any]) -> Graph:
     modules = tuple(
         Module(
             module["class_name"],
@@ -37,6 +49,18 @@ def graph(data: dict[str, Any]) -> Graph:
     )
     methods = {key: _method(method) for key, method in data["methods"].items()}
     return Graph(data["name"], data["origin"], methods, data["entries"], modules)
+
+
+def untyped_in_loops(text: str) -> LoopTypes:
+    method = parse_text(text, lambda kind: ()).methods["forward"]
+    return tuple(
+        tuple(
+            (method.values[entering].dtype is None, method.values[leaving].dtype is None)
+            for entering, leaving in zip(loop.inputs[2:], loop.blocks[0].returns[1:], strict=False)
+        )
+        for loop in method.nodes
+        if loop.kind == "prim::Loop"
+    )
 
 
 def _method(data: dict[str, Any]) -> Method:

@@ -5,16 +5,23 @@ from __future__ import annotations
 import dataclasses
 import json
 import re
+import statistics
+from collections import defaultdict
 from typing import Any
 
+from jitviz.record.comparison import Comparison, Race
+from jitviz.record.datum import Datum
 from jitviz.record.graph import Graph, Site
-from jitviz.record.run import Build, Call, Effect, Failure, Outcome, Run
-from jitviz.record.settings import overrides
+from jitviz.record.run import Build, Call, Effect, Failure, LoopTypes, Outcome, Run
 from jitviz.runner import decode
+from jitviz.runner.effects import with_idle_settings
 from jitviz.runner.output import Output
+from jitviz.runner.sampler import Stretch
 from jitviz.worker import sites
 
 _STACK_LINE = re.compile(r'\s*File "(.+)", line (\d+) in ')
+_ALWAYS_SAMPLED_CALLS = 3
+_RECENT = 9
 
 
 class RunLog:
@@ -48,6 +55,40 @@ class RunLog:
         self._notes = list(blank.notes)
         self._unread: list[bytes] = []
         self._now = 0.0
+        self._held: dict[int | None, float] = defaultdict(float)
+        self._is_reading_graph = self._has_traced = False
+        self._outputs: dict[str, Datum] = {}
+        self._cpu_seconds: dict[tuple[str, int], float] = {}
+        self._leaked_grad: set[tuple[str, int]] = set()
+        self._comparisons: dict[tuple[str, int, str], Comparison] = {}
+        self._races: list[Race] = []
+        self._untyped_in_loops: dict[str, LoopTypes] = {}
+        self._rewritten: dict[str, Any] | None = None
+
+    def stretch(self) -> Stretch | None:
+        """What the script is in the middle of. None if the time is not the script's."""
+        self._catch_up()
+        if self.clock_start is None or self.is_measured or self._is_reading_graph:
+            return None
+        spans = (*self._open_calls, *self._open_builds)
+        for context, index, started in self._open_calls.values():
+            name = self._contexts[context]["callable"]
+            recent = (call.seconds for call in self._calls[-_RECENT:] if call.callable == name)
+            usual = 2 * statistics.median([*recent] or [0]) * (index > _ALWAYS_SAMPLED_CALLS)
+            return Stretch("call", started, spans, usual)
+        for build in self._open_builds.values():
+            return Stretch("build", build.started, spans)
+        ends = [span.started + span.seconds for span in self._calls[-1:]]
+        ends += [span.started + span.seconds for span in self._builds[-1:]]
+        is_scripts = self._environment and not self.script_has_ended
+        return Stretch("script", max(ends, default=0.0)) if is_scripts else None
+
+    def discount(self, spans: tuple[int, ...], seconds: float) -> None:
+        for span in (*spans, None):
+            self._held[span] += seconds
+
+    def _without_pauses(self, span: int, seconds: float) -> float:
+        return max(seconds - self._held.get(span, 0.0), min(seconds, 1e-6))
 
     def take(self, line: bytes, now: float) -> None:
         if line.startswith((b'["call"', b'["return"')):
@@ -84,15 +125,17 @@ class RunLog:
                 **self._contexts[context],
                 index=index,
                 started=started,
-                seconds=max(elapsed - started, 1e-6),
+                seconds=self._without_pauses(span, max(elapsed - started, 1e-6)),
                 finished=False,
                 memory=self.memory,
             )
-            for context, index, started in self._open_calls.values()
+            for span, (context, index, started) in self._open_calls.items()
         ]
         running_builds = [
-            dataclasses.replace(build, seconds=max(elapsed - build.started, 1e-6))
-            for build in self._open_builds.values()
+            dataclasses.replace(
+                build, seconds=self._without_pauses(span, max(elapsed - build.started, 1e-6))
+            )
+            for span, build in self._open_builds.items()
         ]
         run = dataclasses.replace(
             self._blank,
@@ -108,8 +151,16 @@ class RunLog:
             seconds=elapsed,
             failure=self.failure,
             stack=tuple(self.stack),
+            held=self._held.get(None, 0.0),
+            outputs=dict(self._outputs),
+            cpu_seconds=dict(self._cpu_seconds),
+            leaked_grad=frozenset(self._leaked_grad),
+            comparisons=tuple(self._comparisons.values()),
+            races=tuple(self._races),
+            untyped_in_loops=dict(self._untyped_in_loops),
+            rewritten=self._rewritten,
         )
-        return run if outcome == "running" else _with_idle_settings_explained(run)
+        return run if outcome == "running" else with_idle_settings(run, self._has_traced)
 
     def _on_ready(self) -> None:
         self.is_ready = True
@@ -169,7 +220,7 @@ class RunLog:
             **self._contexts[context],
             index=index,
             started=started,
-            seconds=nanoseconds / 1e9,
+            seconds=self._without_pauses(span, nanoseconds / 1e9),
             raised=bool(raised),
             memory=memory or self.memory,
             cuda_memory=cuda_memory or None,
@@ -184,33 +235,46 @@ class RunLog:
             kind, name, 0.0, finished=False, started=started, location=decode.site(location)
         )
 
-    def _on_built(self, span: int, seconds: float, raised: bool, graph: int | None) -> None:
+    def _on_built(self, span: int, seconds: float, raised: bool) -> None:
+        seconds = self._without_pauses(span, seconds)
         build = dataclasses.replace(
-            self._open_builds.pop(span), seconds=seconds, finished=True, raised=raised, graph=graph
+            self._open_builds.pop(span), seconds=seconds, finished=True, raised=raised
         )
         self._builds.append(build)
+        self._is_reading_graph = not raised
         if raised:
             self._last_raised = build
+
+    def _on_made(self, graph: int | None) -> None:
+        self._is_reading_graph = False
+        self._builds[-1] = dataclasses.replace(self._builds[-1], graph=graph)
+
+    def _on_tracing(self) -> None:
+        self._has_traced = True
+
+    def _on_output(self, name: str, row: Any) -> None:
+        self._outputs[name] = decode.datum(row)
+
+    def _on_cpu(self, name: str, index: int, seconds: float) -> None:
+        self._cpu_seconds[name, index] = seconds
+
+    def _on_leaked_grad(self, name: str, index: int) -> None:
+        self._leaked_grad.add((name, index))
+
+    def _on_comparison(self, name: str, index: int, against: Any, *verdict: Any) -> None:
+        self._comparisons[name, index, against] = Comparison(name, index, against, *verdict)
+
+    def _on_race(self, *fields: Any) -> None:
+        self._races.append(Race(*fields))
+
+    def _on_rewritten(self, report: dict[str, Any]) -> None:
+        self._rewritten = report
+
+    def _on_typed(self, name: str, text: str) -> None:
+        self._untyped_in_loops[name] = decode.untyped_in_loops(text)
 
     def _on_failure(
         self, kind: str, message: str, traceback: str, location: Any, from_span: bool
     ) -> None:
         span = self._last_raised if from_span else None
         self.failure = Failure(kind, message, traceback, decode.site(location), span)
-
-
-def _with_idle_settings_explained(run: Run) -> Run:
-    """The worker knows what it switched. Only the whole run shows whether that could matter."""
-    effects = dict(run.effects)
-    traced = any(build.kind == "trace" for build in run.builds)
-    for name in overrides(run.settings):
-        effect = effects.get(name, Effect(False, "the script did not import torch"))
-        if effect.applied and not effect.reason:
-            if name.startswith("trace_") and not traced:
-                effect = Effect(False, "nothing was traced")
-            elif name.startswith(("grad", "cudnn_", "optimize")) and not run.calls:
-                effect = Effect(False, "no call was made")
-            elif name.startswith("cudnn_") and "gpu" not in run.environment:
-                effect = Effect(True, "no call used CUDA, so cuDNN played no part")
-        effects[name] = effect
-    return dataclasses.replace(run, effects=effects)

@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 from jitviz.errors import JitvizError
-from jitviz.record.run import Effect, Run
+from jitviz.record.run import Effect, Purpose, Run
 from jitviz.record.settings import Settings, overrides
 from jitviz.record.units import parse_size
 from jitviz.runner.process import find_python
@@ -67,12 +67,35 @@ class Launch:
     revision: int = 0
     decided: Mapping[str, Effect] = field(default_factory=dict)
     """The settings that are already dealt with, or cannot apply to this subject."""
+    provenance: dict[str, Any] | None = None
+    """Of the model that the script loads, if it was compiled in this process."""
+    eager_results: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Brief:
+    """What a run is for, and so what it does besides timing the calls."""
+
+    purpose: Purpose = "replay"
+    baseline: int | None = None
+    graphs: bool = True
+    plans: bool = True
+    """The optimized graphs too, which takes a moment after a large model's run."""
+    samples: bool = True
+    seeded: bool = False
+    eager: bool = False
+    keep_results: str = ""
+    """A folder, for a later run to have as its `expect_results`."""
+    expect_results: str = ""
+    rewrite: dict[str, Any] | None = None
+    """The arguments of worker/rewrite.py, for the model that the script loads."""
 
 
 class Job:
     def __init__(
-        self, launch: Launch, settings: Settings, options: Options, plans: bool = True
+        self, launch: Launch, settings: Settings, options: Options, brief: Brief | None = None
     ) -> None:
+        self.brief = brief or Brief()
         self.python = options.python
         self.cold = launch.cold
         self.timeout = options.timeout
@@ -81,7 +104,6 @@ class Job:
         self._launch = launch
         self._settings = settings
         self._repeat = 0 if launch.model_name else options.repeat
-        self._plans = plans
 
     def blank_run(self) -> Run:
         return Run(
@@ -91,14 +113,21 @@ class Job:
             revision=self._launch.revision,
             timeout=self.timeout,
             max_memory=self.max_memory,
+            purpose=self.brief.purpose,
+            baseline=self.brief.baseline,
         )
 
     def message(self) -> dict[str, Any]:
         launch = dataclasses.asdict(self._launch)
         decided = launch.pop("decided")
-        return launch | {
-            "settings": {k: v for k, v in overrides(self._settings).items() if k not in decided},
-            "timeout": self.timeout,
-            "repeat": self._repeat,
-            "plans": self._plans,
-        }
+        return (
+            launch
+            | dataclasses.asdict(self.brief)
+            | {
+                "settings": {
+                    k: v for k, v in overrides(self._settings).items() if k not in decided
+                },
+                "timeout": self.timeout,
+                "repeat": self._repeat,
+            }
+        )

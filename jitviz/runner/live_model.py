@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from jitviz.errors import JitvizError
 from jitviz.ir.room import room_to_work
 from jitviz.record.datum import Datum
 from jitviz.record.graph import Graph
-from jitviz.record.settings import Settings
+from jitviz.record.settings import Settings, overrides
 from jitviz.runner import decode
 from jitviz.runner.inputs import CallInputs, Inputs
 from jitviz.runner.replayable import Model, trace_flags
@@ -41,38 +42,53 @@ class LiveModel:
         return self._kind == "module"
 
     def graph(self, settings: Settings) -> Graph:
-        origin = {"module": "trace" if self._traces else "script"}.get(self._kind or "", "unknown")
-        compiled = self._compiled(trace_flags(settings))
+        compiled, provenance = self._compiled(trace_flags(settings))
+        origin = provenance["steps"][0] if provenance else "unknown"
         with room_to_work():
-            return decode.graph(live.read(compiled, origin, self._method))
+            read = live.read(compiled, origin, self._method)
+            return decode.graph(read | {"provenance": provenance})
 
     def replayable(self, rounds: int | None) -> Model:
         if self._kind == "graph":
             raise JitvizError("A bare graph can be drawn but not run. Pass its module or function.")
         name = live.name_of(self._target.owner if self._kind == "method" else self._target)
         return Model(
-            name, self._save, self._inputs, rounds, self._save_inputs, self._method, self._traces
+            name,
+            self._save,
+            self._inputs,
+            rounds,
+            self._save_inputs,
+            self._method,
+            self._traces,
+            self._save_eager_outcomes if self.is_eager else None,
         )
 
-    def _compiled(self, flags: dict[str, Any]) -> Any:
+    def _compiled(self, flags: dict[str, Any]) -> tuple[Any, dict[str, Any] | None]:
+        """With its provenance, if it is compiled here."""
         if self._kind != "module":
-            return self._target.owner if self._kind == "method" else self._target
+            return self._target.owner if self._kind == "method" else self._target, None
+        traces = self._traces and not flags.get("as_script")
         try:
-            if self._traces:
+            if traces:
                 return live.trace(self._target, *self._inputs.calls[0], flags)
-            return live.script(self._target)
+            return live.script(self._target), {"steps": ["script"]}
         except Exception as error:  # torch's compiler raises a dozen types, and tracing any
-            step = "traced" if self._traces else "scripted"
-            way_out = "Check its inputs." if self._traces else 'Try capture="trace", with inputs.'
+            step = "traced" if traces else "scripted"
+            way_out = "Check its inputs." if traces else 'Try capture="trace", with inputs.'
             raise JitvizError(
                 f"{live.name_of(self._target)} could not be {step}. {way_out} "
                 f"torch said:\n{str(error).strip()}"
             ) from error
 
-    def _save(self, path: Path, flags: dict[str, Any]) -> None:
-        self._latest = self._compiled(flags)
+    def _save(self, path: Path, flags: dict[str, Any]) -> dict[str, Any] | None:
+        self._latest, provenance = self._compiled(flags)
         with _refusals():
             live.save_model(self._latest, str(path))
+        return provenance
+
+    def _save_eager_outcomes(self, path: Path, count: int, settings: Settings) -> None:
+        calls = list(itertools.islice(itertools.cycle(self._inputs.calls), count))
+        live.save_eager_outcomes(self._target, calls, overrides(settings), str(path))
 
     def _save_inputs(self, path: Path) -> None:
         calls = list(self._inputs.calls)

@@ -16,6 +16,7 @@ import psutil
 
 import jitviz.worker
 from jitviz.errors import JitvizError
+from jitviz.runner.lifeline import Lifeline
 
 _LAUNCHER = str(Path(jitviz.worker.__file__).with_name("launch.py"))
 
@@ -36,19 +37,19 @@ class WorkerProcess:
     def __init__(self, python: str, import_torch: bool) -> None:
         self.python = python
         self.environment = dict(os.environ)
-        self._job_reader, self._job_writer = os.pipe()
-        self._open_ends = [self._job_reader, self._job_writer]
+        self.lifeline = Lifeline()
+        """It also carries the job, and a lock on it is the gate of runner/sampler.py."""
         try:
             self._popen = subprocess.Popen(
                 [python, "-u", _LAUNCHER, *(["--import-torch"] if import_torch else [])],
-                stdin=self._job_reader,
+                stdin=self.lifeline.reader,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 bufsize=0,
                 start_new_session=True,  # out of reach of the terminal's and the kernel's interrupt
             )
         except OSError as error:
-            self._close_pipe()
+            self.lifeline.close()
             raise JitvizError(f"{python} could not be started: {error.strerror}.") from error
         assert self._popen.stdout and self._popen.stderr
         self.events: IO[bytes] = self._popen.stdout
@@ -62,22 +63,9 @@ class WorkerProcess:
         return self._popen.poll()
 
     def send_job(self, job: dict[str, Any]) -> None:
-        with open(self._job_writer, "wb", closefd=False) as pipe:
+        with open(self.lifeline.writer, "wb", closefd=False) as pipe:
             pipe.write(json.dumps(job).encode() + b"\n")
-        if sys.platform == "linux":
-            self._die_with_host()
-
-    def _die_with_host(self) -> None:
-        """Have Linux kill the worker's group when our end of the pipe closes, however we die.
-
-        A watching thread in the worker could not: a hang in C++ may hold the GIL.
-        """
-        import fcntl
-
-        with contextlib.suppress(ProcessLookupError):
-            fcntl.fcntl(self._job_reader, fcntl.F_SETOWN, -self.pid)
-        fcntl.fcntl(self._job_reader, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(self._job_reader, fcntl.F_SETFL, os.O_ASYNC)
+        self.lifeline.tie(self.pid)
 
     def ask_for_stack(self) -> bool:
         """Have the worker write its Python stack to `events`. False where it cannot."""
@@ -112,7 +100,7 @@ class WorkerProcess:
 
     def reap(self) -> None:
         self._popen.wait()
-        self._close_pipe()
+        self.lifeline.close()
 
     def discard(self) -> None:
         """End a worker that was never given a job."""
@@ -120,7 +108,3 @@ class WorkerProcess:
         self.reap()
         self.events.close()
         self.output.close()
-
-    def _close_pipe(self) -> None:
-        while self._open_ends:
-            os.close(self._open_ends.pop())

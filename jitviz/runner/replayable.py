@@ -19,20 +19,29 @@ from jitviz.runner.job import Launch
 from jitviz.runner.spare import needs_cold_worker
 
 DEFAULT_MODEL_CALLS = 10
+_EAGER_CALLS = 12
 
-SaveModel = Callable[[Path, dict[str, Any]], None]
-"""Writes a model to a path, traced under the given cuDNN flags."""
+SaveModel = Callable[[Path, dict[str, Any]], dict[str, Any] | None]
+"""Writes a model to a path, traced under the given settings, and gives its provenance."""
+SaveEager = Callable[[Path, int, Settings], None]
+"""Writes what the eager module gives in that many calls."""
 
 
 class Replayable(Protocol):
     @property
     def subject(self) -> Subject: ...
 
-    def launch(self, settings: Settings) -> Launch: ...
+    @property
+    def has_eager(self) -> bool:
+        """Whether there may be an eager model to compare with."""
+
+    def launch(self, settings: Settings, eager: bool = False) -> Launch: ...
 
 
 class Script:
     """Run where it lies and read again at each run, so that edits count."""
+
+    has_eager = True
 
     def __init__(self, path: Path, arguments: tuple[str, ...] = (), name: str = "") -> None:
         self._path = path.absolute()
@@ -41,7 +50,7 @@ class Script:
         self._cwd = os.getcwd()
         self.subject = self._read()
 
-    def launch(self, settings: Settings) -> Launch:
+    def launch(self, settings: Settings, eager: bool = False) -> Launch:
         self.subject = self._read()
         return Launch(
             str(self._path),
@@ -97,17 +106,36 @@ class Model:
         save_inputs: Callable[[Path], None],
         method: str = "forward",
         can_retrace: bool = False,
+        save_eager: SaveEager | None = None,
     ) -> None:
+        self.has_eager = save_eager is not None
+        self._save_eager = save_eager
+        self._eager_calls = max(_EAGER_CALLS, 3 * len(inputs.calls))
         self._model = model
         self._can_retrace = can_retrace
         self._folder = tempfile.TemporaryDirectory(prefix="jitviz-")
-        self._prepared: dict[str, Path] = {}
+        self._prepared: dict[str, tuple[Path, dict[str, Any] | None]] = {}
         self._save_inputs = save_inputs if inputs.calls and rounds != 0 else None
         path = str(model.absolute()) if isinstance(model, Path) else "model.pt"
         self.subject = Subject(name, "model", _model_script(path, method, inputs, rounds))
-        self._name = name
+        self._name, self._inputs, self._rounds, self._method = name, inputs, rounds, method
 
-    def launch(self, settings: Settings) -> Launch:
+    @property
+    def has_inputs(self) -> bool:
+        return bool(self._inputs)
+
+    def file(self) -> Path:
+        """The saved model, as it is without settings."""
+        model = self._model
+        return model if isinstance(model, Path) else self._prepare({})[0] / "model.pt"
+
+    def of_file(self, path: Path, calls: bool) -> Model:
+        """Another model with the same inputs. Without `calls` it is only loaded."""
+        rounds = self._rounds if calls else 0
+        save_inputs = self._save_inputs or (lambda path: None)
+        return Model(self._name, path, self._inputs, rounds, save_inputs, self._method)
+
+    def launch(self, settings: Settings, eager: bool = False) -> Launch:
         if self._can_retrace:
             flags = trace_flags(settings)
             decided = {
@@ -116,25 +144,32 @@ class Model:
         else:
             reason = 'nothing is traced; pass the nn.Module itself, with capture="trace"'
             decided, flags = _cannot_apply(settings, "trace_", reason), {}
-        folder = self._prepare(flags)
+        folder, provenance = self._prepare(flags)
+        eager_results = ""
+        if eager and self._save_eager and settings.device is None:
+            eager_results = str(folder / "eager.pt")
+            self._save_eager(Path(eager_results), self._eager_calls, settings)
         return Launch(
             str(folder / "replay.py"),
             str(folder),
             str(folder),
             model_name=self._name,
             decided=decided,
+            provenance=provenance,
+            eager_results=eager_results,
         )
 
-    def _prepare(self, flags: dict[str, Any]) -> Path:
+    def _prepare(self, flags: dict[str, Any]) -> tuple[Path, dict[str, Any] | None]:
         """Each variant of the model is written once, however often it is replayed."""
         if repr(flags) not in self._prepared:
             folder = Path(tempfile.mkdtemp(dir=self._folder.name))
+            provenance = None
             if not isinstance(self._model, Path):
-                self._model(folder / "model.pt", flags)
+                provenance = self._model(folder / "model.pt", flags)
             if self._save_inputs is not None:
                 self._save_inputs(folder / "inputs.pt")
             (folder / "replay.py").write_text(self.subject.source, encoding="utf-8")
-            self._prepared[repr(flags)] = folder
+            self._prepared[repr(flags)] = folder, provenance
         return self._prepared[repr(flags)]
 
 

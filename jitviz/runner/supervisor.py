@@ -18,16 +18,19 @@ from jitviz.record.run import Call, Outcome, Run
 from jitviz.record.units import duration
 from jitviz.runner.events import RunLog
 from jitviz.runner.job import Job
+from jitviz.runner.sampler import Sampler, Stretch
 from jitviz.runner.spare import spare
 
 _TICK = 0.02
+_VERDICT_INTERVAL = 0.05
 _READ_PAUSE = 0.004
 _STARTUP_LIMIT = 300.0
 _WIND_UP_LIMIT = 60.0
 
 
 class Supervisor:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, is_hopeless: Callable[[Run], bool] | None = None) -> None:
+        self._is_hopeless = is_hopeless
         self._job = job
         self._log = RunLog(job.blank_run())
         self._lock = threading.Lock()
@@ -38,6 +41,7 @@ class Supervisor:
         self._error: BaseException | None = None
         self._worker = spare.take(job.python, job.cold)
         self._born = time.perf_counter()
+        self._sampler = Sampler(self._worker, self._stretch, self._log.discount)
         threading.Thread(target=self._supervise, name="jitviz-supervisor", daemon=True).start()
 
     @property
@@ -58,7 +62,15 @@ class Supervisor:
         if self._result is not None:
             return self._result
         with self._lock:
-            return self._log.snapshot("running", time.perf_counter())
+            return self._with_samples(self._log.snapshot("running", time.perf_counter()))
+
+    def _stretch(self) -> Stretch | None:
+        with self._lock:
+            return self._log.stretch() if self._job.brief.samples else None
+
+    def _with_samples(self, run: Run) -> Run:
+        sampler = self._sampler
+        return dataclasses.replace(run, profiles=sampler.profiles, unsampled=sampler.unsampled)
 
     def _supervise(self) -> None:
         try:
@@ -67,6 +79,7 @@ class Supervisor:
             self._error = self._error or error
         finally:
             self._worker.kill()
+            self._sampler.finish()
             self._done.set()
             self._worker.reap()
             spare.run_ended()
@@ -79,6 +92,7 @@ class Supervisor:
         self._worker.send_job(self._job.message())
         cause = self._watch()
         ended = time.perf_counter()
+        self._sampler.stop()
         if cause is not None:
             self._fetch_stack()
             self._worker.find_descendants()
@@ -88,11 +102,12 @@ class Supervisor:
         patience = time.perf_counter() + (5.0 if cause is None else 0.02)
         for reader in readers:
             reader.join(max(0.0, patience - time.perf_counter()))
+        self._sampler.finish()
         with self._lock:
             self._refuse_unusable_python(cause)
             outcome = self._outcome(cause, status)
             run = self._log.snapshot(outcome, ended)
-        run = dataclasses.replace(run, peak_memory=self._peak_memory)
+        run = dataclasses.replace(self._with_samples(run), peak_memory=self._peak_memory)
         added = run.unfinished
         if isinstance(added, Call) and added.origin == "repeat" and outcome != "stopped":
             how = _exit_text(status) if status else outcome.replace("-", " ")
@@ -109,7 +124,7 @@ class Supervisor:
 
     def _watch(self) -> Outcome | None:
         """Wait for the worker's own end, or for the reason to end it."""
-        next_census = 0.0
+        next_census = next_verdict = 0.0
         while self._worker.status is None:
             if self._stop.wait(_TICK):
                 return "stopped"
@@ -122,6 +137,12 @@ class Supervisor:
             self._peak_memory = max(self._peak_memory, memory)
             if memory > self._job.max_memory:
                 return "out-of-memory"
+            if self._log.is_measured and self._job.brief.baseline is not None:
+                return "stopped"  # nothing more is wanted of it, and Python takes long to exit
+            if self._is_hopeless and now > next_verdict and not self._log.is_measured:
+                if self._is_hopeless(self.snapshot()):
+                    return "stopped"
+                next_verdict = now + max(_VERDICT_INTERVAL, 20 * (time.perf_counter() - now))
             if now > self._deadline():
                 return "timed-out"
         return None
@@ -180,7 +201,10 @@ class Supervisor:
 
     def _read_events(self, pipe: IO[bytes]) -> None:
         pending = bytearray()
-        while data := pipe.read(2**16):
+        while True:
+            self._sampler.await_events()
+            if not (data := pipe.read(2**16)):
+                return
             pending += data
             if b"\n" in data:
                 *lines, pending = pending.split(b"\n")

@@ -37,12 +37,17 @@ class Target:
     def is_file(self) -> bool:
         return isinstance(self.thing, str | os.PathLike)
 
+    @property
+    def is_script(self) -> bool:
+        if self.is_file:
+            return files.kind_of(files.locate(self.thing)) == "script"
+        return isinstance(self.thing, Cell)
+
     def alike(self, thing: Any) -> Target:
         """Another target to compare with, given whichever of these inputs suit it."""
         other = Target(thing)
         if other.is_file:
-            is_script = files.kind_of(files.locate(thing)) == "script"
-            return Target(thing, argv=self.argv) if is_script else Target(thing, self.inputs)
+            return Target(thing, argv=self.argv) if other.is_script else Target(thing, self.inputs)
         return Target(thing, self.inputs, self.capture if other.live_model().is_eager else None)
 
     def replayable(self, repeat: int | None) -> Replayable:

@@ -40,7 +40,7 @@ def as_written(run: Run) -> dict[str, str]:
 
 def _row_of(name: str, declaration: Declaration) -> str:
     if declaration.applied == declared.AROUND_TRACES:
-        return "cuDNN at trace"
+        return "cuDNN at trace" if "cudnn_" in name else "Each trace"
     if declaration.applied == declared.AROUND_CALLS:
         return "cuDNN at call" if name.startswith("cudnn_") else "Each call"
     return "Process"

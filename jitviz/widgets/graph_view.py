@@ -44,7 +44,7 @@ class GraphView(Snapshotted, ActingWidget):
         self._changes: list[Change] = []
         self._visits: Counter[int] = Counter()
         self._hits: list[Hit] = []
-        self._hit = 0
+        self._hit = self._pointed_at = 0
         self._needs_layout = True
         self._picture = ""
         self._reveals = 0
@@ -69,11 +69,15 @@ class GraphView(Snapshotted, ActingWidget):
             self._do_choose(chosen)
             self._paint()
 
-    def _point_at(self, key: str, place: Place) -> None:
+    def _point_at(self, key: str, places: Sequence[Place]) -> None:
+        """Mark them all. Each time that it is asked again, go on to the next."""
         with self._lock, self.hold_sync():
             if key != self._chosen:
                 self._do_choose(key)
-            self._reader.reveal_place(place)
+            is_again = self._reader.marked.get("finding") is places
+            self._pointed_at = (self._pointed_at + 1) % len(places) if is_again else 0
+            self._reader.marked = {**self._reader.marked, "finding": places}
+            self._reader.reveal_place(places[self._pointed_at])
             self._moved()
             self._paint()
 

@@ -16,11 +16,13 @@ from jitviz.experiments.session import Session
 from jitviz.record.finding import Finding
 from jitviz.record.record import Record
 from jitviz.record.run import Call
-from jitviz.record.settings import Settings, overrides, parse_settings, snippet, spell
-from jitviz.record.units import duration
+from jitviz.record.settings import Settings, overrides, parse_settings, spell
+from jitviz.record.units import counted, duration
 from jitviz.render import summary
+from jitviz.render.cards import findings_html
 from jitviz.render.figure import latency_figure
-from jitviz.render.latency import run_label
+from jitviz.render.icicle import icicle_figure
+from jitviz.render.remedies import diagnosed, remedy_rows
 from jitviz.render.templating import fill
 from jitviz.widgets import controls
 from jitviz.widgets.base import ActingWidget, one_module, shared_styles, static
@@ -46,6 +48,8 @@ class Panel(ActingWidget):
     _state = traitlets.Dict().tag(sync=True)
     _figure = traitlets.Dict().tag(sync=True)
     _findings = traitlets.Unicode().tag(sync=True)
+    _stacks = traitlets.Dict().tag(sync=True)
+    _remedies = traitlets.Unicode().tag(sync=True)
     _runs = traitlets.Unicode().tag(sync=True)
     _script_output = traitlets.Unicode().tag(sync=True)
     _source = traitlets.Unicode().tag(sync=True)
@@ -68,7 +72,9 @@ class Panel(ActingWidget):
         self._blocks_the_cell = False
         self._chosen_run: int | None = None
         self._ringed: set[tuple[int, str, int]] = set()
-        self._call: Call | None = None
+        self._call: tuple[int, Call] | None = None
+        self._finding: int | None = None
+        self._shows_memory = False
         self._as_written: dict[str, str] = {}
 
     def run_in_the_cell(self) -> None:
@@ -85,7 +91,8 @@ class Panel(ActingWidget):
 
     def _paint(self) -> None:
         record = self._session.record
-        position = len(record.runs) - 1 if self._chosen_run is None else self._chosen_run
+        latest = (summary.shown_runs(record) or [0])[-1]
+        position = latest if self._chosen_run is None else self._chosen_run
         run = record.runs[position] if record.runs else None
         is_running = self._session.is_running
         if run and not is_running:
@@ -95,16 +102,18 @@ class Panel(ActingWidget):
             "environment": summary.environment_text(run) if run else "",
             "running": is_running,
             "blocking": self._blocks_the_cell,
-            "status": _status(record, is_running),
+            "status": _status(record, self._session.doing, is_running),
             "settings": {name: spell(value) for name, value in overrides(self._settings).items()},
             "asWritten": dict(self._as_written),
+            "memory": self._shows_memory,
             "timeout": f"{self._session.options.timeout:g}",
         }
         self._source = record.subject.source
-        self._figure = latency_figure(record, self._ringed)
+        self._figure = latency_figure(record, self._ringed, self._shows_memory)
+        self._remedies = fill("remedies.html", rows=remedy_rows(record, diagnosed(record)))
         self._runs = fill("runs.html", rows=summary.timing_rows(record), selected=position)
         if run:
-            self._findings = self._call_card() + _findings_html(record, position)
+            self._findings = findings_html(record, position, self._call, self._finding)
             self._script_output = run.output
             self._on_paint(record, position)
 
@@ -114,15 +123,14 @@ class Panel(ActingWidget):
         with contextlib.suppress(Exception):  # the painting may be what failed
             self._paint()
 
-    def _call_card(self) -> str:
-        if self._call is None:
-            return ""
-        return fill("call.html", title=self._call, facts=summary.call_facts(self._call))
-
     def _start(self, settings: Settings) -> None:
         self._settings = settings
-        self._chosen_run, self._call, self._ringed = None, None, set()
+        self._forget_choices()
         self._session.start(settings)
+
+    def _forget_choices(self) -> None:
+        self._chosen_run, self._call, self._ringed, self._stacks = None, None, set(), {}
+        self._finding = None
 
     def _do_tick(self, _: None) -> None:
         self._session.advance()
@@ -130,6 +138,26 @@ class Panel(ActingWidget):
     def _do_run(self, _: None) -> None:
         if not self._session.is_running:
             self._start(self._settings)
+
+    def _do_diagnose(self, _: None) -> None:
+        if not self._session.is_running:
+            self._forget_choices()
+            self._session.diagnose(self._settings)
+
+    def _do_apply(self, position: str) -> None:
+        self._start(self._session.record.runs[int(position)].settings)
+
+    def _do_memory(self, _: None) -> None:
+        self._shows_memory = not self._shows_memory
+
+    def _do_stacks(self, which: str | None) -> None:
+        """`which` is a run's position and that of its profile. None closes the icicle."""
+        self._stacks = {}
+        if which:
+            position, number = map(int, which.split("/"))
+            run = self._session.record.runs[position]
+            profile = run.profiles[number]
+            self._stacks = icicle_figure(profile, summary.stretch_name(run, profile))
 
     def _do_stop(self, _: None) -> None:
         self._session.stop()
@@ -154,45 +182,30 @@ class Panel(ActingWidget):
         self._start(self._session.record.findings[int(number)].settings or self._settings)
 
     def _do_choose_run(self, position: str) -> None:
-        self._chosen_run, self._call, self._ringed = int(position), None, set()
+        self._forget_choices()
+        self._chosen_run = int(position)
 
     def _do_finding(self, number: str) -> None:
         finding = self._session.record.findings[int(number)]
         self._ringed = {(finding.run or 0, *call) for call in finding.calls}
+        self._finding = int(number)
         self._on_finding(finding)
 
     def _do_call(self, which: list[Any]) -> None:
         position, name, index = which
         calls = self._session.record.runs[position].calls_by_callable[name]
-        self._chosen_run, self._ringed = position, {(position, name, index)}
-        self._call = next(call for call in calls if call.index == index)
+        baseline = self._session.record.runs[position].baseline
+        self._chosen_run = position if baseline is None else baseline
+        self._ringed = {(position, name, index)}
+        self._call = position, next(call for call in calls if call.index == index)
 
 
-def _status(record: Record, is_running: bool) -> str:
+def _status(record: Record, doing: str, is_running: bool) -> str:
     if not record.runs:
         return ""
     last = record.runs[-1]
     if is_running:
-        return summary.activity(last)
+        return summary.activity(last, doing)
+    if last.baseline is not None:
+        return f"diagnosed in {counted(len(record.runs) - last.baseline, 'run')}"
     return f"run {len(record.runs)} {last.outcome.replace('-', ' ')} after {duration(last.seconds)}"
-
-
-def _findings_html(record: Record, position: int) -> str:
-    run = record.runs[position]
-    empty = "They come when the run ends." if run.outcome == "running" else "None."
-    cards = [
-        (number, finding, snippet(finding.settings) if finding.settings else "")
-        for number, finding in enumerate(record.findings)
-    ]
-    own = [card for card in cards if card[1].run == position]
-    rules = {finding.rule for _, finding, _ in own}
-    return fill(
-        "findings.html",
-        label=run_label(position, run),
-        findings=own,
-        first_label=run_label(0, record.runs[0]),
-        first_findings=[card for card in cards if card[1].run == 0 and card[1].rule not in rules],
-        improvements=summary.improvements(record, position),
-        remarks=summary.remarks(run),
-        empty=empty,
-    )

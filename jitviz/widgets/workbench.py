@@ -15,6 +15,7 @@ from jitviz.record.record import Record
 from jitviz.record.settings import Settings
 from jitviz.render.cell_output import CellOutput, current_execution, kernel_shell
 from jitviz.render.snapshot import record_bundle
+from jitviz.render.summary import shown_runs
 from jitviz.widgets.base import Snapshotted
 from jitviz.widgets.graph_view import GraphView
 from jitviz.widgets.panel import Panel
@@ -80,12 +81,13 @@ class Workbench(Snapshotted, ipywidgets.VBox):
         run = record.runs[position]
         is_running = run.outcome == "running"
         is_stuck = run.unfinished is not None and run.unfinished.seconds > _STUCK_SECONDS
-        state = position, is_running, record.findings
+        state = position, is_running, [finding.places for finding in record.findings]
         if run.graphs and state != self._drawn and (not is_running or is_stuck):
             self._drawn = state
-            by_run = [choices_of_run(record, each) for each in range(len(record.runs))]
+            by_run = {each: choices_of_run(record, each) for each in shown_runs(record)}
             try:
-                self._graph._offer([c for each in by_run for c in each], by_run[position][0].key)
+                choices = [choice for each in by_run.values() for choice in each]
+                self._graph._offer(choices, by_run[position][0].key)
             except JitvizError as error:
                 self._panel._failure = str(error)
         if self._drawn and not run.graphs and not is_running:
@@ -100,7 +102,7 @@ class Workbench(Snapshotted, ipywidgets.VBox):
     def _point_at(self, finding: Finding) -> None:
         if finding.places:
             key = f"{finding.run}/{finding.graph}/{finding.method}"
-            self._graph._point_at(key, finding.places[0])
+            self._graph._point_at(key, finding.places)
 
     def _snapshot(self) -> dict[str, str]:
         return record_bundle(self._session.record, self._graph._picture, behind_widget=True)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import inspect
 import sys
 from time import perf_counter, perf_counter_ns
-from typing import Any
+from typing import Any, Callable, Iterator
 
 import torch
 
-from . import compat, modes, sites, units
+from . import compat, sites, tracing, units
 from .calls import CallWatcher
 from .channel import Channel
 from .overrides import Overrides
-from .targets import Targets
+from .targets import Target, Targets
 
 _KINDS = {
     "script": "script",
@@ -35,7 +36,10 @@ class BuildWatcher:
         targets: Targets,
         overrides: Overrides,
         calls: CallWatcher,
+        on_built: Callable[[Any, Any, Target, Target | None], None],
     ) -> None:
+        """`on_built` gets what went in and what came out, and the targets of the two."""
+        self._on_built = on_built
         self._channel = channel
         self._job = job
         self._targets = targets
@@ -87,32 +91,50 @@ class BuildWatcher:
         name = compat.name_of(subject)
         if kind == "load" and self._overrides.device:
             bound.arguments["map_location"] = self._overrides.device
+        args: Any = bound.args
+        kwargs = bound.kwargs
+        if kind == "trace":
+            self._channel.send("tracing")
+            if self._overrides.around_traces.get("as_script"):
+                subject = getattr(subject, "__self__", subject)
+                kind, original, args, kwargs = "script", torch.jit.script, (subject,), {}
+        source = self._targets.known_as(subject)
+        provenance = dict(source.provenance, source=source.key) if source else {"steps": []}
+        if kind == "load":
+            provenance = dict(self._job["provenance"] or provenance)
+        with self._span(kind, name) as checked, contextlib.ExitStack() as stack:
+            if kind == "trace":
+                wanted = self._overrides.around_traces
+                provenance.update(stack.enter_context(tracing.watched(subject, wanted)))
+            result = _stand_in_for(caller)(original, args, kwargs)
+        if kind == "load":
+            name = self._adopt_loaded(result)
+        provenance["steps"] = [*provenance["steps"], kind]
+        target = self._targets.built(result, name, kind, provenance)
+        del checked  # held until here, so that the calls of the check count for the result
+        self._channel.send("made", target and target.key)
+        if target is not None:
+            self._on_built(subject, result, target, source)
+        return result
+
+    @contextlib.contextmanager
+    def _span(self, kind: str, name: str) -> Iterator[list[Any]]:
         frame = sites.caller()
         location = frame and sites.site(frame.f_code.co_filename, frame.f_lineno)
         span = next(self._calls.span_ids)
         nesting = self._calls.nesting
         self._calls.forget_latest()
-        self._channel.send("build", span, kind, name, location, perf_counter_ns())
+        self._channel.send_boundary("build", span, kind, name, location, perf_counter_ns())
         nesting.build, nesting.check_copies, nesting.checked = kind, [], []
         nesting.traced_name = name if kind == "trace" else ""
-        checked = nesting.checked  # held, so that the calls of the check count for the result
-        started = perf_counter()
+        started, raised = perf_counter(), True
         try:
-            with modes.applied(self._overrides.around_traces if kind == "trace" else {}):
-                result = _stand_in_for(caller)(original, bound.args, bound.kwargs)
-        except BaseException:
-            self._channel.send("built", span, perf_counter() - started, True, None)
-            raise
+            yield nesting.checked
+            raised = False
         finally:
+            self._channel.send_boundary("built", span, perf_counter() - started, raised)
             nesting.build = nesting.traced_name = ""
             nesting.check_copies = nesting.checked = ()
-        seconds = perf_counter() - started
-        if kind == "load":
-            name = self._adopt_loaded(result)
-        target = self._targets.built(result, name, kind)
-        del checked
-        self._channel.send("built", span, seconds, False, target and target.key)
-        return result
 
     def _adopt_loaded(self, result: Any) -> str:
         """Note where its functions are, and give the name that it goes by."""

@@ -6,24 +6,30 @@ So a call just like the last takes a short cut, and no call needs the JSON encod
 
 from __future__ import annotations
 
+import collections
+import contextlib
+import functools
 import itertools
 import sys
 import threading
+import time
 from time import perf_counter_ns
-from typing import Any
+from typing import Any, Iterator
 
 import torch
 
-from . import compat, meters, modes, sites
-from .channel import Channel
+from . import compat, loop_types, meters, modes, sites
+from .channel import QUIET_NS, Channel
 from .describe import describe, fingerprints, map_tensors
 from .followup import EARLY_CALLS, SLOW_SECONDS, Followups, Originals
 from .overrides import Overrides
-from .targets import Compiled, Targets
+from .results import leaves
+from .targets import Compiled, Invocation, Targets
 
 _MAX_REMEMBERED_CONTEXTS = 10_000
 _MEMORY_INTERVAL_NS = 2_000_000
 _SETTLED_CALLS = 16
+_thread_seconds = getattr(time, "thread_time", time.process_time)
 _last_plan = getattr(torch._C, "_last_executed_optimized_graph", lambda: None)
 
 
@@ -47,11 +53,21 @@ def _state(args: Any, depth: int) -> Any:
     return frame.f_code, frame.f_lasti, fingerprints(args), modes.fingerprint()
 
 
+def _has_history_of_its_own(result: Any, call: Invocation) -> bool:
+    """From a graph that the optimizer differentiated, and not handed through from outside."""
+    made = [leaf for _, leaf in leaves(result) if getattr(leaf, "grad_fn", None) is not None]
+    given = {id(leaf) for _, leaf in leaves((call.args, call.kwargs))} if made else set()
+    return any(id(leaf) not in given and "Differentiable" in leaf.grad_fn.name() for leaf in made)
+
+
 class CallWatcher:
     def __init__(self, channel: Channel, targets: Targets, overrides: Overrides) -> None:
         self.nesting = Nesting()
         self.followups = Followups()
         self.span_ids = itertools.count()
+        self.witnesses: list[Any] = []
+        """Each has `around(invocation, make)`, which looks at a call of the script's."""
+        self.looks_at_every_call = False
         self._streak: Any = None
         """The last call, if the next may be taken as just like it once `_state` agrees."""
         self._latest: Any = None
@@ -62,12 +78,21 @@ class CallWatcher:
         self._memory = b""
         self._memory_due = 0
         self._contexts: dict[Any, int] = {}
+        self._calls_in: dict[int, int] = collections.Counter()
         self._originals: dict[Any, Any] = {}
         for kind in (torch._C.ScriptMethod, *compat.FUNCTION_TYPES):
             self._wrap(kind)
 
     def forget_latest(self) -> None:
         self._latest = self._streak = None
+
+    @contextlib.contextmanager
+    def unwatched(self) -> Iterator[None]:
+        was, self.nesting.in_call, self._streak = self.nesting.in_call, True, None
+        try:
+            yield
+        finally:
+            self.nesting.in_call = was
 
     def repeat(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         compiled = self._targets.callable_of(function)
@@ -118,6 +143,9 @@ class CallWatcher:
             self._targets.refresh_graph(compiled, function)
         self._latest, self._streak = function, None
         index = next(compiled.indices)
+        text = index == 1 and loop_types.IS_NEEDED and loop_types.typed_text(function, args)
+        if text:
+            self._channel.send("typed", compiled.name, text)
         given = args, kwargs
         before = Originals(args) if index <= EARLY_CALLS else None
         if self._overrides.device:
@@ -128,17 +156,39 @@ class CallWatcher:
         gpus = meters.busy_gpus(inputs)
         with modes.applied(wanted):
             context = self._context(compiled, inputs, kwargs, origin)
-            meters.wait_for(gpus)
-            result, seconds = self._time(original, function, args, kwargs, context, index, gpus)
+            seconds, plan = 0.0, None
+
+            def make() -> Any:
+                nonlocal seconds, plan
+                meters.wait_for(gpus)
+                cpu_before = _thread_seconds()
+                made, seconds = self._time(original, function, args, kwargs, context, index, gpus)
+                if seconds * 1e9 > QUIET_NS:
+                    self._channel.send("cpu", compiled.name, index, _thread_seconds() - cpu_before)
+                plan = _last_plan()
+                return made
+
+            invocation = Invocation(compiled, function, index, context, args, kwargs)
+            for witness in self.witnesses if origin == "script" else ():
+                make = functools.partial(witness.around, invocation, make)
+            result = make()
+            self._note_result(invocation, result)
         if origin != "trace-check" or compiled in self.followups.kept or seconds > SLOW_SECONDS:
             followup = self.followups.of(compiled, function)
             followup.saw(*given, seconds, before)
-            followup.plan = _last_plan()
+            followup.plan = plan
         is_plain = origin == "script" and not (wanted or gpus or kwargs or self._overrides.device)
-        if is_plain and index > _SETTLED_CALLS:
+        is_settled = index > _SETTLED_CALLS and self._calls_in[context] >= EARLY_CALLS
+        if is_plain and is_settled and not self.looks_at_every_call:
             depth = sites.depth_of_caller()  # from here, so from `_state` when `call` asks it
             self._streak = function, _state(args, depth + 1), depth, context, compiled.indices
         return result
+
+    def _note_result(self, call: Invocation, result: Any) -> None:
+        if call.index <= EARLY_CALLS:
+            self._channel.send("output", call.compiled.name, describe(result))
+        if not torch.is_grad_enabled() and _has_history_of_its_own(result, call):
+            self._channel.send("leaked_grad", call.compiled.name, call.index)
 
     def _time(
         self,
@@ -151,8 +201,12 @@ class CallWatcher:
         gpus: Any = (),
     ) -> tuple[Any, float]:
         span = next(self.span_ids)
-        send = self._channel.send_line
-        send(b'["call",%d,%d,%d,%d]\n' % (span, context, index, perf_counter_ns()))
+        channel = self._channel
+        send = channel.send_line
+        announced = perf_counter_ns()
+        send(b'["call",%d,%d,%d,%d]\n' % (span, context, index, announced))
+        if announced - channel.last_boundary > QUIET_NS:
+            channel.wait_for_sampler()
         self.nesting.in_call = True
         raised = True
         started = perf_counter_ns()
@@ -173,6 +227,9 @@ class CallWatcher:
                     self._streak = None  # a slow call may have changed the plan
                 self._memory = b"%d,%d" % (meters.resident_bytes(), meters.cuda_bytes())
             send(b'["return",%d,%d,%d,%s]\n' % (span, ended - started, raised, self._memory))
+            channel.last_boundary = ended
+            if ended - announced > QUIET_NS:
+                channel.wait_for_sampler()
         return result, (ended - started) / 1e9
 
     def _context(self, compiled: Compiled, inputs: Any, kwargs: Any, origin: str) -> int:
@@ -184,6 +241,7 @@ class CallWatcher:
         if number is None:
             if len(self._contexts) > _MAX_REMEMBERED_CONTEXTS:
                 self._contexts.clear()
+                self._calls_in.clear()
             number = next(self.span_ids)
             context = {
                 "callable": compiled.name,
@@ -197,4 +255,5 @@ class CallWatcher:
             }
             self._channel.send("context", number, context)
             self._contexts[key] = number
+        self._calls_in[number] += 1
         return number

@@ -12,7 +12,12 @@ import os
 import signal
 import sys
 import threading
+import time
 from typing import Any
+
+QUIET_NS = 30_000_000
+"""No shorter stretch between two events is ever sampled."""
+_PR_SET_PTRACER = 0x59616D61
 
 
 class Channel:
@@ -22,6 +27,7 @@ class Channel:
         self._lock = threading.RLock()
         self._encode = json.JSONEncoder(separators=(",", ":")).encode
         self.is_open = True
+        self.last_boundary = 0
         with open(os.devnull, "rb") as nothing:
             os.dup2(nothing.fileno(), 0)
         os.dup2(2, 1)
@@ -37,7 +43,7 @@ class Channel:
         line = self._jobs.readline()
         if not line:
             os._exit(0)
-        if sys.platform != "linux":  # there, the kernel ends an orphan: see runner/process.py
+        if sys.platform != "linux":  # there, the kernel ends an orphan: see runner/lifeline.py
             threading.Thread(target=self._exit_with_supervisor, daemon=True).start()
         job: dict[str, Any] = json.loads(line)
         return job
@@ -51,6 +57,29 @@ class Channel:
                 written = os.write(self._events, line)
                 while written < len(line):
                     written += os.write(self._events, line[written:])
+
+    def send_boundary(self, *event: Any) -> None:
+        """An event that begins or ends a timed span."""
+        now = time.perf_counter_ns()
+        self.send(*event)
+        if now - self.last_boundary > QUIET_NS:
+            self.wait_for_sampler()
+        self.last_boundary = now
+
+    def wait_for_sampler(self) -> None:
+        """After a long stretch, so that no sample falls on a short call that follows it."""
+        if sys.platform == "linux" and self.is_open:
+            import fcntl
+
+            fcntl.flock(self._jobs, fcntl.LOCK_SH)
+            fcntl.flock(self._jobs, fcntl.LOCK_UN)
+
+    def allow_sampling(self) -> None:
+        """Under Yama, only a process that is named may attach, with its descendants."""
+        if sys.platform == "linux":
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_PR_SET_PTRACER, ctypes.c_ulong(os.getppid()), 0, 0, 0)
 
     def _exit_with_supervisor(self) -> None:
         os.read(self._jobs.fileno(), 1)

@@ -56,8 +56,7 @@ class Followup:
         self._kwargs: dict[str, Any] = {}
         self._restored: dict[int, Any] = {}
         self._is_repeating = False
-        self._modes: dict[str, Any] = {}
-        self._autocasts: list[tuple[str, Any]] = []
+        self._surroundings = modes.Surroundings()
 
     def saw(self, args: Any, kwargs: Any, seconds: float, before: Originals | None) -> None:
         self._calls += 1
@@ -69,8 +68,7 @@ class Followup:
             if seconds > self._slowest:
                 self._slowest, self._args, self._kwargs = seconds, args, kwargs
                 self._restored = before.of_changed(args) if before else {}
-                self._modes = modes.current()
-                self._autocasts = modes.autocasts()
+                self._surroundings = modes.Surroundings()
         elif before is None and not self._restored and self._is_like(args, kwargs):
             self._like_calls += 1
 
@@ -78,10 +76,7 @@ class Followup:
         """Make `count` more calls; by default, as few as show the steady time."""
         began = time.perf_counter()
         self._is_repeating = True
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(modes.applied(self._modes))
-            for device, dtype in self._autocasts:
-                stack.enter_context(torch.autocast(device, dtype=dtype))
+        with self._surroundings.again():
             made = 0
             while made < count if count is not None else self._wants_more(began):
                 if time.perf_counter() + 2 * self._latest > deadline:

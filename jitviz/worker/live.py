@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import math
 import warnings
 from typing import Any, Iterator
 
 import torch
 
-from . import compat, modes
+from . import compat, modes, tracing
 from .capture import Capture
 from .describe import describe, detached_copy, map_tensors
+from .twins import outcome_of
 
 name_of = compat.name_of
 
@@ -64,12 +66,25 @@ def by_position(module: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, ..
     return bound.args
 
 
-def trace(module: Any, args: Any, kwargs: dict[str, Any], flags: dict[str, Any]) -> Any:
-    """Unchecked, since the check would call the trace. `flags` are cuDNN's, while tracing."""
-    supported = {name: on for name, on in flags.items() if modes.supports(name, on)}
-    with _left_as_found(module), modes.applied(supported):
+def trace(
+    module: Any, args: Any, kwargs: dict[str, Any], wanted: dict[str, Any]
+) -> tuple[Any, Any]:
+    """Unchecked, since the check would call the trace. It gives the provenance too."""
+    with _left_as_found(module), tracing.watched(module, wanted) as seen:
         inputs = map_tensors(by_position(module, args, kwargs), detached_copy)
-        return compat.jit("trace")(module, inputs, check_trace=False, strict=False)
+        traced = compat.jit("trace")(module, inputs, check_trace=False, strict=False)
+    return traced, dict(seen, steps=["trace"])
+
+
+def save_eager_outcomes(module: Any, calls: Any, wanted: dict[str, Any], path: str) -> None:
+    """For a worker to compare with. A call's time is that of the quickest with its inputs."""
+    supported = {name: value for name, value in wanted.items() if modes.supports(name, value)}
+    with _left_as_found(module), modes.applied(supported):
+        outcomes = [outcome_of(module, *call) for call in calls]
+    for call, outcome in zip(calls, outcomes):
+        alike = [other for each, other in zip(calls, outcomes) if each is call]
+        outcome["seconds"] = min(other.get("seconds", math.inf) for other in alike)
+    torch.save(outcomes, path)
 
 
 @contextlib.contextmanager

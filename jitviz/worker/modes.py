@@ -82,6 +82,22 @@ def _enter_grad_mode(mode: str, undo: contextlib.ExitStack) -> None:
     undo.enter_context(torch.enable_grad() if mode == "enabled" else torch.no_grad())
 
 
+class Surroundings:
+    """The modes of this moment, for a call that is to be made again later."""
+
+    def __init__(self) -> None:
+        self._modes = current()
+        self._autocasts = autocasts()
+
+    @contextlib.contextmanager
+    def again(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(applied(self._modes))
+            for device, dtype in self._autocasts:
+                stack.enter_context(torch.autocast(device, dtype=dtype))
+            yield
+
+
 def autocasts() -> list[tuple[str, Any]]:
     """The (device, dtype) of each autocast region that the caller is in."""
     if hasattr(torch, "get_autocast_dtype"):

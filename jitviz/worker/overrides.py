@@ -6,7 +6,7 @@ from typing import Any, Callable
 
 import torch
 
-from . import modes
+from . import modes, tracing
 from .channel import Channel
 
 _TRACE_PREFIX = "trace_"
@@ -37,7 +37,7 @@ class Overrides:
         else:
             at_trace = name.startswith(_TRACE_PREFIX)
             switch = name[len(_TRACE_PREFIX) :] if at_trace else name
-            if not modes.supports(switch, value):
+            if not modes.supports(switch, value) and switch not in tracing.SWITCHES:
                 return _no_such_switch()
             (self.around_traces if at_trace else self._around_calls)[switch] = value
         return True, ""

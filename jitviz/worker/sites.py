@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import linecache
 import os
@@ -40,7 +41,7 @@ def site(file: str, line: int, text: str = "") -> Site:
 
 @functools.lru_cache(maxsize=None)
 def _is_machinery(file: str) -> bool:
-    return is_ours(file) or in_torch(file)
+    return is_ours(file) or in_torch(file) or file == contextlib.__file__
 
 
 def caller() -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -24,6 +24,7 @@ class Target:
         self.callables: dict[str, Compiled] = {}
         self.capture: Capture | None = None
         self.last_sent: Any = None
+        self.provenance: dict[str, Any] = {"steps": []}
 
 
 class Compiled:
@@ -37,9 +38,22 @@ class Compiled:
         self.indices = itertools.count(1)
 
 
+class Invocation(NamedTuple):
+    """A call that is about to be made."""
+
+    compiled: Compiled
+    function: Any
+    index: int  # type: ignore[assignment]
+    context: int
+    """The same for calls from one line, with like inputs and modes."""
+    args: Any
+    kwargs: Any
+
+
 class Targets:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, reads_graphs: bool) -> None:
         self._channel = channel
+        self._reads_graphs = reads_graphs
         self._keys = itertools.count()
         self._names: dict[str, int] = collections.Counter()
         # A target lives while any Python object that leads to it does, so an address that the
@@ -59,14 +73,17 @@ class Targets:
             known = self._callables[function] = self._identify(function)
         return known
 
-    def built(self, result: Any, name: str, origin: str) -> Target | None:
-        if isinstance(result, compat.FUNCTION_TYPES):
-            compiled = result
-        elif isinstance(result, torch.jit.ScriptModule):
-            compiled = compat.core_of(result)
-        else:
+    def known_as(self, model: Any) -> Target | None:
+        compiled = _compiled_part(model)
+        return None if compiled is None else self._by_address.get(compat.address_of(compiled))
+
+    def built(self, result: Any, name: str, origin: str, provenance: Any) -> Target | None:
+        compiled = _compiled_part(result)
+        if compiled is None:
             return None
         target = self._target(result, compiled, name, origin)
+        if not target.provenance["steps"] or origin == "optimize_for_inference":
+            target.provenance = provenance
         if origin == "optimize_for_inference":  # it rewrites a frozen module in place
             target.origin, target.capture = origin, None
         self._send_graph(target, compiled)
@@ -114,9 +131,11 @@ class Targets:
         return target
 
     def _send_graph(self, target: Target, compiled: Any) -> None:
+        if not self._reads_graphs:
+            return
         target.capture = target.capture or Capture(target.name, target.origin)
         try:
-            graph = target.capture.read(compiled)
+            graph = dict(target.capture.read(compiled), provenance=target.provenance)
         except Exception as error:  # watching must never break the script
             reason = str(error).partition("\n")[0]
             self._channel.send("note", f"The graph of {target.name} could not be read: {reason}")
@@ -140,6 +159,12 @@ class Targets:
             module_type.forward = lambda core, *args, **kwargs: get_and_note(core, "forward")(
                 *args, **kwargs
             )
+
+
+def _compiled_part(model: Any) -> Any:
+    if isinstance(model, torch.jit.ScriptModule):
+        return compat.core_of(model)
+    return model if isinstance(model, compat.FUNCTION_TYPES) else None
 
 
 def _is_module(owner: Any) -> bool:

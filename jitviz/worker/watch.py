@@ -5,13 +5,16 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from . import compat, followup, meters
+from . import chance, compat, followup, meters
 from .builds import BuildWatcher
 from .calls import CallWatcher
 from .capture import Capture
 from .channel import Channel
+from .eager import EagerComparison
+from .kept_results import KeptResults
 from .overrides import Overrides
-from .targets import Targets
+from .rewrite import rewrite
+from .targets import Target, Targets
 
 
 class Watcher:
@@ -27,9 +30,20 @@ class Watcher:
                 "jitviz put them back for this run; without jitviz, they are missing.",
             )
         overrides = Overrides(channel, job["settings"])
-        self._targets = Targets(channel)
+        self._targets = Targets(channel, job["graphs"])
         self._calls = CallWatcher(channel, self._targets, overrides)
-        BuildWatcher(channel, job, self._targets, overrides, self._calls)
+        self._eager: EagerComparison | None = None
+        if job["keep_results"] or job["expect_results"]:
+            kept = KeptResults(channel, job["keep_results"], job["expect_results"])
+            self._calls.witnesses.append(kept)
+        if job["eager"]:
+            self._eager = EagerComparison(channel, self._calls.unwatched, job["eager_results"])
+            self._calls.witnesses.append(self._eager)
+            self._calls.looks_at_every_call = True
+        BuildWatcher(channel, job, self._targets, overrides, self._calls, self._built)
+        if job["seeded"]:
+            chance.seed()
+        channel.allow_sampling()
         channel.send("imported", meters.environment())
 
     def finish(self) -> None:
@@ -41,10 +55,19 @@ class Watcher:
             with followup.silence():
                 for compiled, held in kept:
                     self._repeat(compiled.name, held)
+        with followup.silence():
+            for witness in self._calls.witnesses:
+                witness.finish()
         self._channel.send("measured")
         for compiled, held in kept:
             if self._job["plans"] and held.plan is not None:
                 self._send_plan(compiled.name, held)
+
+    def _built(self, subject: Any, result: Any, target: Target, source: Target | None) -> None:
+        if self._eager is not None:
+            self._eager.built(subject, result, target, source)
+        if self._job["rewrite"]:
+            self._channel.send("rewritten", rewrite(result, subject, **self._job["rewrite"]))
 
     def _repeat(self, name: str, held: followup.Followup) -> None:
         try:

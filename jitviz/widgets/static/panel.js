@@ -10,6 +10,7 @@ const PANEL = `
   <b class="jv-name"></b><span class="jv-environment jv-muted"></span>
   <span class="jv-status jv-grow" role="status"></span>
   <button data-action="run" class="jv-primary">▶ Run</button>
+  <button data-action="diagnose" title="Replay, compare with eager, and try the remedies that fit">Diagnose</button>
   <button data-action="stop">■ Stop</button>
 </div>
 <div class="jv-settings">
@@ -23,7 +24,18 @@ const PANEL = `
   </div>
 </div>
 <div class="jv-alert jv-failure" role="alert"></div>
-<div class="jv-results"><div class="jv-plot"></div><div class="jv-findings"></div></div>
+<div class="jv-results">
+  <div class="jv-chart">
+    <div class="jv-plot"></div>
+    <button class="jv-corner" data-action="memory" aria-pressed="false">memory</button>
+  </div>
+  <div class="jv-findings"></div>
+</div>
+<div class="jv-stacks" hidden>
+  <div class="jv-icicle"></div>
+  <button class="jv-corner" data-action="stacks" aria-label="close the stacks">✕</button>
+</div>
+<div class="jv-remedies"></div>
 <div class="jv-runs"></div>
 <div class="jv-texts">
   <details><summary class="jv-output-title"></summary><pre class="jv-output"></pre></details>
@@ -85,7 +97,9 @@ function render({ model, el }) {
       ? "The controls wait while the cell runs. To stop it, interrupt the kernel."
       : "A click replays. • is the script's own choice.";
     if (part(".jv-timeout") !== document.activeElement) part(".jv-timeout").value = state.timeout;
-    button("run").disabled = state.running;
+    part(".jv-status").title = state.status;
+    button("run").disabled = button("diagnose").disabled = state.running;
+    button("memory").setAttribute("aria-pressed", String(state.memory));
     button("stop").disabled = !state.running || (state.blocking && !kernel?.interrupt);
     button("reset").disabled = state.blocking || !Object.keys(state.settings).length;
     showSettings(root, state);
@@ -95,6 +109,8 @@ function render({ model, el }) {
   });
   watch("_failure", (text) => (part(".jv-failure").textContent = text));
   watch("_findings", (markup) => (part(".jv-findings").innerHTML = markup));
+  watch("_remedies", (markup) => (part(".jv-remedies").innerHTML = markup));
+  watch("_stacks", (figure) => (part(".jv-stacks").hidden = !figure.data));
   watch("_runs", (markup) => {
     part(".jv-runs").innerHTML = markup;
     if (model.get("_state").running) part(".jv-runs").scrollTop = part(".jv-runs").scrollHeight;
@@ -105,9 +121,12 @@ function render({ model, el }) {
     part(".jv-output").textContent = text;
     part(".jv-output-title").textContent = `Output (${lines} line${lines === 1 ? "" : "s"})`;
   });
-  keepPlot(model, part(".jv-plot"), life.signal, (call) => send("call", call)).catch((error) => {
-    part(".jv-plot").textContent = `The plot could not be drawn: ${error}`;
-  });
+  const plot = (trait, holder, onCall) =>
+    keepPlot(model, trait, holder, life.signal, onCall).catch((error) => {
+      holder.textContent = `The plot could not be drawn: ${error}`;
+    });
+  plot("_figure", part(".jv-plot"), (call) => send("call", call));
+  plot("_stacks", part(".jv-icicle"));
   return () => life.abort();
 }
 

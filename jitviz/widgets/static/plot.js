@@ -14,8 +14,8 @@ async function plotlyFrom(model) {
   });
 }
 
-/** Draw the model's `_figure` in the page's colours, and keep it so. */
-export async function keepPlot(model, holder, signal, onCall) {
+/** Draw the figure in one of the model's traits in the page's colours, and keep it so. */
+export async function keepPlot(model, trait, holder, signal, onCall) {
   const Plotly = await plotlyFrom(model);
   if (signal.aborted) return;
   let isQueued = false;
@@ -23,7 +23,7 @@ export async function keepPlot(model, holder, signal, onCall) {
   function draw() {
     isQueued = false;
     if (signal.aborted || !holder.clientWidth) return;
-    const { data, layout } = structuredClone(model.get("_figure"));
+    const { data, layout } = structuredClone(model.get(trait));
     if (!layout) return;
     const colour = (name) => getComputedStyle(holder).getPropertyValue(`--jv-${name}`).trim();
     Object.assign(layout, {
@@ -34,12 +34,16 @@ export async function keepPlot(model, holder, signal, onCall) {
       font: { color: colour("muted"), size: 12, family: colour("sans") },
     });
     Object.assign(layout.hoverlabel, { bgcolor: colour("raised"), font: { color: colour("ink") } });
-    layout.legend.bgcolor = `${colour("paper")}b0`;
-    layout.xaxis.gridcolor = colour("raised");
-    layout.yaxis.gridcolor = colour("line");
+    if (layout.xaxis) {
+      layout.legend.bgcolor = `${colour("paper")}b0`;
+      layout.xaxis.gridcolor = colour("raised");
+      for (const axis of [layout.yaxis, layout.yaxis2 ?? {}]) axis.gridcolor = colour("line");
+    } else data[0].marker.line = { color: colour("paper"), width: 1 };
     const isFirst = !holder.data;
     Plotly.react(holder, data, layout, { displayModeBar: false });
-    if (isFirst) holder.on("plotly_click", ({ points: [at] }) => onCall([...at.data.meta, at.x]));
+    if (isFirst && onCall) {
+      holder.on("plotly_click", ({ points: [at] }) => onCall([...at.data.meta, at.x]));
+    }
   }
 
   function queue() {
@@ -47,13 +51,13 @@ export async function keepPlot(model, holder, signal, onCall) {
     isQueued = true;
   }
 
-  model.on("change:_figure", queue);
+  model.on(`change:${trait}`, queue);
   const size = new ResizeObserver(queue);
   size.observe(holder);
   const theme = new MutationObserver(queue);
   theme.observe(document.body, { attributeFilter: ["data-jp-theme-light", "class"] });
   signal.addEventListener("abort", () => {
-    model.off("change:_figure", queue);
+    model.off(`change:${trait}`, queue);
     size.disconnect();
     theme.disconnect();
     Plotly.purge(holder);

@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Sequence
+from itertools import islice
 
 from jitviz.record.datum import Datum
-from jitviz.record.run import Call
+from jitviz.record.run import Call, Run
 
 WARM_UP_CALLS = 3
 """torch profiles in call 1 and optimizes in call 2; a fused kernel may be compiled in call 3."""
+_JUDGED_CALLS = 1000
+_NOTICEABLE_SECONDS = 0.02
+
+
+def warm_up_positions(calls: Sequence[Call]) -> list[int]:
+    # Calls with optimization off only put the warm-up off.
+    optimized = (at for at, call in enumerate(calls) if call.optimize)
+    return sorted({*range(len(calls))[:WARM_UP_CALLS], *islice(optimized, WARM_UP_CALLS)})
 
 
 def growth(call: Call, than: Call) -> float | None:
@@ -36,6 +45,31 @@ def expected_seconds(call: Call, others: Sequence[Call]) -> float | None:
         if (factor := growth(call, alike[0])) is not None
     ]
     return min(estimates, default=None)
+
+
+def excess_seconds(run: Run) -> dict[tuple[str, int], float]:
+    """How much longer than it should each call took, among the first and those twice as slow."""
+    found = {}
+    for name, calls in run.calls_by_callable.items():
+        early = warm_up_positions(calls)
+        later = (calls[early[-1] + 1 :] or calls[-1:])[:_JUDGED_CALLS]
+        usual: dict[object, float | None] = {}
+        for at, call in enumerate(calls[:_JUDGED_CALLS]):
+            key = call.inputs, call.input_names
+            if key not in usual and (at in early or call.seconds > _NOTICEABLE_SECONDS):
+                usual[key] = expected_seconds(call, later)
+            steady = usual.get(key)
+            if steady is not None and call.seconds > steady * (1 if at in early else 2):
+                found[name, call.index] = call.seconds - steady
+    return found
+
+
+def steady_of(run: Run) -> float | None:
+    """The median after the warm-up, of the callable that took the most time."""
+    groups = run.calls_by_callable.values()
+    calls = max(groups, key=lambda calls: sum(call.seconds for call in calls), default=[])
+    later = [call.seconds for call in calls[WARM_UP_CALLS:] if call.returned]
+    return statistics.median_low(later) if later else None
 
 
 def _growth_of_all(mine: tuple[Datum, ...], theirs: tuple[Datum, ...]) -> float | None:

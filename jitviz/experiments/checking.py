@@ -1,0 +1,35 @@
+"""Apply the rules about graphs to a target, and time nothing."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+from jitviz.experiments.graphs import gather_graphs, run_for_graphs
+from jitviz.ir.flow import Assumptions
+from jitviz.record.graph import Graph
+from jitviz.record.record import Checked, Record, Subject
+from jitviz.record.settings import Settings
+from jitviz.rules.registry import findings_of
+from jitviz.runner.job import Brief, Options
+from jitviz.runner.targets import Target
+
+
+def check(
+    target: Target,
+    settings: Settings,
+    options: Options,
+    paint: Callable[[Record], None] = lambda record: None,
+) -> Record:
+    """A script has to be run for its graphs. A model is not called."""
+    if target.is_script:
+        brief = Brief(purpose="check", plans=False, samples=False)
+        return run_for_graphs(target, settings, options, paint, brief)
+    choice = gather_graphs(target, settings, options, paint, plans=False)[0]
+    return check_graph(choice.graph, choice.assumed)
+
+
+def check_graph(graph: Graph, assumed: Assumptions) -> Record:
+    checked = Checked(graph, assumed.grad, assumed.inputs, assumed.input_names)
+    record = Record(Subject(graph.name, "model", ""), checked=checked)
+    return dataclasses.replace(record, findings=tuple(findings_of(record, None)))

@@ -1,0 +1,81 @@
+"""A diagnosis: replay, compare with eager mode, then try the remedies that fit the findings."""
+
+from __future__ import annotations
+
+import dataclasses
+import tempfile
+from collections.abc import Generator, Sequence
+
+from jitviz.experiments import verdicts
+from jitviz.experiments.steps import Ledger, Step
+from jitviz.record.finding import Finding
+from jitviz.record.remedy import Remedy
+from jitviz.record.settings import Settings
+from jitviz.runner.job import Brief
+
+MAX_REMEDIES = 10
+_COMPARABLE = ("finished", "raised", "crashed")
+_COMPARISON_PATIENCE = 3.0
+
+
+def diagnosis(ledger: Ledger, settings: Settings, plans: bool) -> Generator[Step, None, None]:
+    with tempfile.TemporaryDirectory(prefix="jitviz-", ignore_cleanup_errors=True) as results:
+        baseline = ledger.last + 1
+        first = Brief(plans=plans, seeded=True, keep_results=results)
+        yield from ledger.replay(settings, first, "replaying")
+        run = ledger.record.runs[baseline]
+        serving = Brief(
+            baseline=baseline,
+            graphs=False,
+            plans=False,
+            samples=False,
+            seeded=True,
+            expect_results=results,
+        )
+        has_calls = any(call.origin == "script" for call in run.calls)
+        if has_calls and ledger.has_eager and run.outcome in _COMPARABLE:
+            comparing = dataclasses.replace(serving, purpose="comparison", eager=True)
+            yield Step(settings, comparing, "comparing with eager", patience=_COMPARISON_PATIENCE)
+        candidates = _candidates(ledger, baseline)
+        for number, (candidate, faults) in enumerate(candidates.items(), start=1):
+            trial = verdicts.Trial(ledger.record, baseline, candidate, faults)
+            brief = dataclasses.replace(
+                serving,
+                purpose="remedy",
+                graphs=trial.needs_graphs,
+                eager=trial.needs_eager and ledger.has_eager,
+            )
+            doing = f"trying {candidate} ({number} of {len(candidates)})"
+            patience = _COMPARISON_PATIENCE if brief.eager else 1.0
+            yield Step(candidate, brief, doing, trial.is_hopeless, patience)
+            _enter(ledger, trial.judge(ledger.record, ledger.last))
+
+
+def _candidates(ledger: Ledger, baseline: int) -> dict[Settings, list[Finding]]:
+    """Each with the findings that it is meant for. Every finding's first choice comes first."""
+    faults = [f for f in ledger.record.findings if f.run == baseline and f.severity != "note"]
+    choices = [(f.settings, f) for f in faults] + [(s, f) for f in faults for s in f.alternatives]
+    found: dict[Settings, list[Finding]] = {}
+    for settings, finding in choices:
+        if settings is not None and settings != ledger.record.runs[baseline].settings:
+            found.setdefault(settings, []).append(finding)
+    return dict(list(found.items())[:MAX_REMEDIES])
+
+
+def _enter(ledger: Ledger, remedy: Remedy) -> None:
+    record = ledger.record
+    remedies = sorted((*record.remedies, remedy), key=verdicts.rank)
+    own = [each for each in remedies if each.baseline == remedy.baseline]
+    findings = [
+        _with_best_remedy(finding, own) if finding.run == remedy.baseline else finding
+        for finding in record.findings
+    ]
+    ledger.record = dataclasses.replace(record, remedies=tuple(remedies), findings=tuple(findings))
+
+
+def _with_best_remedy(finding: Finding, remedies: Sequence[Remedy]) -> Finding:
+    cures = (each for each in remedies if each.verdict == "cure" and finding.rule in each.cures)
+    if cure := next(cures, None):
+        return dataclasses.replace(finding, settings=cure.settings, verified=True)
+    has_failed = any(r.settings == finding.settings and r.verdict != "not tried" for r in remedies)
+    return dataclasses.replace(finding, settings=None) if has_failed else finding

@@ -1,0 +1,32 @@
+"""A file that does not load, or inputs that do not fit, are no finding about the model."""
+
+from __future__ import annotations
+
+from jitviz.errors import JitvizError
+from jitviz.record.record import Subject
+from jitviz.record.run import Build, Call, Run
+
+
+def refuse_unusable_model(subject: Subject, run: Run) -> None:
+    failure = run.failure
+    if subject.kind != "model" or failure is None:
+        return
+    said = failure.message.strip().partition("\nframe #0")[0]
+    if failure.span is None and failure.type in ("AttributeError", "NotImplementedError"):
+        raise JitvizError(
+            f"{subject.name} has no compiled forward method; a scripted RNN is one such. Pass "
+            'the method to call, or the nn.Module with capture="trace", or use a %%jitviz cell.'
+        )
+    if isinstance(failure.span, Build):
+        raise JitvizError(
+            f"torch {run.environment.get('torch')} cannot load {subject.name}. If it needs "
+            "custom operators, load it in a script that imports them; if a newer torch saved "
+            f"it, use that one. torch said:\n{said[:2000]}"
+        )
+    problem, has_signature, signature = said.partition("Declaration: ")
+    if isinstance(failure.span, Call) and has_signature and "interpreter" not in problem:
+        raise JitvizError(
+            f"The inputs do not fit {subject.name}: {problem.splitlines()[0].strip()}\n"
+            f"Its signature: {signature.splitlines()[0]}\n"
+            "Give one input for each argument: with --input, or with args= for lists and dicts."
+        )

@@ -1,0 +1,137 @@
+"""Write a model anew without what was baked into it, and check the result in fresh workers."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from jitviz.errors import JitvizError
+from jitviz.experiments.session import Session
+from jitviz.record.graph import Site
+from jitviz.record.record import Record
+from jitviz.record.repair import Change, Repair
+from jitviz.record.run import Build, Run
+from jitviz.record.settings import Settings, overrides
+from jitviz.rules.exception import gist
+from jitviz.runner.job import Brief, Options
+from jitviz.runner.replayable import Model
+from jitviz.runner.targets import Target
+
+_QUIET = Brief(purpose="check", graphs=False, plans=False, samples=False, seeded=True)
+
+
+def repair(
+    target: Target,
+    output: str | os.PathLike[str],
+    settings: Settings,
+    options: Options,
+    paint: Callable[[Record], None] = lambda record: None,
+) -> Repair:
+    """`settings` holds the device, and the cuDNN flags to set where they cannot be freed."""
+    if target.is_script or not isinstance(model := target.replayable(2), Model):
+        raise JitvizError("repair takes a saved model or a module. Save the script's model first.")
+    flags = _flags(settings)
+    destination = _checked_destination(output, target)
+
+    def run(model: Model, settings: Settings, **brief: Any) -> Run:
+        session = Session(model, options, dataclasses.replace(_QUIET, **brief))
+        session.start_alone(settings)
+        session.wait(lambda: paint(session.record))
+        if session.record.runs[0].outcome == "stopped":
+            raise JitvizError(f"The repair was stopped, and {output} was not written.")
+        return session.record.runs[0]
+
+    try:
+        # Beside the destination, so that the last step is a rename.
+        with tempfile.TemporaryDirectory(prefix=".jitviz-", dir=destination.parent) as folder:
+            draft = Path(folder, destination.name)
+            asked = {"path": str(draft), "flags": flags, "device": settings.device}
+            report = _report(
+                run(model.of_file(model.file(), calls=False), Settings(), rewrite=asked)
+            )
+            if not report["changes"]:
+                shutil.copyfile(model.file(), draft)
+            verified, words = _verify(model, draft, settings.device, run)
+            os.replace(draft, destination)
+    except OSError as error:
+        raise JitvizError(f"{output} could not be written: {error.strerror}.") from error
+    changes, left = (tuple(map(_change, report[key])) for key in ("changes", "left"))
+    return Repair(Path(output), changes, left, verified, words)
+
+
+def _flags(settings: Settings) -> dict[str, Any]:
+    given = overrides(settings)
+    if strays := [name for name in given if name != "device" and not name.startswith("cudnn_")]:
+        raise JitvizError(
+            f"{strays[0]} cannot be saved in a model. repair takes device and the cudnn_ settings."
+        )
+    return {name.removeprefix("cudnn_"): on for name, on in given.items() if name != "device"}
+
+
+def _checked_destination(output: str | os.PathLike[str], target: Target) -> Path:
+    destination = Path(output).expanduser().absolute()
+    if destination.is_dir():
+        raise JitvizError(f"{output} is a folder. Give the name of the file to write.")
+    if not destination.parent.is_dir():
+        raise JitvizError(f"The folder of {output} does not exist. Create it first.")
+    original = target.is_file and os.path.expanduser(target.thing)
+    if original and destination.exists() and destination.samefile(original):
+        raise JitvizError(f"{output} is the original, which repair never touches. Give a new name.")
+    return destination
+
+
+def _report(run: Run) -> dict[str, Any]:
+    if run.rewritten is None:
+        raise JitvizError(f"The model could not be rewritten, so nothing was written. {_end(run)}")
+    return dict(run.rewritten)
+
+
+def _end(run: Run) -> str:
+    if run.failure:
+        return f"It raised {gist(run.failure)}"
+    return f"Its run {run.outcome.replace('-', ' ')}."
+
+
+def _change(row: list[Any]) -> Change:
+    kind, module, description, site = row
+    return Change(kind, module, description, site and str(Site(*site)))
+
+
+def _verify(
+    model: Model, draft: Path, device: str | None, run: Callable[..., Run]
+) -> tuple[bool, str]:
+    """Raises if the result is worse than the original."""
+    results = draft.with_name(draft.name + ".results")
+    results.mkdir()
+    before = run(model, Settings(), keep_results=str(results)) if model.has_inputs else None
+    repaired = model.of_file(draft, calls=model.has_inputs)
+    after = run(repaired, Settings(device=device), expect_results=str(results))
+    unchecked = "It loads. Its outputs are not verified: "
+    if after.failure and isinstance(after.failure.span, Build):
+        raise JitvizError(f"The repaired model does not load, and was not kept. {_end(after)}")
+    if before is None:
+        return False, unchecked + "no inputs were given."
+    if device and not after.effects["device"].applied:
+        return False, f"{unchecked}{after.effects['device'].reason}."
+    if after.outcome != "finished":
+        if before.outcome == "finished" and device is None:
+            raise JitvizError(f"The repaired model fails, and was not kept. {_end(after)}")
+        return False, f"{unchecked}a call failed. {_end(after)}"
+    if differs := next((each for each in after.comparisons if each.verdict == "differs"), None):
+        raise JitvizError(
+            f"The repaired model was not kept: in call {differs.index}, {differs.detail}."
+        )
+    if not after.comparisons:
+        return False, "It loads and runs. Its outputs are not verified: the original does not run."
+    if doubt := next((each for each in after.comparisons if each.verdict != "equal"), None):
+        return False, f"It loads and runs. Its outputs are not verified: {doubt.detail}."
+    where = f" on {device}" if device else ""
+    return (
+        True,
+        f"Verified{where}: it gives the original's outputs in {len(after.comparisons)} calls.",
+    )

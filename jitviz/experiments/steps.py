@@ -1,0 +1,69 @@
+"""What an experiment is written with: the runs that it asks for, and the record that they go in."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+
+from jitviz.record.record import Record
+from jitviz.record.run import Run
+from jitviz.record.settings import Settings
+from jitviz.rules.case import Case, control_settings
+from jitviz.rules.registry import findings_of
+from jitviz.runner.job import Brief
+
+
+@dataclass(frozen=True)
+class Step:
+    settings: Settings
+    brief: Brief
+    doing: str = ""
+    """In words, for a run that is one of several."""
+    is_hopeless: Callable[[Run], bool] | None = None
+    """Asked as the run goes, which is stopped on a yes."""
+    patience: float = 1.0
+    """The factor on the time limit."""
+
+    def refused(self, reason: str) -> Run:
+        """In the place of a run that could not be started."""
+        purpose, baseline = self.brief.purpose, self.brief.baseline
+        return Run("stopped", self.settings, notes=(reason,), purpose=purpose, baseline=baseline)
+
+
+class Ledger:
+    """The record so far, with the findings kept up to date."""
+
+    def __init__(self, record: Record, has_eager: bool) -> None:
+        self.record = record
+        self.has_eager = has_eager
+
+    @property
+    def last(self) -> int:
+        return len(self.record.runs) - 1
+
+    def replay(
+        self, settings: Settings, brief: Brief, doing: str = ""
+    ) -> Generator[Step, None, None]:
+        yield Step(settings, brief, doing)
+        case = Case(self.record, self.last)
+        if case.run.failure and case.control is None:
+            plain = dataclasses.replace(brief, keep_results="")
+            yield Step(control_settings(settings), plain, "seeing whether it raises as written")
+
+    def add(self, run: Run) -> None:
+        """A run that serves another has no findings of its own."""
+        record = self.record = dataclasses.replace(self.record, runs=(*self.record.runs, run))
+        if run.purpose == "remedy":
+            return
+        if run.baseline is None:  # it can be the control for an earlier one that raised
+            settled = {remedy.baseline for remedy in record.remedies}
+            own = [at for at, each in enumerate(record.runs) if each.baseline is None]
+            raised = (at for at in own if record.runs[at].failure and at not in settled)
+            stale = {self.last, *raised}
+        else:
+            stale = {run.baseline}
+        findings = [finding for finding in record.findings if finding.run not in stale]
+        findings += [finding for at in sorted(stale) for finding in findings_of(record, at)]
+        findings.sort(key=lambda finding: finding.run or 0)
+        self.record = dataclasses.replace(record, findings=tuple(findings))

@@ -1,0 +1,228 @@
+"""Judge a run that tried a remedy. It has no clock and no process, to be easily tested."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from jitviz.record.finding import Finding
+from jitviz.record.record import Record
+from jitviz.record.remedy import VERDICTS, Remedy, Verdict
+from jitviz.record.run import Call, Run
+from jitviz.record.settings import Settings, overrides
+from jitviz.record.units import duration, listed
+from jitviz.record.workload import excess_seconds, steady_of
+from jitviz.rules.exception import gist
+from jitviz.rules.registry import GRAPH_RULES, findings_of, name_of
+
+_STALLS = ("warmup-stall", "respecialization")
+_NEED_EAGER = ("differs-from-eager", "slower-than-eager")
+_NEED_GRAPHS = ("device-mismatch", *map(name_of, GRAPH_RULES))
+_CURED_SHARE = 0.15
+"""Of the time that the stall cost, a cure leaves no more than this."""
+_NEGLIGIBLE_SECONDS = 0.15
+_HOPELESS_SHARE = 0.5
+_LEAST_PATIENCE = 0.3
+_HANG_PATIENCE = 3.0
+_NOTABLY_SLOWER = 2.0
+_NOISE_SECONDS = 0.3
+
+
+class Trial:
+    """Of `settings` against the findings `faults` in the run at `baseline`."""
+
+    def __init__(
+        self, record: Record, baseline: int, settings: Settings, faults: Sequence[Finding]
+    ) -> None:
+        self._position = baseline
+        self._baseline = record.runs[baseline]
+        self._settings = settings
+        self._rules = list(dict.fromkeys(fault.rule for fault in faults))
+        known = [f for f in record.findings if f.run == baseline and f.severity != "note"]
+        self._known = {finding.rule for finding in known}
+        self._slow_calls = {call for fault in faults for call in fault.calls}
+        others = (finding for finding in known if finding.rule in _STALLS)
+        self._tolerated = {call for finding in others for call in finding.calls} - self._slow_calls
+        """The calls of another stall, which this remedy is not meant for."""
+        control = record.comparison_for(baseline)
+        self._is_erratic = control is not None and bool(_differences(control, "run"))
+        """Two runs as written already differ, so a difference says nothing of a remedy."""
+        before = overrides(self._baseline.settings)
+        self._changed = [k for k, v in overrides(settings).items() if before.get(k) != v]
+        self._recompiles = any(
+            name in ("trace_as_script", "trace_training") for name in self._changed
+        )
+
+    @property
+    def needs_graphs(self) -> bool:
+        return not self._known.isdisjoint(_NEED_GRAPHS)
+
+    @property
+    def needs_eager(self) -> bool:
+        """Where the outputs are meant to change, eager mode says whether they did so rightly."""
+        return self._recompiles or any(rule in (*_NEED_EAGER, "exception") for rule in self._rules)
+
+    def is_hopeless(self, run: Run) -> bool:
+        if not set(self._rules) <= {*_STALLS, "hang"}:
+            return False
+        if "hang" in self._rules:
+            span, stuck = run.unfinished, self._baseline.unfinished
+            patience = max(_HANG_PATIENCE, stuck.seconds / 2 if stuck else 0.0)
+            return isinstance(span, Call) and span.seconds > patience
+        return self._lost_so_far(run) > max(_LEAST_PATIENCE, _HOPELESS_SHARE * self._lost)
+
+    def judge(self, record: Record, position: int) -> Remedy:
+        run = record.runs[position]
+        cut_short = run.outcome == "stopped" and self.is_hopeless(run)
+        left = {f.rule for f in findings_of(record, position) if f.severity != "note"}
+        figures = self._figures(run, cut_short)
+        outputs, how = self._outputs(run)
+        verdict, reason = self._obstacle(run, cut_short) or self._verdict(run, left, figures)
+        if verdict in ("cure", "helps") and outputs == "differ":
+            verdict, reason = "changes outputs", f"The symptom goes, but {how}."
+        looked_for = [rule for rule in self._known if self._is_shown_gone(rule, run)]
+        return Remedy(
+            settings=self._settings,
+            run=position,
+            baseline=self._position,
+            verdict=verdict,
+            reason=reason,
+            cures=tuple(sorted(set(looked_for) - left)) if verdict == "cure" else (),
+            cut_short=cut_short,
+            outputs=outputs,
+            **figures,
+        )
+
+    def _is_shown_gone(self, rule: str, run: Run) -> bool:
+        """For a rule that found nothing in the run: whether it looked, and was not just short."""
+        if rule in _NEED_GRAPHS:
+            return self.needs_graphs
+        if rule in _NEED_EAGER:
+            return self.needs_eager
+        if rule in _STALLS and rule not in self._rules:
+            excess = excess_seconds(run)
+            return sum(excess.get(call, 0.0) for call in self._tolerated) < _NEGLIGIBLE_SECONDS
+        return rule != "slow-build"
+
+    @cached_property
+    def _excess(self) -> dict[tuple[str, int], float]:
+        return excess_seconds(self._baseline)
+
+    @cached_property
+    def _lost(self) -> float:
+        return sum(self._excess.get(call, 0.0) for call in self._slow_calls)
+
+    @cached_property
+    def _steady(self) -> dict[tuple[str, int], float]:
+        calls = self._baseline.calls
+        return {_key(c): c.seconds - self._excess.get(_key(c), 0.0) for c in calls}
+
+    def _lost_so_far(self, run: Run) -> float:
+        """A remedy may make every call somewhat slower, and that is no stall."""
+        early = [call for call in run.calls[:1000] if _key(call) not in self._tolerated]
+        allowed = (3 * self._steady.get(_key(call), math.inf) + 0.02 for call in early)
+        return sum(max(c.seconds - a, 0.0) for c, a in zip(early, allowed, strict=True))
+
+    def _figures(self, run: Run, cut_short: bool) -> dict[str, Any]:
+        worst = max((call.seconds for call in run.calls), default=None)
+        if run.outcome != "finished" or not run.calls:
+            is_measured = cut_short and "hang" not in self._rules
+            return {"worst": worst, "warm_up": self._lost_so_far(run) if is_measured else None}
+        return {
+            "worst": worst,
+            "warm_up": sum(excess_seconds(run).values()),
+            "steady": steady_of(run),
+        }
+
+    def _outputs(self, run: Run) -> tuple[Any, str]:
+        against = "eager" if self.needs_eager and "slower-than-eager" not in self._rules else "run"
+        if against == "run" and self._is_erratic:
+            return "not compared", ""
+        if differences := _differences(run, against):
+            return "differ", differences[0]
+        verdicts = {each.verdict for each in run.comparisons if each.against == against}
+        if "equal" not in verdicts:
+            return "not compared", ""
+        return ("equal" if against == "run" else "equal to eager"), ""
+
+    def _obstacle(self, run: Run, cut_short: bool) -> tuple[Verdict, str] | None:
+        """Why the run shows no cure, whatever its findings are."""
+        refusals = [
+            e.reason for n, e in run.effects.items() if n in self._changed and not e.applied
+        ]
+        if cut_short:
+            return self._still_stalls(run)
+        if run.outcome == "stopped":
+            return "not tried", run.notes[0] if run.notes and not run.environment else "Stopped."
+        if run.failure:
+            return "no cure", f"It raises {gist(run.failure)}"
+        if refusals:
+            return "not tried", f"It does not apply: {refusals[0]}."
+        if run.outcome != "finished":
+            return "no cure", f"The run {run.outcome.replace('-', ' ')} too."
+        return None
+
+    def _still_stalls(self, run: Run) -> tuple[Verdict, str]:
+        calls = (call for call in run.calls if _key(call) not in self._tolerated)
+        slowest = max(calls, key=lambda call: call.seconds)
+        took = duration(slowest.seconds) + ("" if slowest.finished else " and more")
+        if slowest.index <= (self._settings.grad_first or 0):
+            return (
+                "moves the stall",
+                f"Into the warm-up with grad: call {slowest.index} took {took}.",
+            )
+        if _key(slowest) not in self._slow_calls:
+            return "moves the stall", f"To call {slowest.index}, which took {took}."
+        return "no cure", f"Call {slowest.index} still took {took}."
+
+    def _verdict(self, run: Run, left: set[str], figures: dict[str, Any]) -> tuple[Verdict, str]:
+        if not run.calls:
+            return "not tried", "No call was made."
+        new = left - self._known
+        if "slow-build" in new and _build_seconds(run) < 2 * _build_seconds(self._baseline):
+            new.remove("slow-build")  # it was near the limit before
+        stalled = [rule for rule in self._rules if rule in _STALLS]
+        excess = excess_seconds(run).items()
+        lost = sum(each for call, each in excess if each > 0.02 and call not in self._tolerated)
+        if stalled and lost > max(_CURED_SHARE * self._lost, _NEGLIGIBLE_SECONDS):
+            if lost > _HOPELESS_SHARE * self._lost:
+                return self._still_stalls(run)
+            return "helps", f"Stalls still cost {duration(lost)}, against {duration(self._lost)}."
+        if still := [rule for rule in self._rules if rule in left]:
+            return "no cure", f"The {listed(still)} stays."
+        if stalled and "slow-build" in new:
+            return "moves the stall", "Into the compilation."
+        if new - set(_STALLS if "hang" in self._rules else ()):
+            return "no cure", f"It brings a {listed(sorted(new))} instead."
+        before, after = steady_of(self._baseline), figures["steady"]
+        is_dearer = before and after and after > max(_NOTABLY_SLOWER * before, before + 2e-4)
+        price = f" Steady calls are {after / before:.1f} times slower." if is_dearer else ""
+        return (
+            "cure",
+            f"The {listed(self._rules)} {'are' if self._rules[1:] else 'is'} gone.{price}",
+        )
+
+
+def rank(remedy: Remedy) -> tuple[Any, ...]:
+    """Among equals, what costs least over a hundred calls; where that is noise, the first tried."""
+    cost = (remedy.warm_up or 0.0) + 100 * (remedy.steady or 0.0)
+    grade = 0 if remedy.cut_short else int(math.log2(max(cost, _NOISE_SECONDS) / _NOISE_SECONDS))
+    return remedy.baseline, VERDICTS.index(remedy.verdict), -len(remedy.cures), grade, remedy.run
+
+
+def _key(call: Call) -> tuple[str, int]:
+    return call.callable, call.index
+
+
+def _build_seconds(run: Run) -> float:
+    return sum(build.seconds for build in run.builds)
+
+
+def _differences(run: Run, against: str) -> list[str]:
+    return [
+        f"in call {each.index} {each.detail}"
+        for each in run.comparisons
+        if (each.against, each.verdict) == (against, "differs")
+    ]

@@ -1,0 +1,34 @@
+"""How a compiled model's results stand to those of eager mode, or of another run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Of one call."""
+
+    callable: str
+    index: int
+    against: Literal["eager", "run"]
+    verdict: Literal["equal", "differs", "not comparable", "eager raises"]
+    aspect: str = ""
+    """What differs: values, shape, dtype, device, requires_grad, structure or raises."""
+    detail: str = ""
+    """The difference in words, or why there is no comparing."""
+    stage: str = ""
+    """The first at fault: trace, script, freeze, optimize_for_inference or optimize."""
+
+
+@dataclass(frozen=True)
+class Race:
+    """The quickest of several calls on the same inputs, compiled and eager, after the warm-up."""
+
+    callable: str
+    index: int
+    """The call whose inputs were used."""
+    compiled: float
+    eager: float
+    rounds: int

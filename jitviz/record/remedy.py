@@ -1,0 +1,45 @@
+"""What came of trying one remedy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from jitviz.record.settings import Settings, snippet
+
+Verdict = Literal["cure", "helps", "moves the stall", "changes outputs", "no cure", "not tried"]
+VERDICTS: tuple[Verdict, ...] = (
+    "cure",
+    "helps",
+    "moves the stall",
+    "changes outputs",
+    "no cure",
+    "not tried",
+)
+"""The best first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remedy:
+    settings: Settings
+    run: int
+    """The position of the run that tried it."""
+    baseline: int
+    """And of the run that it is to cure."""
+    verdict: Verdict
+    reason: str
+    cures: tuple[str, ...] = ()
+    """The rules whose findings are gone."""
+    worst: float | None = None
+    """The slowest call, in seconds."""
+    warm_up: float | None = None
+    """All that the calls took above their steady time."""
+    steady: float | None = None
+    cut_short: bool = False
+    """Then `worst` and `warm_up` are only the least that they would have been."""
+    outputs: Literal["equal", "equal to eager", "differ", "not compared"] = "not compared"
+
+    @property
+    def code(self) -> str:
+        """Lines to paste."""
+        return snippet(self.settings)

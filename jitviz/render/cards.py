@@ -1,0 +1,75 @@
+"""The findings panel: a card for each finding, and where the time went."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from jitviz.record.finding import Finding
+from jitviz.record.profile import Profile
+from jitviz.record.record import Record
+from jitviz.record.run import Call, Run
+from jitviz.record.settings import snippet
+from jitviz.render import summary
+from jitviz.render.icicle import PHASE_COLOURS
+from jitviz.render.latency import run_label
+from jitviz.render.templating import fill
+
+
+class Card(NamedTuple):
+    number: int
+    finding: Finding
+    code: str
+
+
+class Bar(NamedTuple):
+    """One profile."""
+
+    key: str
+    name: str
+    phases: list[tuple[str, float, str]]
+    """Each with its share and its colour."""
+    details: str
+
+
+def findings_html(
+    record: Record, position: int, picked: tuple[int, Call] | None, chosen: int | None
+) -> str:
+    """`picked` is a call with its run's position, and `chosen` the number of a finding."""
+    run = record.runs[position]
+    cards = [
+        Card(number, finding, snippet(finding.settings) if finding.settings else "")
+        for number, finding in enumerate(record.findings)
+    ]
+    own = [card for card in cards if card.finding.run == position]
+    rules = {card.finding.rule for card in own}
+    first = [card for card in cards if card.finding.run == 0 and card.finding.rule not in rules]
+    return fill(
+        "findings.html",
+        call=picked and _call(record, *picked),
+        label=run_label(position, run),
+        findings=own,
+        chosen=chosen,
+        first_label=run_label(0, record.runs[0]),
+        first_findings=[card for card in first if card.finding.severity != "note"],
+        improvements=summary.improvements(record, position),
+        remarks=summary.remarks(record, position),
+        bars=[_bar(position, run, profile) for _, profile in summary.longest_profiles(run)],
+        held=summary.held_text(run),
+        empty="They come when the run ends." if run.outcome == "running" else "None.",
+    )
+
+
+def _call(record: Record, position: int, call: Call) -> dict[str, object]:
+    run = record.runs[position]
+    profile = run.profile_of(call)
+    bar = profile and _bar(position, run, profile)._replace(name="Where its time went")
+    return {"title": call, "facts": summary.call_facts(call), "bar": bar}
+
+
+def _bar(position: int, run: Run, profile: Profile) -> Bar:
+    return Bar(
+        f"{position}/{run.profiles.index(profile)}",
+        summary.stretch_name(run, profile),
+        [(name, share, PHASE_COLOURS[name]) for name, share in profile.phases],
+        ", ".join(map(str, profile.main_details)),
+    )

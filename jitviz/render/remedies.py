@@ -1,0 +1,80 @@
+"""A diagnosis as rows: the run as it was, and each remedy against it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from jitviz.record.record import Record
+from jitviz.record.remedy import Remedy
+from jitviz.record.units import counted, duration
+from jitviz.record.workload import excess_seconds, steady_of
+
+_SIGNS = {"cure": "✓", "helps": "◐", "not tried": "–"}
+
+
+@dataclass(frozen=True)
+class RemedyRow:
+    run: int
+    label: str
+    worst: str
+    warm_up: str
+    steady: str
+    outputs: str = ""
+    remedy: Remedy | None = None
+    """None for the run that is to be cured."""
+
+    @property
+    def verdict(self) -> str:
+        return (
+            f"{_SIGNS.get(self.remedy.verdict, '✗')} {self.remedy.verdict}" if self.remedy else ""
+        )
+
+
+def diagnosed(record: Record) -> int | None:
+    """The position of the run that was diagnosed last."""
+    return next((run.baseline for run in reversed(record.runs) if run.baseline is not None), None)
+
+
+def remedy_rows(record: Record, baseline: int | None) -> list[RemedyRow]:
+    remedies = [each for each in record.remedies if each.baseline == baseline]
+    if baseline is None or not remedies:
+        return []
+    run = record.runs[baseline]
+    is_cut = run.unfinished is not None
+    worst = max((call.seconds for call in run.calls), default=None)
+    warm_up = sum(excess_seconds(run).values()) if run.outcome == "finished" else None
+    times = _time(worst, is_cut), _time(warm_up), _time(steady_of(run))
+    return [RemedyRow(baseline, str(run.settings), *times), *map(_row, remedies)]
+
+
+def comparison_remarks(record: Record, baseline: int) -> list[str]:
+    """What the comparison with eager mode showed, where that is no finding."""
+    run = record.comparison_for(baseline)
+    if run is None or run.outcome == "running":
+        return []
+    by_callable: dict[str, list[tuple[str, str]]] = {}
+    for each in run.comparisons:
+        if each.against == "eager":
+            by_callable.setdefault(each.callable, []).append((each.verdict, each.detail))
+    found = []
+    for name, results in by_callable.items():
+        verdicts = [verdict for verdict, _ in results]
+        doubt = next((each for each in results if each[0] != "equal"), None)
+        if "equal" in verdicts and "differs" not in verdicts:
+            found.append(f"{name} equals eager in {counted(verdicts.count('equal'), 'call')}.")
+        if doubt and doubt[0] != "differs":
+            why = f"eager raises {doubt[1]}" if doubt[0] == "eager raises" else doubt[1]
+            some = " in some calls" * ("equal" in verdicts)
+            found.append(f"{name} is not comparable with eager{some}, because {why.rstrip('.')}.")
+    ending = run.notes[0] if run.notes else f"its run {run.outcome.replace('-', ' ')}."
+    return found if by_callable else [f"Nothing was compared with eager: {ending}"]
+
+
+def _row(remedy: Remedy) -> RemedyRow:
+    least = remedy.cut_short
+    times = _time(remedy.worst, least), _time(remedy.warm_up, least), _time(remedy.steady)
+    return RemedyRow(remedy.run, str(remedy.settings), *times, remedy.outputs, remedy)
+
+
+def _time(seconds: float | None, is_least: bool = False) -> str:
+    return "–" if seconds is None else "> " * is_least + duration(seconds)

@@ -1,0 +1,104 @@
+"""py-spy's trace events as the stacks of one stretch. It has no clock and no process."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+from jitviz.worker import sites
+
+Interval = tuple[float, float]
+
+# Our other files only prepare and read, which is no part of the script's time.
+_WATCHING = ("launch", "main", "calls", "builds", "watch", "followup", "kept_results")
+_GLUE = re.compile(
+    r"pybind11::|std::|c10::impl::|c10::(Dispatcher|KernelFunction)|0x|_*dl|ffi_|torch::jit::init"
+)
+_DECORATION = re.compile(r"\(anonymous namespace\)::|\[abi:\w+\]")
+
+
+class Held(NamedTuple):
+    """A stack from one sample until the next that differs."""
+
+    start: float
+    end: float
+    frames: tuple[str, ...]
+    thread: int
+    in_span: bool
+    in_script: bool
+
+
+def timeline(events: Iterable[dict[str, Any]], origin: float) -> list[Held]:
+    stacks: dict[int, list[tuple[str, str]]] = {}
+    since: dict[int, float] = {}
+    found = []
+    for event in events:
+        thread, now = event["tid"], origin + event["ts"] / 1e6
+        stack = stacks.setdefault(thread, [])
+        if stack and now > since[thread] and (frames := _cleaned(stack)):
+            ours = {PurePosixPath(file).stem for _, file in stack if sites.is_ours(file)}
+            if ours.issubset(_WATCHING):
+                in_span = not ours.isdisjoint(("calls", "builds"))
+                found.append(Held(since[thread], now, frames, thread, in_span, "main" in ours))
+        since[thread] = now
+        if event["ph"] == "B":
+            stack.append((event["name"], event["args"]["filename"]))
+        elif stack:
+            stack.pop()
+    return found
+
+
+def stacks_in(
+    held: Sequence[Held], window: Interval, pauses: Sequence[Interval], is_span: bool
+) -> Counter[tuple[str, ...]]:
+    """The seconds of each stack, on the thread that the stretch is about."""
+    inside = [each for each in held if _overlap((each.start, each.end), window)]
+    # What was sampled before the window began is another stretch's, unless nothing changed since.
+    inside = [each for each in inside if each.start >= window[0]] or inside
+    # An unwinding that broke off early has lost our frames, so threads are chosen, not samples.
+    threads = {each.thread for each in inside if (each.in_span if is_span else each.in_script)}
+    spent: Counter[tuple[str, ...]] = Counter()
+    for each in inside:
+        if each.thread in threads:
+            part = max(each.start, window[0]), min(each.end, window[1])
+            seconds = part[1] - part[0] - sum(_overlap(part, pause) for pause in pauses)
+            spent[each.frames] += seconds  # type: ignore[assignment]
+    return +spent
+
+
+def _overlap(first: Interval, second: Interval) -> float:
+    return max(0.0, min(first[1], second[1]) - max(first[0], second[0]))
+
+
+def _cleaned(stack: Sequence[tuple[str, str]]) -> tuple[str, ...]:
+    """Without glue, and with each recursion cut down to its innermost round."""
+    kept: dict[str, None] = {}
+    for frame in _labels(stack):
+        while frame in kept:
+            kept.popitem()
+        kept[frame] = None
+    return tuple(kept)
+
+
+def _labels(stack: Sequence[tuple[str, str]]) -> Iterator[str]:
+    for at, (name, file) in enumerate(stack, start=1):
+        if sites.is_ours(file) or name == "<lambda>":
+            continue
+        label = _label(name, file)
+        is_nameless_kernel = at == len(stack) and name.startswith("0x") and "libtorch_c" in file
+        if is_nameless_kernel:
+            yield f"0x… in {PurePosixPath(file).name}"
+        elif not _GLUE.match(label):
+            yield label
+
+
+@functools.lru_cache(maxsize=8192)
+def _label(name: str, file: str) -> str:
+    if file.endswith((".py", ">")):
+        _, is_torchs, rest = file.rpartition("/torch/")
+        return f"{name} ({'torch/' + rest if is_torchs else PurePosixPath(file).name})"
+    return re.split(r"(?<!operator)[<(]", _DECORATION.sub("", name), maxsplit=1)[0]

@@ -1,0 +1,64 @@
+"""Keep one run's results in a folder, and hold a later run's against them."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from typing import Any, Callable
+
+import torch
+
+from . import modes, results
+from .chance import Generators
+from .channel import Channel
+from .followup import EARLY_CALLS
+from .targets import Invocation
+
+MAX_CALLS = 32
+_MAX_BYTES = 2**28
+
+
+class KeptResults:
+    def __init__(self, channel: Channel, keep_in: str, expect_in: str) -> None:
+        self._channel = channel
+        self._keep_in = keep_in
+        self._expect_in = expect_in
+        self._pending: list[tuple[str, int, dict[str, Any]]] = []
+        self._bytes = 0
+
+    def around(self, call: Invocation, make: Callable[[], Any]) -> Any:
+        if call.index > MAX_CALLS or self._bytes > _MAX_BYTES:
+            return make()
+        generators = Generators()
+        returned = make()
+        result = results.kept(returned)
+        self._bytes += results.size_of(result)
+        about = {"random": generators.were_drawn_from, "loose": bool(modes.autocasts())}
+        self._pending.append((call.compiled.name, call.index, dict(about, result=result)))
+        if self._keep_in and call.index <= EARLY_CALLS:
+            self.finish()  # the next call may never return; later ones must not be disturbed
+        return returned
+
+    def finish(self) -> None:
+        pending, self._pending = self._pending, []
+        for name, index, mine in pending:
+            file = f"{hashlib.sha256(name.encode()).hexdigest()[:16]}-{index}.pt"
+            if self._keep_in:
+                path = os.path.join(self._keep_in, file)
+                torch.save(mine, path + ".part")
+                os.replace(path + ".part", path)
+            elif os.path.exists(os.path.join(self._expect_in, file)):
+                theirs = torch.load(os.path.join(self._expect_in, file))
+                self._channel.send("comparison", name, index, "run", *_verdict(mine, theirs))
+
+
+def _verdict(mine: dict[str, Any], theirs: dict[str, Any]) -> tuple[str, str, str]:
+    loose = mine["loose"] or theirs["loose"]
+    found = results.difference(mine["result"], theirs["result"], ("shape", "dtype"), loose)
+    if found and found[0] == "values" and mine["random"] and theirs["random"]:
+        return "not comparable", "", "it draws random numbers"
+    if found:
+        return ("differs", *found)
+    if not (results.has_values(mine["result"]) and results.has_values(theirs["result"])):
+        return "not comparable", "", "a tensor on the meta device has no values"
+    return "equal", "", ""

@@ -1,0 +1,112 @@
+"""What a call returned, kept apart from the model, and how two such results differ."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator, Mapping
+
+import torch
+
+from .describe import dtype_name
+
+# Fusing and folding reorder sums, so an honest compilation is this far off.
+_TOLERANCES = {"float64": 1e-6, "float32": 1e-3, "float16": 3e-2, "bfloat16": 1e-1}
+_LOOSE_TOLERANCE = 1e-1
+_GPU_TOLERANCE = 1e-2  # for TF32
+
+
+def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """A trace makes tuples of lists and named tuples, so only the order of the parts counts."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from leaves(item, f"{path}[{key!r}]")
+    elif isinstance(value, (list, tuple)):
+        for position, item in enumerate(value):
+            yield from leaves(item, f"{path}[{position}]")
+    elif isinstance(value, (torch.Tensor, bool, int, float, str)):
+        yield path, value
+
+
+def kept(value: Any) -> list[dict[str, Any]]:
+    """Plain enough for torch.save, and safe from later writes."""
+    return [dict(_leaf(leaf), path="output" + path) for path, leaf in leaves(value)]
+
+
+def size_of(result: list[dict[str, Any]]) -> int:
+    tensors = (leaf["values"] for leaf in result if isinstance(leaf["values"], torch.Tensor))
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+
+
+def _leaf(leaf: Any) -> dict[str, Any]:
+    if isinstance(leaf, str):
+        return {"values": leaf}
+    if not isinstance(leaf, torch.Tensor):  # a trace returns numbers as tensors
+        return {"values": torch.tensor(float(leaf), dtype=torch.float64), "shape": []}
+    about = {
+        "dtype": dtype_name(leaf.dtype),
+        "device": str(leaf.device),
+        "requires_grad": leaf.requires_grad,
+    }
+    plain = leaf.detach()
+    if getattr(plain, "is_nested", False):
+        plain = plain.to_padded_tensor(0.0)
+    if getattr(plain, "is_quantized", False):
+        plain = plain.dequantize()
+    if plain.layout != torch.strided:
+        plain = plain.to_dense()
+    values = None if plain.device.type == "meta" else plain.cpu().clone()
+    return dict(about, shape=list(plain.shape), values=values)
+
+
+def difference(
+    mine: list[dict[str, Any]],
+    theirs: list[dict[str, Any]],
+    aspects: tuple[str, ...],
+    loose: bool = False,
+) -> tuple[str, str] | None:
+    """The first of `aspects` that differs, or else the values, and how. `loose` is for autocast."""
+    if len(mine) != len(theirs):
+        return "structure", f"it has {len(mine)} outputs, against {len(theirs)}"
+    for aspect in aspects:
+        for first, second in zip(mine, theirs):
+            if aspect in first and aspect in second and first[aspect] != second[aspect]:
+                text = f"{first['path']} has {aspect} {first[aspect]}, against {second[aspect]}"
+                return aspect, text
+    for first, second in zip(mine, theirs):
+        text = _values_apart(first, second, loose)
+        if text:
+            return "values", f"{first['path']} {text}"
+    return None
+
+
+def has_values(result: list[dict[str, Any]]) -> bool:
+    return all(leaf["values"] is not None for leaf in result)
+
+
+def _values_apart(first: dict[str, Any], second: dict[str, Any], loose: bool) -> str:
+    mine, theirs = first["values"], second["values"]
+    if mine is None or theirs is None:
+        return ""
+    if isinstance(mine, str) or isinstance(theirs, str):
+        return "" if type(mine) is type(theirs) and mine == theirs else "is another string"
+    if "complex" in str(mine.dtype):
+        mine, theirs = torch.view_as_real(mine), torch.view_as_real(theirs)
+    tolerance = max(_tolerance(first), _tolerance(second), _LOOSE_TOLERANCE * loose)
+    if not (mine.is_floating_point() or theirs.is_floating_point()):
+        tolerance = 0.0
+    mine, theirs = mine.double().reshape(-1), theirs.double().reshape(-1)
+    sizes = theirs[torch.isfinite(theirs) & (theirs != 0)].abs()
+    # The median, since a mask's -1e9 must not excuse all else. The floor is for sums that cancel.
+    usual = max(sizes.median().item() if sizes.numel() else 0.0, 1e-2)
+    gaps = (mine - theirs).abs()
+    close = torch.isfinite(gaps) & (gaps <= tolerance * (theirs.abs() + usual))
+    apart = (close | (mine == theirs) | (torch.isnan(mine) & torch.isnan(theirs))) == 0
+    count = int(apart.sum())
+    if not count:
+        return ""
+    return f"is off by up to {gaps[apart].max().item():.3g}, in {count:,} of {len(gaps):,} values"
+
+
+def _tolerance(leaf: dict[str, Any]) -> float:
+    dtype = {"complex64": "float32"}.get(leaf.get("dtype", ""), leaf.get("dtype", "float32"))
+    is_tf32 = dtype == "float32" and leaf.get("device", "").startswith("cuda")
+    return _GPU_TOLERANCE if is_tf32 else _TOLERANCES.get(dtype, 1e-6)

@@ -1,0 +1,54 @@
+from pathlib import Path
+
+import pytest
+
+import jitviz.worker
+from jitviz.runner.stacks import stacks_in, timeline
+
+WORKER = Path(jitviz.worker.__file__).parent
+SCRIPT = [("main", WORKER / "main.py"), ("<module>", "/home/me/model.py")]
+CALL = [*SCRIPT, ("_time", WORKER / "calls.py")]
+
+
+def native(*names):
+    return [(name, "/lib/libtorch_cpu.so") for name in names]
+
+
+def events(*samples, thread=1):
+    """Each sample is (seconds, stack), as py-spy would write them."""
+    found, before = [], []
+    for seconds, stack in samples:
+        for phase, frames in (("E", before[::-1]), ("B", stack)):
+            common = {"tid": thread, "ts": seconds * 1e6, "ph": phase}
+            found += [common | {"name": n, "args": {"filename": str(f)}} for n, f in frames]
+        before = stack
+    return found
+
+
+def spent(trace, window=(0, 9), pauses=(), is_span=True):
+    found = stacks_in(timeline(trace, 0.0), window, pauses, is_span)
+    return {" ".join(frames[1:]): pytest.approx(seconds) for frames, seconds in found.items()}
+
+
+def test_a_stack_counts_until_the_next_and_not_while_the_process_was_held():
+    trace = events((1, CALL + native("a")), (2, CALL + native("b")), (5, []))
+    assert spent(trace, window=(0, 4), pauses=[(2.5, 3.0)]) == {"a": 1, "b": 1.5}
+
+
+def test_the_last_sample_of_one_call_is_not_laid_to_the_next():
+    trace = events((1, CALL + native("first")), (4, CALL + native("second")), (6, []))
+    assert spent(trace, window=(3, 5)) == {"second": 1}
+    assert spent(trace, window=(4.5, 5)) == {"second": 0.5}
+
+
+def test_other_threads_and_our_own_reading_are_left_out():
+    reading = [*CALL, ("read", WORKER / "capture.py")]
+    trace = events((0, reading), (1, CALL + native("a")), (2, []))
+    trace += events((0, [("wait", "threading.py"), ("x", "y.py")]), (2, []), thread=2)
+    assert spent(trace) == {"a": 1}
+
+
+def test_templates_glue_and_recursion_are_cut_away():
+    names = "pybind11::dispatch", "jit::(anonymous namespace)::Inline<A<B> >", "jit::go(int)"
+    trace = events((0, CALL + native(*names, *names, "0x7f00", "jit::Leaf[abi:cxx11]")), (1, []))
+    assert spent(trace) == {"jit::Inline jit::go jit::Leaf": 1}

@@ -1,0 +1,160 @@
+"""The comparison with eager mode, on one script with a model for each trap."""
+
+import textwrap
+
+import pytest
+import torch
+
+import jitviz
+from jitviz.experiments.session import Session
+from jitviz.runner.job import Brief, Options
+from jitviz.runner.replayable import Script
+from jitviz.worker import results
+
+SOURCE = """
+    import random
+    import torch
+    from torch import nn
+
+    x = torch.ones(2, 4)
+
+    def use(model, *inputs):
+        for each in inputs or [x] * 4:
+            model(each)
+
+    def named(name, *layers):
+        return type(name, (nn.Sequential,), {})(*layers)
+
+    use(torch.jit.script(named("EvalLater", nn.Dropout(), nn.BatchNorm1d(4))).eval())
+    use(torch.jit.script(named("Training", nn.BatchNorm1d(4))), *torch.randn(4, 2, 4))
+    use(torch.jit.trace(named("TracedTraining", nn.Dropout()), x, check_trace=False).eval())
+
+    def branch(x):
+        return x if x.sum() > 0 else -x
+    use(torch.jit.trace(branch, x), x, -x)
+
+    def fixed_rows(x):
+        return torch.zeros(len(x))
+    use(torch.jit.trace(fixed_rows, x), torch.ones(3, 4))
+
+    def python_random(x):
+        return x * random.random()
+    use(torch.jit.trace(python_random, x, check_trace=False))
+
+    def lost_no_grad(x):
+        with torch.no_grad():
+            return x * 2
+    use(torch.jit.trace(lost_no_grad, x), x.clone().requires_grad_())
+
+    def cast(x):
+        return torch.ones(2).to(x.dtype)
+    use(torch.jit.trace(cast, x), x.double())
+
+    def two_faced(x):
+        return x + 1 if torch.jit.is_scripting() else x
+    use(torch.jit.script(two_faced))
+
+    def in_place(x):
+        return x.add_(5)
+    use(torch.jit.script(in_place), *[x.clone()] * 4)
+
+    def noisy(x):
+        return x + torch.randn_like(x)
+    use(torch.jit.script(noisy))
+
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.count = 0
+        def forward(self, x):
+            self.count += 1
+            return x * self.count
+    use(torch.jit.script(Counting()))
+    use(torch.jit.trace(named("TracedCounting", Counting()), x, check_trace=False))
+
+    use(torch.jit.freeze(torch.jit.script(named("Frozen", nn.Linear(4, 4)).eval())))
+
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.ones(4))
+        def forward(self, x):
+            return x * (self.weight * 2)
+    scaled = torch.jit.script(Scaled().eval())
+    stale = torch.jit.freeze(scaled)
+    scaled.weight.data.add_(1)
+    use(stale)
+
+    planned = torch.jit.script(named("Planned", nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)))
+    use(planned)
+    with torch.no_grad():
+        use(planned)
+
+    scaled.save("scaled.pt")
+    use(torch.jit.load("scaled.pt"))
+"""
+
+
+@pytest.fixture(scope="module")
+def verdicts(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("eager")
+    (folder / "traps.py").write_text(textwrap.dedent(SOURCE))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        session = Session(Script(folder / "traps.py"), Options.checked(), Brief(eager=True))
+    session.start(jitviz.Settings())
+    session.wait()
+    (run,) = session.record.runs
+    assert run.outcome == "finished", run.output
+    return {each.callable.replace(".forward", ""): each for each in run.comparisons}
+
+
+@pytest.mark.parametrize(
+    "name", ["EvalLater", "Training", "in_place", "noisy", "Counting", "Frozen"]
+)
+def test_a_faithful_model_equals_eager_to_its_last_call(verdicts, name):
+    assert (verdicts[name].verdict, verdicts[name].index) == ("equal", 4)
+
+
+@pytest.mark.parametrize(
+    ("name", "aspect", "stage"),
+    [
+        ("TracedTraining", "values", "trace"),
+        ("branch", "values", "trace"),
+        ("fixed_rows", "shape", "trace"),
+        ("python_random", "values", "trace"),
+        ("lost_no_grad", "requires_grad", "trace"),
+        ("cast", "dtype", "trace"),
+        ("TracedCounting", "values", "trace"),
+        ("two_faced", "values", "script"),
+        ("Scaled", "values", "freeze"),
+        ("Planned", "requires_grad", "optimize"),
+    ],
+)
+def test_a_difference_names_its_aspect_and_the_first_stage_at_fault(verdicts, name, aspect, stage):
+    found = verdicts[name]
+    assert (found.verdict, found.aspect, found.stage) == ("differs", aspect, stage)
+
+
+def test_a_loaded_model_is_not_comparable(verdicts):
+    assert verdicts["Scaled #2"].verdict == "not comparable"
+
+
+NAN, INF = float("nan"), float("inf")
+
+
+@pytest.mark.parametrize(
+    ("mine", "theirs", "differs"),
+    [
+        ([1.0, NAN, -INF], [1.0001, NAN, -INF], False),
+        ([1e-8, 0.0], [-1e-8, 1e-9], False),
+        ([1.0, 2.0, -1e9], [1.0, 2.1, -1e9], True),
+        ([1.0, NAN], [1.0, 2.0], True),
+        ([1.0, 2.0], [1.0, INF], True),
+        ([10_000], [10_001], True),
+        ([], [], False),
+    ],
+)
+def test_rounding_is_no_difference_and_nothing_else_is_excused(mine, theirs, differs):
+    first, second = results.kept([torch.tensor(mine)]), results.kept((torch.tensor(theirs),))
+    assert (results.difference(first, second, ("shape",)) is not None) == differs
