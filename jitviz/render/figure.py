@@ -23,6 +23,8 @@ def latency_figure(
 ) -> dict[str, Any]:
     """`ringed` are the (run, callable, index) of calls to point out."""
     series = plotted_series(record)
+    is_told = (run.baseline is None or run.outcome == "running" for run in record.runs)
+    latest = max((at for at, told in enumerate(is_told) if told), default=0)
     powers = decades(series)
     last = max((call.index for each in series for call in each.calls), default=0)
     right = max(last, _WARM_UP_ROOM)
@@ -50,7 +52,7 @@ def latency_figure(
                 _unfinished_label(each, call, record.runs[each.run].outcome, right)
                 for each in series
                 for call in each.calls[-1:]
-                if not call.returned and each.run == len(record.runs) - 1
+                if not call.returned and each.run == latest
             ],
             "uirevision": len(record.runs),
         },

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import Any
 
-from jitviz.record.phases import Phase
+from jitviz.record.phases import activity_of
 from jitviz.record.profile import Profile
 from jitviz.record.units import duration
 from jitviz.render.figure import plain
 
 PHASE_COLOURS: dict[str, str] = {
-    "scripting": "#d6a100",
-    "graph optimization": "#f08c46",
-    "alias analysis": "#e5508f",
+    "scripting": "#e6cd5c",
+    "graph optimization": "#f7b267",
+    "alias analysis": "#f08fb4",
     "fuser code generation": "#b57be8",
     "argument conversion": "#2fb5b5",
     "loading": "#8ba3c7",
@@ -27,18 +27,17 @@ _SHOWN_DEPTH = 8
 
 
 def icicle_figure(profile: Profile, title: str) -> dict[str, Any]:
-    """What all the stacks begin with is one box. Each box has the colour of its main phase."""
+    """What all the stacks begin with is one box. A box has the colour of its own phase."""
     trunk = _trunk(profile)
-    spent: dict[tuple[str, ...], Counter[Phase]] = defaultdict(Counter)
-    for activity, stack in profile.activities:
+    totals: Counter[tuple[str, ...]] = Counter()
+    for stack in profile.stacks:
         frames = stack.frames[len(trunk) :][:_MAX_DEPTH]
         for depth in range(len(frames) + 1):
-            spent[frames[:depth]][activity.phase] += round(stack.seconds * 1e6)
-    totals = {path: sum(phases.values()) for path, phases in spent.items()}
-    paths = [path for path in spent if totals[path] >= _LEAST_SHARE * totals[()]]
+            totals[frames[:depth]] += round(stack.seconds * 1e6)
+    paths = [path for path in totals if totals[path] >= _LEAST_SHARE * totals[()]]
     ids = {path: str(number) for number, path in enumerate(paths)}
     names = [path[-1] if path else " › ".join([title, *trunk[-1:]]) for path in paths]
-    phases = [spent[path].most_common(1)[0][0] for path in paths]
+    phases = [activity_of((*trunk, *path)).phase for path in paths]
     trace = {
         "type": "icicle",
         "ids": list(ids.values()),
@@ -48,7 +47,7 @@ def icicle_figure(profile: Profile, title: str) -> dict[str, Any]:
         "branchvalues": "total",
         "hovertext": [
             f"<b>{plain(name)}</b><br>{totals[path] / totals[()]:.0%}, "
-            f"{duration(totals[path] / 1e6)}; mostly {phase}"
+            f"{duration(totals[path] / 1e6)}; {phase}"
             for name, path, phase in zip(names, paths, phases, strict=True)
         ],
         "hoverinfo": "text",
@@ -56,13 +55,14 @@ def icicle_figure(profile: Profile, title: str) -> dict[str, Any]:
         "textfont": {"color": "#16191e", "size": 12},
         "marker": {"colors": [PHASE_COLOURS[phase] for phase in phases]},
         "tiling": {"orientation": "v", "pad": 1},
+        "leaf": {"opacity": 1},
         "maxdepth": _SHOWN_DEPTH,
         "pathbar": {"visible": True},
     }
     layout = {
         "margin": {"l": 8, "r": 8, "t": 24, "b": 8},
         "hoverlabel": {"align": "left"},
-        "uniformtext": {"minsize": 10, "mode": "hide"},
+        "uniformtext": {"minsize": 8, "mode": "hide"},
         "uirevision": title,
     }
     return {"data": [trace], "layout": layout}
@@ -71,7 +71,8 @@ def icicle_figure(profile: Profile, title: str) -> dict[str, Any]:
 def _trunk(profile: Profile) -> tuple[str, ...]:
     first, last = (pick(stack.frames for stack in profile.stacks) for pick in (min, max))
     shared = next((at for at, frame in enumerate(first) if frame != last[at]), len(first))
-    return first[: min(shared, max(len(last) - _SHOWN_DEPTH + 1, 0))]
+    deepest = max(len(stack.frames) for stack in profile.stacks)
+    return first[: min(shared, max(deepest - _SHOWN_DEPTH + 1, 0))]
 
 
 def _short(name: str) -> str:

@@ -164,10 +164,10 @@ def gist_of(profile: Profile) -> str:
 
 
 def longest_profiles(run: Run) -> list[tuple[str, Profile]]:
-    """The few that matter, in the order in which they ran, under their names."""
+    """The few that matter, the longest first, under their names."""
     worth = [each for each in run.profiles if each.seconds >= _WORTH_TELLING_SECONDS]
     longest = sorted(worth, key=lambda profile: -profile.seconds)[:_NAMED_PROFILES]
-    return [(stretch_name(run, each), each) for each in worth if each in longest]
+    return [(stretch_name(run, each), each) for each in longest]
 
 
 def held_text(run: Run) -> str:
