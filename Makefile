@@ -24,7 +24,7 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The other torch releases that the worker is tested on: about 8 GB, in .torches/.
+# The other torch releases that the tests run on: about 11 GB, in the cache that `jitviz cache` lists.
 torches: setup
 	$(BIN)/python -m tests.support.torches
 

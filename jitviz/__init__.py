@@ -8,7 +8,7 @@ import sys as _sys
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
-    from jitviz.api import check, diagnose, investigate, repair, replay, show
+    from jitviz.api import check, compare_versions, diagnose, investigate, repair, replay, show
     from jitviz.errors import JitvizError
     from jitviz.investigation import Investigation
     from jitviz.record.finding import Finding
@@ -28,6 +28,7 @@ __all__ = [
     "Settings",
     "Workbench",
     "check",
+    "compare_versions",
     "diagnose",
     "investigate",
     "repair",

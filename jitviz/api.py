@@ -44,13 +44,16 @@ def investigate(
     timeout: float | None = None,
     max_memory: int | str | None = None,
     python: str | os.PathLike[str] | None = None,
+    torch_version: str | None = None,
+    pinned: bool = False,
+    yes: bool = False,
 ) -> Workbench:
     """Open the workbench on a target, and make its first run before returning.
 
-    The arguments are those of `replay`.
+    The arguments are those of `replay`. If a download needs agreeing to, it waits with a button.
     """
     subject = Target(target, from_values(args, kwargs, calls), capture, argv)
-    options = Options.checked(python, timeout, max_memory, repeat)
+    options = Options.checked(python, timeout, max_memory, repeat, torch_version, pinned, yes)
     return open_workbench(subject, _checked(settings), options)
 
 
@@ -67,6 +70,9 @@ def replay(
     timeout: float | None = None,
     max_memory: int | str | None = None,
     python: str | os.PathLike[str] | None = None,
+    torch_version: str | None = None,
+    pinned: bool = False,
+    yes: bool = False,
 ) -> Investigation:
     """Run a target once, in a fresh process, timing every call of a compiled model.
 
@@ -83,9 +89,12 @@ def replay(
         timeout: The seconds that the run may take, 120 by default.
         max_memory: Bytes, or such as "2G". By default 80% of what is free.
         python: Another interpreter, with its own torch.
+        torch_version: Run on this release, such as "1.12.0", in an environment made for it.
+        pinned: Run in the environment that the script's PEP 723 header asks for.
+        yes: Agree to the large download that such an environment needs the first time.
     """
     subject = Target(target, from_values(args, kwargs, calls), capture, argv)
-    options = Options.checked(python, timeout, max_memory, repeat)
+    options = Options.checked(python, timeout, max_memory, repeat, torch_version, pinned, yes)
     session = _session(subject, options, plans=False)
     session.start(_checked(settings))
     return _painted(session)
@@ -104,15 +113,49 @@ def diagnose(
     timeout: float | None = None,
     max_memory: int | str | None = None,
     python: str | os.PathLike[str] | None = None,
+    torch_version: str | None = None,
+    pinned: bool = False,
+    yes: bool = False,
 ) -> Investigation:
     """Replay a target, compare it with eager mode, and try the remedies that fit the findings.
 
     Each step is a fresh process, and `timeout` holds for each. The arguments are those of `replay`.
     """
     subject = Target(target, from_values(args, kwargs, calls), capture, argv)
-    options = Options.checked(python, timeout, max_memory, repeat)
+    options = Options.checked(python, timeout, max_memory, repeat, torch_version, pinned, yes)
     session = _session(subject, options, plans=False)
     session.diagnose(_checked(settings))
+    return _painted(session)
+
+
+def compare_versions(
+    target: Any,
+    versions: Sequence[str],
+    args: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    calls: Sequence[Any] | None = None,
+    capture: Literal["script", "trace"] | None = None,
+    argv: Sequence[str] = (),
+    repeat: int | None = None,
+    settings: Settings | None = None,
+    timeout: float | None = None,
+    max_memory: int | str | None = None,
+    pinned: bool = False,
+    yes: bool = False,
+) -> Investigation:
+    """Replay a target once on each torch release, and say between which its behaviour changes.
+
+    Args:
+        versions: Such as ["1.0.1", "1.1.0", "installed"].
+        pinned: Install the other packages of the script's PEP 723 header beside each release.
+
+    The other arguments are those of `replay`.
+    """
+    subject = Target(target, from_values(args, kwargs, calls), capture, argv)
+    options = Options.checked(None, timeout, max_memory, repeat, None, pinned, yes)
+    session = _session(subject, options, plans=False)
+    session.compare_versions(versions, _checked(settings))
     return _painted(session)
 
 
@@ -129,6 +172,9 @@ def check(
     timeout: float | None = None,
     max_memory: int | str | None = None,
     python: str | os.PathLike[str] | None = None,
+    torch_version: str | None = None,
+    pinned: bool = False,
+    yes: bool = False,
 ) -> Investigation:
     """Look for faults in a target's graph. A script is run for it; a model is not called.
 
@@ -141,7 +187,7 @@ def check(
         assumed = Assumptions(has_grad(_checked(settings)))
         return Investigation(checking.check_graph(graph_from_text(ir), assumed))
     subject = Target(target, from_values(args, kwargs, calls), capture, argv)
-    options = Options.checked(python, timeout, max_memory, 0)
+    options = Options.checked(python, timeout, max_memory, 0, torch_version, pinned, yes)
     return Investigation(checking.check(subject, _checked(settings), options))
 
 
@@ -158,6 +204,8 @@ def repair(
     timeout: float | None = None,
     max_memory: int | str | None = None,
     python: str | os.PathLike[str] | None = None,
+    torch_version: str | None = None,
+    yes: bool = False,
 ) -> Repair:
     """Write a model anew, with convolutions that obey the run-time cuDNN flags.
 
@@ -173,7 +221,10 @@ def repair(
     from jitviz.experiments import repairing
 
     subject = Target(target, from_values(args, kwargs, calls), capture)
-    options, chosen = Options.checked(python, timeout, max_memory), _checked(settings)
+    options, chosen = (
+        Options.checked(python, timeout, max_memory, None, torch_version, yes=yes),
+        _checked(settings),
+    )
     if device is not None:
         chosen = dataclasses.replace(chosen, device=str(device))
     return repairing.repair(subject, output, chosen, options)
@@ -194,6 +245,9 @@ def show(
     timeout: float | None = None,
     max_memory: int | str | None = None,
     python: str | os.PathLike[str] | None = None,
+    torch_version: str | None = None,
+    pinned: bool = False,
+    yes: bool = False,
 ) -> GraphView:
     """Draw a target's graph. A script is run for it; a model is not called.
 
@@ -207,7 +261,10 @@ def show(
     """
     _refuse_both_or_neither("show", target, ir)
     subject = Target(target, from_values(args, kwargs, calls), capture, argv)
-    options, chosen = Options.checked(python, timeout, max_memory, 0), _checked(settings)
+    options, chosen = (
+        Options.checked(python, timeout, max_memory, 0, torch_version, pinned, yes),
+        _checked(settings),
+    )
     layout.start_early()
 
     def graphs_of(thing: Any, is_text: bool) -> list[Choice]:
@@ -249,13 +306,13 @@ def _painted(session: Session) -> Investigation:
             painted = time.monotonic()
 
     if kernel_shell():
-        output.show(record_bundle(session.record), unasked=True)
+        output.show(record_bundle(session.record, doing=session.doing), unasked=True)
     try:
         session.wait(paint)
     except JitvizError:
         output.update({"text/plain": ""})
         raise
-    return Investigation(session.record, output)
+    return Investigation(session.finished_record(), output)
 
 
 def _refuse_both_or_neither(function: str, target: object, ir: str | None) -> None:

@@ -7,3 +7,14 @@ class JitvizError(Exception):
     def _render_traceback_(self) -> list[str]:
         # IPython's hook: our own frames would only bury the message.
         return [f"JitvizError: {self}"]
+
+
+class NeedsDownload(JitvizError):
+    """Nothing was done, since the user has not agreed to a large download."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(what)
+        self.what = what
+
+    def __str__(self) -> str:
+        return f"{self.what} To agree, pass yes=True, or --yes on the command line."

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from jitviz.record.finding import Finding
 from jitviz.record.record import Record
+from jitviz.record.releases import ReleaseChange, release_changes
 from jitviz.record.remedy import Remedy
 from jitviz.record.run import Run
 from jitviz.render.cell_output import CellOutput, kernel_shell
@@ -35,6 +36,11 @@ class Investigation:
     def remedies(self) -> tuple[Remedy, ...]:
         """What a diagnosis tried, the best first."""
         return self._record.remedies
+
+    @property
+    def changes(self) -> tuple[ReleaseChange, ...]:
+        """For a comparison of versions, the pairs of releases between which behaviour changes."""
+        return release_changes(self._record)
 
     def __str__(self) -> str:
         return record_bundle(self._record)["text/plain"]

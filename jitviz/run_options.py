@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
+from jitviz.errors import JitvizError
 from jitviz.record.settings import DECLARED, Settings, parse_settings
 from jitviz.runner.job import DEFAULT_TIMEOUT, Options
 
@@ -38,6 +39,17 @@ _OPTIONS = [
         help="End the run at this size, such as 2G.  [default: 80% of what is free]",
     ),
     click.option("--python", metavar="EXE", help="Run under another interpreter, and its torch."),
+    click.option(
+        "--torch",
+        "versions",
+        multiple=True,
+        metavar="VERSION",
+        help="Run on this torch release, in an environment that is made for it and kept.",
+    ),
+    click.option(
+        "--pinned", is_flag=True, help="Run in what the script's PEP 723 header asks for."
+    ),
+    click.option("--yes", is_flag=True, help="Agree to a large download without being asked."),
     click.argument("argv", nargs=-1, metavar="[-- ARGS]"),
 ]
 
@@ -49,7 +61,12 @@ def run_options(command: _Command) -> _Command:
 
 
 def read_run_options(given: dict[str, Any]) -> tuple[Settings, Options]:
+    if len(given["versions"]) > 1:
+        raise JitvizError("Give --torch once. To compare releases, use `jitviz versions`.")
     options = Options.checked(
-        given["python"], given["timeout"], given["max_memory"], given["repeat"]
+        **{name: given[name] for name in ("python", "timeout", "max_memory", "repeat")},
+        torch_version=next(iter(given["versions"]), None),
+        pinned=given["pinned"],
+        yes=given["yes"],
     )
     return parse_settings(given["assignments"]), options

@@ -5,6 +5,8 @@ import textwrap
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jitviz.runner import cache
+from tests.support import index as index_support
 from tests.support import lab as lab_support
 from tests.support import torches
 
@@ -38,9 +40,9 @@ def python_with():
     def find(release):
         if release == "installed":
             return sys.executable
-        if not torches.is_installed(release):
+        if cache.is_missing(torches.PINS[release]):
             unavailable(f"torch {release} is not installed: run `make torches`")
-        return str(torches.python_of(release))
+        return cache.python_for(torches.PINS[release])
 
     return find
 
@@ -71,3 +73,13 @@ def notebook_of(lab):
     for notebook in opened:
         notebook.close()
     assert [error for notebook in opened for error in notebook.script_errors] == []
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """With an empty cache beside it."""
+    with index_support.serving() as started:
+        monkeypatch.setenv("JITVIZ_CACHE", str(tmp_path / "the cache"))
+        monkeypatch.setenv("UV_DEFAULT_INDEX", started.address)
+        monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+        yield started

@@ -72,5 +72,8 @@ def _code(target: Target, settings: Settings, options: Options, given: dict[str,
         arguments.append(f"settings=jitviz.{settings!r}")
     keywords = ("repeat", "timeout", "max_memory", "python")
     arguments += [f"{name}={given[name]!r}" for name in keywords if given[name] is not None]
+    if options.torch_version:
+        arguments.append(f"torch_version={options.torch_version!r}")
+    arguments += [f"{name}=True" for name in ("pinned", "yes") if given[name]]
     imports = "import torch\n" * bool(target.inputs) + "import jitviz"
     return f"{imports}\n\nworkbench = jitviz.investigate({', '.join(arguments)})"

@@ -12,8 +12,9 @@ import click
 from rich.console import Console
 
 from jitviz.cli.lab import open_lab
+from jitviz.cli.listings import cache, gallery, json_option
 from jitviz.cli.progress import progress
-from jitviz.errors import JitvizError
+from jitviz.errors import JitvizError, NeedsDownload
 from jitviz.experiments import checking, repairing
 from jitviz.experiments.graphs import gather_graphs
 from jitviz.experiments.session import Session
@@ -37,7 +38,6 @@ _input_option = click.option(
     metavar="SPEC",
     help="One for each argument of a saved model, such as float32[1,3,224,224].",
 )
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -52,7 +52,7 @@ def jitviz() -> None:
 @jitviz.command()
 @click.argument("target")
 @_input_option
-@_json_option
+@json_option
 @run_options
 def replay(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -> int:
     """Run TARGET in a fresh process, and time every compiled call."""
@@ -62,7 +62,7 @@ def replay(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -> 
 @jitviz.command()
 @click.argument("target")
 @_input_option
-@_json_option
+@json_option
 @run_options
 def diagnose(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -> int:
     """Replay TARGET, compare it with eager mode, and try the remedies that fit."""
@@ -72,7 +72,7 @@ def diagnose(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -
 @jitviz.command()
 @click.argument("target")
 @_input_option
-@_json_option
+@json_option
 @run_options
 def check(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -> int:
     """Look for faults in the graph of TARGET, which may also be a file of IR text."""
@@ -84,11 +84,30 @@ def check(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -> i
 
 
 @jitviz.command()
+@click.argument("target")
+@_input_option
+@json_option
+@run_options
+def versions(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -> int:
+    """Replay TARGET on each --torch release, and say where its behaviour changes.
+
+    `--torch installed` is the release that jitviz itself has.
+    """
+    if given["python"] is not None:
+        raise JitvizError("versions makes its own environments, so it takes no --python.")
+
+    def start(session: Session, settings: Settings) -> None:
+        session.compare_versions(given["versions"], settings)
+
+    return _report(_run(start, target, specs, given | {"versions": ()}), as_json)
+
+
+@jitviz.command()
 @click.argument("model")
 @click.option("-o", "--output", required=True, metavar="FILE", help="The new model to write.")
 @click.option("--device", metavar="DEVICE", help="What baked devices are to become, such as cuda.")
 @_input_option
-@_json_option
+@json_option
 @run_options
 def repair(
     model: str, output: str, device: str | None, specs: tuple[str, ...], as_json: bool, **given: Any
@@ -112,7 +131,7 @@ def repair(
 @click.option("-o", "--output", metavar="FILE", help="A .svg, .dot or .html file to write.")
 @click.option("--against", metavar="TARGET", help="List and mark the differences from this one.")
 @_input_option
-@_json_option
+@json_option
 @run_options
 def graph(
     target: str,
@@ -173,9 +192,9 @@ def _run(
     subject = Target(target, from_specs(specs), argv=given["argv"])
     session = Session(subject.replayable(options.repeat), options, Brief(plans=False))
     start(session, settings)
-    with progress(lambda: session.doing) as paint:
-        session.wait(lambda: paint(session.record))
-    return session.record
+    with progress() as paint:
+        session.wait(lambda: paint(session.record, session.doing))
+    return session.finished_record()
 
 
 def _report(record: Record, as_json: bool) -> int:
@@ -188,9 +207,24 @@ def _report(record: Record, as_json: bool) -> int:
     return int(any(finding.severity != "note" for finding in record.findings))
 
 
+jitviz.add_command(gallery)
+jitviz.add_command(cache)
+
+
+def _asking_before_downloads() -> Any:
+    """Nothing has been run when the question comes up, so a yes starts the command again."""
+    try:
+        return jitviz(standalone_mode=False)
+    except NeedsDownload as need:
+        if not (sys.stdin.isatty() and sys.stderr.isatty()):
+            raise
+        click.confirm(f"{need.what} Download it?", abort=True, err=True)
+    return jitviz([sys.argv[1], "--yes", *sys.argv[2:]], standalone_mode=False)
+
+
 def main() -> None:
     try:
-        status = jitviz(standalone_mode=False)
+        status = _asking_before_downloads()
     except JitvizError as error:
         click.echo(f"jitviz: {error}", err=True)
         status = 2

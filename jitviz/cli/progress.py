@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
@@ -11,30 +12,31 @@ from rich.text import Text
 from jitviz.ir.labels import clipped
 from jitviz.record.record import Record
 from jitviz.render.summary import activity
+from jitviz.render.terminal import printable
 
 _WORTH_A_LINE_SECONDS = 1.0
 
 
 @contextlib.contextmanager
-def progress(doing: Callable[[], str] = str) -> Iterator[Callable[[Record], None]]:
+def progress() -> Iterator[Callable[[Record, str], None]]:
+    """What it yields takes the record, and what the session says that it is doing."""
     console = Console(stderr=True)
     reported: dict[tuple[int, str], float] = {}
 
-    def paint(record: Record) -> None:
-        if not record.runs:
-            return
-        run = record.runs[-1]
-        text = Text(clipped(activity(run, doing()), 200))
+    def paint(record: Record, doing: str) -> None:
+        run = next((run for run in record.runs[-1:] if run.outcome == "running"), None)
+        text = Text(clipped(printable(activity(run, doing) if run else doing), 200))
+        span = run.unfinished if run else None
         if console.is_terminal:
             status.update(text)
-        elif doing() and (len(record.runs), "") not in reported:
-            reported[len(record.runs), ""] = 0.0
-            console.print(Text(doing()), soft_wrap=True)
-        elif span := run.unfinished:  # in a log: a line for each long span, ever more seldom
-            key = len(record.runs), str(span)
-            if span.seconds >= reported.get(key, _WORTH_A_LINE_SECONDS):
-                reported[key] = 4 * span.seconds
-                console.print(text, soft_wrap=True)
+        elif doing or span:  # in a log: a line for each stage, and ever fewer for a long span
+            key = len(record.runs), str(span or doing.rpartition(", ")[0])
+            seconds = span.seconds if span else math.inf
+            if key not in reported and span:
+                reported[key] = _WORTH_A_LINE_SECONDS
+            if seconds > reported.get(key, 0.0):
+                reported[key] = 4 * seconds
+                console.print(text if span else Text(printable(doing)), soft_wrap=True)
 
     with console.status("starting") as status:
         yield paint

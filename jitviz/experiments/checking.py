@@ -19,7 +19,7 @@ def check(
     target: Target,
     settings: Settings,
     options: Options,
-    paint: Callable[[Record], None] = lambda record: None,
+    paint: Callable[[Record, str], None] = lambda record, doing: None,
 ) -> Record:
     """A script has to be run for its graphs. A model is not called."""
     if target.is_script:

@@ -30,6 +30,7 @@ def diagnosis(ledger: Ledger, settings: Settings, plans: bool) -> Generator[Step
             plans=False,
             samples=False,
             seeded=True,
+            ends_early=run.outcome != "crashed",
             expect_results=results,
         )
         has_calls = any(call.origin == "script" for call in run.calls)

@@ -16,7 +16,7 @@ def gather_graphs(
     target: Target,
     settings: Settings,
     options: Options,
-    paint: Callable[[Record], None] = lambda record: None,
+    paint: Callable[[Record, str], None] = lambda record, doing: None,
     plans: bool = True,
 ) -> list[Choice]:
     assumed = target.assumptions(grad=has_grad(settings))
@@ -34,7 +34,7 @@ def run_for_graphs(
     target: Target,
     settings: Settings,
     options: Options,
-    paint: Callable[[Record], None],
+    paint: Callable[[Record, str], None],
     brief: Brief,
 ) -> Record:
     # Not needed for a live model, whose first picture should not wait for them.
@@ -43,8 +43,8 @@ def run_for_graphs(
 
     session = Session(target.replayable(repeat=0), options, brief)
     session.start_alone(settings)
-    session.wait(lambda: paint(session.record))
-    record = session.record
+    session.wait(lambda: paint(session.record, session.doing))
+    record = session.finished_record()
     run = record.runs[0]
     if not run.graphs:
         why = f"It raised {gist(run.failure)}" if run.failure else f"Its run {run.outcome}."

@@ -15,7 +15,7 @@ from jitviz.experiments.session import Session
 from jitviz.record.graph import Site
 from jitviz.record.record import Record
 from jitviz.record.repair import Change, Repair
-from jitviz.record.run import Build, Run
+from jitviz.record.run import Run
 from jitviz.record.settings import Settings, overrides
 from jitviz.rules.exception import gist
 from jitviz.runner.job import Brief, Options
@@ -30,7 +30,7 @@ def repair(
     output: str | os.PathLike[str],
     settings: Settings,
     options: Options,
-    paint: Callable[[Record], None] = lambda record: None,
+    paint: Callable[[Record, str], None] = lambda record, doing: None,
 ) -> Repair:
     """`settings` holds the device, and the cuDNN flags to set where they cannot be freed."""
     if target.is_script or not isinstance(model := target.replayable(2), Model):
@@ -41,8 +41,8 @@ def repair(
     def run(model: Model, settings: Settings, **brief: Any) -> Run:
         session = Session(model, options, dataclasses.replace(_QUIET, **brief))
         session.start_alone(settings)
-        session.wait(lambda: paint(session.record))
-        if session.record.runs[0].outcome == "stopped":
+        session.wait(lambda: paint(session.record, session.doing))
+        if session.was_interrupted:
             raise JitvizError(f"The repair was stopped, and {output} was not written.")
         return session.record.runs[0]
 
@@ -112,7 +112,7 @@ def _verify(
     repaired = model.of_file(draft, calls=model.has_inputs)
     after = run(repaired, Settings(device=device), expect_results=str(results))
     unchecked = "It loads. Its outputs are not verified: "
-    if after.failure and isinstance(after.failure.span, Build):
+    if not any(build.finished and not build.raised for build in after.builds):
         raise JitvizError(f"The repaired model does not load, and was not kept. {_end(after)}")
     if before is None:
         return False, unchecked + "no inputs were given."

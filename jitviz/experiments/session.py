@@ -5,19 +5,23 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import threading
-from collections.abc import Callable, Generator
-from typing import Any
+from collections.abc import Callable, Generator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from jitviz.errors import JitvizError
 from jitviz.experiments.diagnosis import diagnosis
 from jitviz.experiments.refusals import refuse_unusable_model
 from jitviz.experiments.steps import Ledger, Step
+from jitviz.experiments.versions import on_each_release
 from jitviz.record.record import Record
 from jitviz.record.settings import Settings
 from jitviz.runner.job import Brief, Job, Options
 from jitviz.runner.replayable import Replayable
 from jitviz.runner.spare import spare
 from jitviz.runner.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from jitviz.runner.installation import Installation
 
 PAINT_INTERVAL = 0.1
 
@@ -30,8 +34,10 @@ class Session:
 
     def __init__(self, replayable: Replayable, options: Options, brief: Brief | None = None):
         self.options = options
-        self.doing = ""
-        """What the run in progress is for, if it is one of several."""
+        self.was_interrupted = False
+        self._step: Step | None = None
+        self._installation: Installation | None = None
+        self._keeps_a_spare = False
         self._replayable = replayable
         self._brief = brief or Brief()
         self._ledger = Ledger(Record(replayable.subject), replayable.has_eager)
@@ -41,7 +47,13 @@ class Session:
 
     @property
     def is_running(self) -> bool:
-        return self._supervisor is not None
+        return self._current() is not None
+
+    @property
+    def doing(self) -> str:
+        """What is being installed, or what the run in progress is for if it is one of several."""
+        installation, step = self._installation, self._step
+        return installation.progress if installation else step.doing if step else ""
 
     @property
     def record(self) -> Record:
@@ -53,10 +65,17 @@ class Session:
             running = dataclasses.replace(self._supervisor.snapshot(), outcome="running")
             return dataclasses.replace(done, runs=(*done.runs, running))
 
+    def finished_record(self) -> Record:
+        record = self.record
+        if not record.runs:
+            raise JitvizError("It was stopped before anything had run.")
+        return record
+
     def keep_a_spare(self) -> None:
-        spare.want(id(self), self.options.python)
+        self._keeps_a_spare = True
 
     def close(self) -> None:
+        self._keeps_a_spare = False
         spare.release(id(self))
         self.stop()
         with contextlib.suppress(JitvizError):
@@ -67,7 +86,13 @@ class Session:
         self.begin(lambda ledger: ledger.replay(settings, self._brief))
 
     def diagnose(self, settings: Settings) -> None:
+        if not self.is_running:
+            self._replayable.refresh()
         self.begin(lambda ledger: diagnosis(ledger, settings, self._brief.plans))
+
+    def compare_versions(self, versions: Sequence[str], settings: Settings) -> None:
+        source = self._replayable.subject.source
+        self.begin(lambda ledger: on_each_release(versions, settings, self.options, source))
 
     def start_alone(self, settings: Settings) -> None:
         """One run, whatever comes of it."""
@@ -78,53 +103,58 @@ class Session:
         with self._lock:
             self.stop()
             self._steps = experiment(self._ledger)
-            if self._supervisor is None:
+            if not self.is_running:
                 self._take_next_step()
 
     def stop(self) -> None:
         with self._lock:
             steps, self._steps = self._steps, None
-            if self._supervisor is not None:
-                self._supervisor.stop()
+            if work := self._current():
+                work.stop()
+            if self._installation is not None:
+                self._step = None
             if steps is not None:
                 steps.close()
 
     def advance(self) -> None:
         """Take in a run that has ended, and start the one that should follow it."""
         with self._lock:
+            if self._installation is not None and self._installation.wait(0):
+                self._go_on_from(self._installation)
             supervisor = self._supervisor
             if supervisor is None or not supervisor.wait(0):
                 return
-            self._supervisor, self.doing = None, ""
+            self._supervisor = self._step = None
             with self._ending_on_failure():
                 run = supervisor.snapshot()
-                if run.baseline is None:
+                if run.purpose in ("replay", "check"):
                     refuse_unusable_model(self._ledger.record.subject, run)
                 self._ledger.add(run)
             self._take_next_step()
 
     def wait(self, paint: Callable[[], None] = lambda: None) -> None:
         """Block until nothing runs. An interrupt means Stop, and the partial run is kept."""
-        while supervisor := self._current():
+        while work := self._current():
             try:
-                if supervisor.wait(PAINT_INTERVAL):
+                if work.wait(PAINT_INTERVAL):
                     self.advance()
                 else:
                     paint()
             except KeyboardInterrupt:
+                self.was_interrupted = True
                 self.stop()
-                supervisor.wait()
+                work.wait()
             except BaseException:
                 self.stop()
                 raise
 
-    def _current(self) -> Supervisor | None:
+    def _current(self) -> Supervisor | Installation | None:
         with self._lock:  # between one run and the next, another thread must not see none
-            return self._supervisor
+            return self._supervisor or self._installation
 
     def _take_next_step(self) -> None:
         with self._ending_on_failure():
-            while self._supervisor is None and self._steps and (step := next(self._steps, None)):
+            while not self.is_running and self._steps and (step := next(self._steps, None)):
                 try:
                     self._launch(step)
                 except JitvizError as error:
@@ -132,14 +162,36 @@ class Session:
                         raise
                     self._ledger.add(step.refused(str(error)))
 
+    def _go_on_from(self, installation: Installation) -> None:
+        step, self._step, self._installation = self._step, None, None
+        with self._ending_on_failure():
+            if installation.error is not None:
+                raise installation.error
+            if step is not None:
+                self._launch(step)
+        self._take_next_step()
+
     def _launch(self, step: Step) -> None:
         launch = self._replayable.launch(step.settings, step.brief.eager)
-        self._ledger.record = dataclasses.replace(
-            self._ledger.record, subject=self._replayable.subject
-        )
-        options = self.options.with_timeout(self.options.timeout * step.patience)
+        subject = self._replayable.subject
+        self._ledger.record = dataclasses.replace(self._ledger.record, subject=subject)
+        options = step.options or self.options
+        options = options.with_timeout(options.timeout * step.patience)
+        if pin := options.pin(subject.source):
+            from jitviz.runner import cache, installation
+
+            if cache.is_missing(pin):
+                cache.ask_before_downloading([] if options.yes else [pin])
+                self._installation, self._step = installation.Installation(pin), step
+                return
+            release = pin.torch.public if pin.torch else None
+            options = dataclasses.replace(
+                options, python=cache.python_for(pin), torch_version=release
+            )
+        if self._keeps_a_spare:
+            spare.want(id(self), options.python)
         job = Job(launch, step.settings, options, step.brief)
-        self._supervisor, self.doing = Supervisor(job, step.is_hopeless), step.doing
+        self._supervisor, self._step = Supervisor(job, step.is_hopeless), step
 
     @contextlib.contextmanager
     def _ending_on_failure(self) -> Generator[None, Any, None]:

@@ -11,7 +11,7 @@ from jitviz.record.run import Run
 from jitviz.record.settings import Settings
 from jitviz.rules.case import Case, control_settings
 from jitviz.rules.registry import findings_of
-from jitviz.runner.job import Brief
+from jitviz.runner.job import Brief, Options
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Step:
     """Asked as the run goes, which is stopped on a yes."""
     patience: float = 1.0
     """The factor on the time limit."""
+    options: Options | None = None
+    """Others than the session's."""
 
     def refused(self, reason: str) -> Run:
         """In the place of a run that could not be started."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +19,7 @@ from jitviz.rules.registry import GRAPH_RULES, findings_of, name_of
 
 _STALLS = ("warmup-stall", "respecialization")
 _NEED_EAGER = ("differs-from-eager", "slower-than-eager")
-_NEED_GRAPHS = ("device-mismatch", *map(name_of, GRAPH_RULES))
+_NEED_GRAPHS = ("device-mismatch", "memory-growth", *map(name_of, GRAPH_RULES))
 _CURED_SHARE = 0.15
 """Of the time that the stall cost, a cure leaves no more than this."""
 _NEGLIGIBLE_SECONDS = 0.15
@@ -42,10 +42,13 @@ class Trial:
         self._rules = list(dict.fromkeys(fault.rule for fault in faults))
         known = [f for f in record.findings if f.run == baseline and f.severity != "note"]
         self._known = {finding.rule for finding in known}
+        self._noted = {f.rule for f in record.findings if f.run == baseline} & {"memory-growth"}
         self._slow_calls = {call for fault in faults for call in fault.calls}
         others = (finding for finding in known if finding.rule in _STALLS)
         self._tolerated = {call for finding in others for call in finding.calls} - self._slow_calls
         """The calls of another stall, which this remedy is not meant for."""
+        differing = (finding for finding in known if finding.rule == "differs-from-eager")
+        self._differing = {name for finding in differing for name, _ in finding.calls}
         control = record.comparison_for(baseline)
         self._is_erratic = control is not None and bool(_differences(control, "run"))
         """Two runs as written already differ, so a difference says nothing of a remedy."""
@@ -76,7 +79,9 @@ class Trial:
     def judge(self, record: Record, position: int) -> Remedy:
         run = record.runs[position]
         cut_short = run.outcome == "stopped" and self.is_hopeless(run)
-        left = {f.rule for f in findings_of(record, position) if f.severity != "note"}
+        found = findings_of(record, position)
+        # Growth that something else could explain is a note, but it has not gone.
+        left = {f.rule for f in found if f.severity != "note" or f.rule == "memory-growth"}
         figures = self._figures(run, cut_short)
         outputs, how = self._outputs(run)
         verdict, reason = self._obstacle(run, cut_short) or self._verdict(run, left, figures)
@@ -99,8 +104,12 @@ class Trial:
         """For a rule that found nothing in the run: whether it looked, and was not just short."""
         if rule in _NEED_GRAPHS:
             return self.needs_graphs
-        if rule in _NEED_EAGER:
-            return self.needs_eager
+        if rule == "slower-than-eager":
+            return bool(run.races)
+        if rule == "differs-from-eager":
+            compared = [each for each in run.comparisons if each.against == "eager"]
+            doubted = {each.callable for each in compared if each.verdict != "equal"}
+            return bool(compared) and doubted.isdisjoint(self._differing)
         if rule in _STALLS and rule not in self._rules:
             excess = excess_seconds(run)
             return sum(excess.get(call, 0.0) for call in self._tolerated) < _NEGLIGIBLE_SECONDS
@@ -117,12 +126,15 @@ class Trial:
     @cached_property
     def _steady(self) -> dict[tuple[str, int], float]:
         calls = self._baseline.calls
-        return {_key(c): c.seconds - self._excess.get(_key(c), 0.0) for c in calls}
+        return {c.key: c.seconds - self._excess.get(c.key, 0.0) for c in calls}
+
+    def _tolerated_seconds(self, run: Run) -> float:
+        return sum(call.seconds for call in run.calls if call.key in self._tolerated)
 
     def _lost_so_far(self, run: Run) -> float:
         """A remedy may make every call somewhat slower, and that is no stall."""
-        early = [call for call in run.calls[:1000] if _key(call) not in self._tolerated]
-        allowed = (3 * self._steady.get(_key(call), math.inf) + 0.02 for call in early)
+        early = [call for call in run.calls[:1000] if call.key not in self._tolerated]
+        allowed = (3 * self._steady.get(call.key, math.inf) + 0.02 for call in early)
         return sum(max(c.seconds - a, 0.0) for c, a in zip(early, allowed, strict=True))
 
     def _figures(self, run: Run, cut_short: bool) -> dict[str, Any]:
@@ -140,7 +152,8 @@ class Trial:
         against = "eager" if self.needs_eager and "slower-than-eager" not in self._rules else "run"
         if against == "run" and self._is_erratic:
             return "not compared", ""
-        if differences := _differences(run, against):
+        excused = set() if "differs-from-eager" in self._rules else self._differing
+        if differences := _differences(run, against, excused if against == "eager" else set()):
             return "differ", differences[0]
         verdicts = {each.verdict for each in run.comparisons if each.against == against}
         if "equal" not in verdicts:
@@ -156,7 +169,9 @@ class Trial:
             return self._still_stalls(run)
         if run.outcome == "stopped":
             return "not tried", run.notes[0] if run.notes and not run.environment else "Stopped."
-        if run.failure:
+        if run.revision != self._baseline.revision:
+            return "not tried", "The script was edited in the meantime."
+        if run.failure and not refusals:
             return "no cure", f"It raises {gist(run.failure)}"
         if refusals:
             return "not tried", f"It does not apply: {refusals[0]}."
@@ -165,7 +180,7 @@ class Trial:
         return None
 
     def _still_stalls(self, run: Run) -> tuple[Verdict, str]:
-        calls = (call for call in run.calls if _key(call) not in self._tolerated)
+        calls = (call for call in run.calls if call.key not in self._tolerated)
         slowest = max(calls, key=lambda call: call.seconds)
         took = duration(slowest.seconds) + ("" if slowest.finished else " and more")
         if slowest.index <= (self._settings.grad_first or 0):
@@ -173,14 +188,14 @@ class Trial:
                 "moves the stall",
                 f"Into the warm-up with grad: call {slowest.index} took {took}.",
             )
-        if _key(slowest) not in self._slow_calls:
+        if slowest.key not in self._slow_calls:
             return "moves the stall", f"To call {slowest.index}, which took {took}."
         return "no cure", f"Call {slowest.index} still took {took}."
 
     def _verdict(self, run: Run, left: set[str], figures: dict[str, Any]) -> tuple[Verdict, str]:
         if not run.calls:
             return "not tried", "No call was made."
-        new = left - self._known
+        new = left - self._known - self._noted
         if "slow-build" in new and _build_seconds(run) < 2 * _build_seconds(self._baseline):
             new.remove("slow-build")  # it was near the limit before
         stalled = [rule for rule in self._rules if rule in _STALLS]
@@ -190,18 +205,33 @@ class Trial:
             if lost > _HOPELESS_SHARE * self._lost:
                 return self._still_stalls(run)
             return "helps", f"Stalls still cost {duration(lost)}, against {duration(self._lost)}."
+        was, now = (self._tolerated_seconds(each) for each in (self._baseline, run))
+        if stalled and now - was > max(_HOPELESS_SHARE * self._lost, was / 3):
+            return (
+                "moves the stall",
+                f"To the other slow calls: {duration(now)}, against {duration(was)}.",
+            )
         if still := [rule for rule in self._rules if rule in left]:
             return "no cure", f"The {listed(still)} stays."
+        if unseen := [
+            r for r in self._rules if r in _NEED_EAGER and not self._is_shown_gone(r, run)
+        ]:
+            return (
+                "not tried",
+                f"Its calls could not be compared, so the {listed(unseen)} may stay.",
+            )
         if stalled and "slow-build" in new:
             return "moves the stall", "Into the compilation."
         if new - set(_STALLS if "hang" in self._rules else ()):
             return "no cure", f"It brings a {listed(sorted(new))} instead."
         before, after = steady_of(self._baseline), figures["steady"]
         is_dearer = before and after and after > max(_NOTABLY_SLOWER * before, before + 2e-4)
+        others = sorted(left & self._known & {*_STALLS, "hang"})
+        rest = f" The {listed(others)} stays." if others else ""
         price = f" Steady calls are {after / before:.1f} times slower." if is_dearer else ""
         return (
             "cure",
-            f"The {listed(self._rules)} {'are' if self._rules[1:] else 'is'} gone.{price}",
+            f"The {listed(self._rules)} {'are' if self._rules[1:] else 'is'} gone.{rest}{price}",
         )
 
 
@@ -212,17 +242,13 @@ def rank(remedy: Remedy) -> tuple[Any, ...]:
     return remedy.baseline, VERDICTS.index(remedy.verdict), -len(remedy.cures), grade, remedy.run
 
 
-def _key(call: Call) -> tuple[str, int]:
-    return call.callable, call.index
-
-
 def _build_seconds(run: Run) -> float:
     return sum(build.seconds for build in run.builds)
 
 
-def _differences(run: Run, against: str) -> list[str]:
+def _differences(run: Run, against: str, excused: Collection[str] = ()) -> list[str]:
     return [
-        f"in call {each.index} {each.detail}"
+        f"in call {each.index} of {each.callable}, {each.detail}"
         for each in run.comparisons
-        if (each.against, each.verdict) == (against, "differs")
+        if (each.against, each.verdict) == (against, "differs") and each.callable not in excused
     ]

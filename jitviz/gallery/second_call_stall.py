@@ -1,10 +1,12 @@
 # /// script
-# dependencies = ["torch"]
+# dependencies = ["torch<2.16"]
 # ///
 """A scripted transformer encoder stalls on its first two calls, and then runs in a millisecond.
 
 After pytorch/text issue 1849, where the second call of a scripted XLM-R took minutes. This encoder
 is small and has random weights, so its stall lasts seconds.
+
+    jitviz diagnose gallery:second-call-stall
 """
 
 import argparse

@@ -53,14 +53,14 @@ def choices_of_check(record: Record) -> list[Choice]:
         return []
     assumed = Assumptions(checked.grad, checked.inputs, checked.input_names)
     first, *others = choices_of_graph("checked", checked.graph, assumed)
-    places = (place for f in record.findings if f.run is None for place in f.places)
+    places = (place for f in record.findings if f.method == first.entry for place in f.places)
     return [replace(first, findings=tuple(places)), *others]
 
 
 def choices_of_run(record: Record, position: int) -> list[Choice]:
     """What took the most time comes first."""
     run = record.runs[position]
-    label = f"run {position + 1}: {run.settings}"
+    label = f"run {position + 1}: {run.conditions}"
     spent: dict[tuple[int | None, str], float] = defaultdict(float)
     first_calls: dict[tuple[int | None, str], Call] = {}
     for calls in run.calls_by_callable.values():

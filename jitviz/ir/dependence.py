@@ -32,10 +32,11 @@ class Sources:
 
 
 def sources_of_outputs(root: Frame) -> list[Sources]:
-    writers = [(frame, node) for frame, node in root.walk() if _written(node)]
+    targets = [(frame, value) for frame, node in root.walk() for value in _written(node)]
+    written = _walk_back(root, targets, Sources(None))
     returned = (part for value in root.method.body.returns for part in _parts(root, value))
     return [
-        _sources(root, (frame, value), writers)
+        _sources(root, (frame, value), written)
         for frame, value in returned
         if frame.method.values[value].holds_tensor
     ]
@@ -58,7 +59,7 @@ def _written(node: Node) -> list[int]:
     return [value for value, each in zip(node.inputs, declared, strict=False) if each.written]
 
 
-def _sources(root: Frame, output: _At, writers: list[tuple[Frame, Node]]) -> Sources:
+def _sources(root: Frame, output: _At, written: set[object]) -> Sources:
     origin = output[0].origin(output[1])
     found = Sources(
         (origin.frame, origin.node) if isinstance(origin, Result) and origin.node else None
@@ -68,11 +69,7 @@ def _sources(root: Frame, output: _At, writers: list[tuple[Frame, Node]]) -> Sou
         maker = output[0].method.producers.get(output[1])
         found.captured += [(output[0], maker)] if maker else []
     # Whatever shares an ancestor with the output may be a view of it, and so write into it.
-    for frame, node in writers if not found.input_values else ():
-        if not seen.isdisjoint(
-            _walk_back(root, [(frame, v) for v in _written(node)], Sources(None))
-        ):
-            found.is_opaque = True
+    found.is_opaque |= not seen.isdisjoint(written)
     return found
 
 

@@ -16,7 +16,7 @@ from jitviz.record.settings import Settings
 Outcome = Literal[
     "running", "finished", "raised", "timed-out", "crashed", "out-of-memory", "stopped"
 ]
-Purpose = Literal["replay", "check", "comparison", "remedy"]
+Purpose = Literal["replay", "check", "comparison", "remedy", "release"]
 LoopTypes = tuple[tuple[tuple[bool, bool], ...], ...]
 """For each loop and value that it carries: whether torch has no type for it going in, and out."""
 
@@ -49,6 +49,10 @@ class Call:
     graph: int | None = None
     """Its key in `Run.graphs`."""
     method: str = "forward"
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.callable, self.index
 
     @property
     def returned(self) -> bool:
@@ -123,6 +127,8 @@ class Run:
     stack: tuple[Site, ...] = ()
     """The Python stack when it crashed or was ended, innermost first."""
     purpose: Purpose = "replay"
+    release: str = ""
+    """The torch version that was asked for, if one was."""
     baseline: int | None = None
     """For a comparison or a remedy, the position of the run that it serves."""
     profiles: tuple[Profile, ...] = ()
@@ -143,6 +149,12 @@ class Run:
     rewritten: Mapping[str, Any] | None = None
     """For a repair's run, what worker/rewrite.py reported."""
 
+    @property
+    def conditions(self) -> str:
+        """Such as `as written`, or `torch 1.12.0, optimize=false`."""
+        parts = [f"torch {self.release}"] * bool(self.release)
+        return ", ".join(parts + [str(self.settings)] * (not parts or self.settings != Settings()))
+
     @cached_property
     def calls_by_callable(self) -> Mapping[str, list[Call]]:
         grouped: dict[str, list[Call]] = {}
@@ -156,6 +168,10 @@ class Run:
         spans: tuple[Call | Build, ...] = (*self.calls, *self.builds)
         return next((span for span in spans if not span.finished), None)
 
+    def is_like(self, other: Run) -> bool:
+        """Whether it ran the same script on the same torch."""
+        return (self.revision, self.release) == (other.revision, other.release)
+
     def profile_of(self, span: Call | Build | None) -> Profile | None:
         """For None, that of the latest long stretch outside any span, if no span followed it."""
         if span is None:
@@ -167,4 +183,4 @@ class Run:
         return next((each for each in self.profiles if (each.of, each.started) == key), None)
 
     def __repr__(self) -> str:
-        return f"<Run {self.settings}: {self.outcome}, {len(self.calls)} calls>"
+        return f"<Run {self.conditions}: {self.outcome}, {len(self.calls)} calls>"

@@ -10,6 +10,7 @@ from jitviz.record.finding import Finding
 from jitviz.record.phases import OPTIMIZER
 from jitviz.record.profile import Profile
 from jitviz.record.record import Record
+from jitviz.record.releases import release_changes
 from jitviz.record.remedy import Remedy
 from jitviz.record.repair import Repair
 from jitviz.record.run import Call, Run
@@ -26,6 +27,7 @@ def json_report(record: Record) -> dict[str, Any]:
         "runs": list(map(_run, record.runs)),
         "findings": list(map(_finding, record.findings)),
         "remedies": list(map(_remedy, record.remedies)),
+        "changes": list(map(dataclasses.asdict, release_changes(record))),
     }
 
 
@@ -46,7 +48,7 @@ def _run(run: Run) -> dict[str, Any]:
         "graphs": [_fields(graph, "name origin") for graph in run.graphs.values()],
         "failure": run.failure and _fields(run.failure, "type message traceback"),
         "stack": list(map(str, run.stack)),
-        **_fields(run, "purpose baseline held unsampled"),
+        **_fields(run, "purpose release baseline held unsampled"),
         "profiles": [_profile(run, each) for each in run.profiles],
         "comparisons": list(map(dataclasses.asdict, run.comparisons)),
     }

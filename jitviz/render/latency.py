@@ -27,7 +27,7 @@ class Series:
 
 
 def run_label(position: int, run: Run) -> str:
-    return f"{position + 1}: {run.settings}"
+    return f"{position + 1}: {run.conditions}"
 
 
 def series_of(record: Record) -> list[Series]:

@@ -61,7 +61,9 @@ def comparison_remarks(record: Record, baseline: int) -> list[str]:
         verdicts = [verdict for verdict, _ in results]
         doubt = next((each for each in results if each[0] != "equal"), None)
         if "equal" in verdicts and "differs" not in verdicts:
-            found.append(f"{name} equals eager in {counted(verdicts.count('equal'), 'call')}.")
+            found.append(
+                f"{name} gives eager's outputs in {counted(verdicts.count('equal'), 'call')}."
+            )
         if doubt and doubt[0] != "differs":
             why = f"eager raises {doubt[1]}" if doubt[0] == "eager raises" else doubt[1]
             some = " in some calls" * ("equal" in verdicts)

@@ -14,6 +14,7 @@ from jitviz.record.record import Record
 from jitviz.render import summary
 from jitviz.render.layout import lay_out
 from jitviz.render.picture import to_svg
+from jitviz.render.releases import COLUMNS, release_conclusions, release_rows
 from jitviz.render.remedies import diagnosed, remedy_rows
 from jitviz.render.still_plot import still_plot
 from jitviz.render.templating import fill
@@ -45,7 +46,7 @@ def record_bundle(
     from jitviz.render.terminal import plain_report  # rich is slow to import, and `show` needs none
 
     if not record.runs and not record.checked:
-        return {"text/plain": f"{record.subject.name}: not run yet"}
+        return {"text/plain": f"{record.subject.name}: {doing or 'not run yet'}"}
     shown = summary.shown_runs(record)
     last = record.runs[shown[-1]] if shown else None
     running = next((run for run in record.runs[-1:] if run.outcome == "running"), None)
@@ -54,8 +55,11 @@ def record_bundle(
         record=record,
         run=last,
         several_runs=len(shown) > 1,
-        environment=summary.environment_text(last) if last else "",
-        activity=summary.activity(running, doing) if running else "",
+        environment=summary.environment_text(last) if last and last.purpose != "release" else "",
+        activity=summary.activity(running, doing) if running else doing,
+        releases=release_rows(record),
+        release_columns=COLUMNS,
+        conclusions=release_conclusions(record),
         plot=_image(still_plot(record)) if any(run.calls for run in record.runs) else "",
         rows=summary.timing_rows(record),
         remedies=remedy_rows(record, diagnosed(record)),

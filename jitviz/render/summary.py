@@ -121,6 +121,11 @@ def remarks(record: Record, position: int) -> list[str]:
         found += [*_oddities(run), *_late_spikes(record, position)]
     if run.outcome == "finished" and not run.calls and run.purpose == "replay":
         found.append("Nothing was timed: no scripted or traced model was called.")
+    named = {name for each in findings_in(record, position) for name, _ in each.calls}
+    if any(call.origin == "trace-check" and call.callable in named for call in run.calls[:100]):
+        found.append(
+            "Calls are numbered as torch counts: torch.jit.trace made call 1, as its check."
+        )
     if run.unsampled:
         found.append(f"There are no native stacks, only Python's: {run.unsampled}.")
     return [*found, *comparison_remarks(record, position), *run.notes]
@@ -190,7 +195,7 @@ def improvements(record: Record, position: int) -> list[str]:
     """Faults of the run as written that a finished run with other settings does not have."""
     run = record.runs[position]
     written = [at for at, each in enumerate(record.runs) if not overrides(each.settings)]
-    alike = (at for at in written if record.runs[at].revision == run.revision)
+    alike = (at for at in written if record.runs[at].is_like(run))
     before = next((at for at in alike if record.runs[at].outcome != "stopped"), None)
     if run.baseline is not None:
         return []

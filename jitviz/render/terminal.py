@@ -16,6 +16,8 @@ from jitviz.record.record import Record
 from jitviz.record.run import Run
 from jitviz.record.units import duration
 from jitviz.render import summary
+from jitviz.render.latency import run_label
+from jitviz.render.releases import COLUMNS, release_conclusions, release_rows
 from jitviz.render.remedies import RemedyRow, diagnosed, remedy_rows
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}
@@ -28,14 +30,24 @@ def report(record: Record) -> RenderableType:
     first = record.runs[0] if record.runs else None
     heading = _text(record.subject.name, "bold")
     parts: list[RenderableType] = [heading]
-    if first is not None:
+    releases = release_rows(record)
+    if first is not None and not releases:
         heading.append(f"  {summary.environment_text(first)}", "dim")
         parts += _run(record, first)
-    several_runs = len(summary.shown_runs(record)) > 1
+    is_check = first is None or first.purpose == "check"
+    shown_output = first.output if first and not releases else ""
     for finding in record.findings:
-        parts += ["", *_finding(finding, first.output if first else "", several_runs)]
+        lines = _finding(finding, shown_output, _run_name(record, finding))
+        is_aside = finding.severity == "note" and finding.graph is not None and not is_check
+        if not (is_aside and releases):
+            parts += ["", *(lines[:2] if is_aside else lines)]
     if not record.findings and not (first and first.outcome == "running"):
         parts += ["", Text("No findings.", "green")]
+    if releases:
+        table = Table(*COLUMNS, box=None, pad_edge=False, header_style="bold")
+        for row in releases:
+            table.add_row(*map(_text, row))
+        parts += ["", table, "", *(_text(each, "bold") for each in release_conclusions(record))]
     if rows := remedy_rows(record, diagnosed(record)):
         parts += ["", _remedies(rows)]
         best = rows[1].remedy
@@ -111,9 +123,14 @@ def _timings(record: Record) -> Table:
     return table
 
 
-def _finding(finding: Finding, output: str, several_runs: bool) -> list[RenderableType]:
+def _run_name(record: Record, finding: Finding) -> str:
+    if finding.run is None or len(summary.shown_runs(record)) == 1:
+        return ""
+    return f"run {run_label(finding.run, record.runs[finding.run])}"
+
+
+def _finding(finding: Finding, output: str, run: str) -> list[RenderableType]:
     title = Text(f"{finding.severity} {finding.rule}", _SEVERITY_STYLES[finding.severity])
-    run = f"run {finding.run + 1}" if several_runs and finding.run is not None else None
     title.append_text(
         _text("".join(f"  {each}" for each in (run, finding.location) if each), "dim")
     )

@@ -69,12 +69,14 @@ def _finding(case: Case, entry: Entry, baked: list[Baked]) -> Finding:
     )
     if call and biting:
         message += f" Call {call.index} runs in {listed(sorted(used))}."
+    captures = any(each.argument.risk == "captured tensor" for each in shown)
     retraces = biting and entry.can_be_traced_again
     return entry.finding(
         shown,
         severity="warning" if biting else "note",
         message=message,
-        remedy="Cast the model before it is traced, or write .type_as(other), or script it.",
+        remedy="Cast the model before it is compiled. "
+        + ("Register captured tensors as buffers." if captures else "Or write .type_as(other)."),
         calls=about(call) if biting else (),
         settings=case.with_settings(trace_as_script=True) if retraces else None,
     )

@@ -9,9 +9,10 @@ from typing import Any
 
 from jitviz.ir.choices import assumed_for
 from jitviz.ir.flow import Assumptions
+from jitviz.ir.labels import clipped
 from jitviz.record.comparison import Comparison
 from jitviz.record.finding import Finding
-from jitviz.record.graph import Site
+from jitviz.record.graph import Graph, Site
 from jitviz.record.record import Record
 from jitviz.record.run import Build, Call, Run
 from jitviz.record.settings import Settings
@@ -33,7 +34,11 @@ class Case:
         """What was called, and of the rest what was not just a step on the way to another graph."""
         if self.position is None and (checked := self.record.checked):
             assumed = Assumptions(checked.grad, checked.inputs, checked.input_names)
-            return [Entry(None, checked.graph, next(iter(checked.graph.entries)), assumed)]
+            first, *others = _public_methods(checked.graph)
+            return [
+                Entry(None, checked.graph, first, assumed),
+                *(Entry(None, checked.graph, each, Assumptions(checked.grad)) for each in others),
+            ]
         run = self.run
         called = {
             (calls[0].graph, calls[0].method): calls for calls in run.calls_by_callable.values()
@@ -42,14 +47,25 @@ class Case:
         found = []
         for key, graph in run.graphs.items():
             is_final = key not in used or graph.provenance.source == key
-            for at, method in enumerate(graph.entries):
+            for method in graph.entries:
                 calls = called.get((key, method), [])
                 own = next((call for call in calls if call.origin == "script"), None)
-                if own or (is_final and (calls or not at)):
+                if own or (is_final and (calls or method in _public_methods(graph))):
                     assumed = assumed_for(run, own or next(iter(calls), None))
-                    site = next((b.location for b in run.builds if b.graph == key), None)
+                    spans: list[Build | Call] = [*run.builds, *calls[:1]]
+                    site = next((each.location for each in spans if each.graph == key), None)
                     found.append(Entry(key, graph, method, assumed, calls, self.location(site)))
-        return found
+        return sorted(found, key=lambda entry: not any(c.origin == "script" for c in entry.calls))
+
+    def before_freezing(self, entry: Entry) -> Entry:
+        """A frozen graph has forgotten most of the user's own lines."""
+        key = entry.graph.provenance.source
+        graph = self.run.graphs.get(-1 if key is None else key)
+        if graph is None or key == entry.key or entry.method not in graph.entries:
+            return entry
+        return self.before_freezing(
+            Entry(key, graph, entry.method, entry.assumed, (), entry.built_at)
+        )
 
     @property
     def comparison(self) -> Run | None:
@@ -101,7 +117,7 @@ class Case:
     def control(self) -> Run | None:
         """A complete run of the same subject without this run's overrides."""
         wanted = control_settings(self.run.settings)
-        alike = (run for run in reversed(self.record.runs) if run.revision == self.run.revision)
+        alike = (run for run in reversed(self.record.runs) if run.is_like(self.run))
         complete = (run for run in alike if run.outcome != "stopped" and run.baseline is None)
         return next((run for run in complete if run.settings == wanted), None)
 
@@ -114,7 +130,8 @@ class Case:
         """The user's line at which the process crashed or was ended."""
         span = self.run.unfinished
         own = next((site for site in self.run.stack if not site.in_torch), None)
-        return self.location((span.location if span else None) or own)
+        called_at = span.location if span else None
+        return self.location(own if own and (not called_at or called_at.in_torch) else called_at)
 
     def python_stack(self) -> str:
         span = self.run.unfinished
@@ -122,6 +139,14 @@ class Case:
             return ""  # it is the stack of another thread
         lines = [f"  {site}  {site.text}".rstrip() for site in reversed(self.run.stack)]
         return "\n".join(["Python stack, innermost last:", *lines]) if lines else ""
+
+
+def _public_methods(graph: Graph) -> list[str]:
+    """The first, and those that are not just helpers of another."""
+    nodes = (node for key in graph.entries.values() for node in graph.methods[key].nodes)
+    helpers = {node.name for node in nodes if node.kind == "prim::CallMethod"} - {"forward"}
+    first, *others = graph.entries
+    return [first, *(name for name in others if name not in helpers and not name.startswith("_"))]
 
 
 def control_settings(settings: Settings) -> Settings:
@@ -134,7 +159,7 @@ def about(span: Call | Build | None) -> tuple[tuple[str, int], ...]:
 
 
 def inputs_text(call: Call) -> str:
-    return f"({', '.join(map(str, call.inputs))})"
+    return f"({clipped(', '.join(map(str, call.inputs)), 200)})"
 
 
 def sentence(text: object) -> str:

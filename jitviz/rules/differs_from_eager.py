@@ -2,7 +2,8 @@
 
 `diagnose` runs the script once more, and before each call gives an eager twin the compiled model's
 state, dtypes and training flags, copies of the inputs and the same random numbers. It compares
-shape, dtype, device, `requires_grad` and values. At a difference it calls each stage without
+shape, dtype, device, `requires_grad` and values, and what the call leaves in its input tensors.
+Gradients are not compared. At a difference it calls each stage without
 optimization, and names the first at fault: `trace`, `script`, `freeze`, `optimize_for_inference`,
 or `optimize` for the JIT's own optimizer.
 

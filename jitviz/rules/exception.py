@@ -95,7 +95,10 @@ def _remedy(case: Case, failure: Failure) -> str:
             "before that step, and optimize it after loading."
         )
     if failure.type == "ModuleNotFoundError":
-        return "Install it for the Python that runs the script, or choose another with python=."
+        return (
+            "Install it for the Python that runs the script, or choose another with python=. If "
+            "the script's header lists it, run it as pinned."
+        )
     if failure.type == "SystemExit":
         return "The script asked to exit. Its output may say why."
     return "The traceback shows the way there."

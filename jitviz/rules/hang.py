@@ -38,6 +38,7 @@ from jitviz.record.workload import WARM_UP_CALLS, expected_seconds
 from jitviz.rules import causes
 from jitviz.rules.case import Case, about, inputs_text, sentence
 
+_SWITCH_IT_OFF = "Run without that part of the JIT: with fuser=false, or optimize=false."
 _ENDINGS = {
     "timed-out": "the time limit ended it",
     "stopped": "it was stopped",
@@ -106,7 +107,7 @@ def _remedy(span: Call | Build, profile: Profile | None, has_switches: bool) -> 
             "If it is only slow, allow more time. Otherwise compile the model's parts one by one."
         )
     if causes.is_optimizer(profile):
-        return "Switch that part of the JIT off." if has_switches else "Try another torch release."
+        return _SWITCH_IT_OFF if has_switches else "Try another torch release."
     if has_switches:
         return (
             "Try optimize=false. If the call then returns, the optimizer is stuck; "
@@ -135,7 +136,11 @@ def _outside_any_span(case: Case) -> Finding:
             f"The script had spent {duration(quiet)} outside any compiled call "
             f"when the time limit ended it.{causes.cause(profile)}"
         ),
-        remedy="The stack shows where. If that is only slow, allow more time.",
+        remedy=(
+            "The script runs that pass itself. A note on the graph may say what it trips over."
+            if causes.is_optimizer(profile)
+            else "The stack shows where. If that is only slow, allow more time."
+        ),
         location=case.location_of_end(),
         evidence=f"{case.python_stack()}\n{causes.sampled_evidence(run, profile)}".strip(),
     )

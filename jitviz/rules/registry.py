@@ -9,6 +9,7 @@ from types import ModuleType
 from jitviz.ir.room import room_to_work
 from jitviz.record.finding import SEVERITIES, Finding
 from jitviz.record.record import Record
+from jitviz.record.units import counted
 from jitviz.rules import (
     baked_backend_flag,
     baked_device,
@@ -76,9 +77,22 @@ def findings_of(record: Record, position: int | None) -> list[Finding]:
     return sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
+def _with_notes_merged(findings: list[Finding]) -> list[Finding]:
+    """A model is often traced in parts, and each part would have the same note."""
+    notes = [each for each in findings if each.severity == "note"]
+    if len(notes) < 2:
+        return findings
+    merged = dataclasses.replace(
+        notes[0],
+        message=f"{notes[0].message} The same goes for {counted(len(notes) - 1, 'other graph')}.",
+        evidence="\n".join([notes[0].evidence, *(each.message for each in notes[1:])]).strip(),
+    )
+    return [*(each for each in findings if each.severity != "note"), merged]
+
+
 def _apply(rule: ModuleType, case: Case) -> list[Finding]:
     try:
-        return list(rule.find(case))
+        return _with_notes_merged(list(rule.find(case)))
     except Exception as error:  # one rule's bug must not cost the findings of the others
         message = f"This rule failed, so its fault was not looked for: {error!r}"
         return [Finding(severity="note", message=message, evidence=traceback.format_exc())]

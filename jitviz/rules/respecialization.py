@@ -82,12 +82,8 @@ def _spikes(run: Run, calls: list[Call]) -> Iterator[_Spike]:
             yield _Spike(call, usual, new, listed(_changes(calls[seen[0] - 1], new)))
 
 
-def _key(call: Call) -> tuple[str, int]:
-    return call.callable, call.index
-
-
 def _work(run: Run, call: Call) -> float:
-    return min(call.seconds, run.cpu_seconds.get(_key(call), call.seconds))
+    return min(call.seconds, run.cpu_seconds.get(call.key, call.seconds))
 
 
 def _may_have_compiled(run: Run, call: Call) -> bool:
@@ -147,7 +143,7 @@ def _finding(case: Case, spikes: Sequence[_Spike]) -> Finding:
         evidence="\n".join(
             [*itertools.islice(lines, 12), causes.sampled_evidence(case.run, profile)]
         ).strip(),
-        calls=tuple(_key(spike.call) for spike in spikes),
+        calls=tuple(spike.call.key for spike in spikes),
         settings=case.with_settings(fuser=False),
         alternatives=(
             case.with_settings(fusion_strategy="DYNAMIC:1"),

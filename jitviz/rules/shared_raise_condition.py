@@ -33,7 +33,7 @@ from jitviz.rules.case import Case
 
 
 def find(case: Case) -> Iterator[Finding]:
-    for entry in case.entries:
+    for entry in map(case.before_freezing, case.entries):
         raises = any("prim::RaiseException" in m.kinds for m in entry.graph.methods.values())
         if raises and (pairs := endless_pairs(entry.root)):
             yield entry.finding(

@@ -22,6 +22,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from jitviz.ir.labels import clipped
 from jitviz.record.finding import Finding
 from jitviz.record.units import counted
 from jitviz.rules.case import Case
@@ -43,7 +44,9 @@ def find(case: Case) -> Iterator[Finding]:
                 ),
                 remedy="Diagnose it with inputs unlike the example, or script that part.",
                 location=entry.built_at if site.in_torch else str(site),
-                evidence="\n".join(f"{at}  {at.text}\n  {text[:160]}" for at, text in said[:12]),
+                evidence="\n".join(
+                    f"{at}  {at.text}\n  {clipped(text, 160)}" for at, text in said[:12]
+                ),
                 graph=entry.key,
                 method=entry.method,
             )

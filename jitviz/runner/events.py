@@ -24,6 +24,11 @@ _ALWAYS_SAMPLED_CALLS = 3
 _RECENT = 9
 
 
+def _in_a_stack(row: Any) -> Site:
+    site = Site(*row)
+    return site._replace(in_torch=site.in_torch or bool(sites.LIBRARY_FILE.search(site.file)))
+
+
 class RunLog:
     """`blank` is the run as it was asked for. Times given here are on the host's clock."""
 
@@ -83,6 +88,10 @@ class RunLog:
         is_scripts = self._environment and not self.script_has_ended
         return Stretch("script", max(ends, default=0.0)) if is_scripts else None
 
+    @property
+    def held(self) -> float:
+        return self._held.get(None, 0.0)
+
     def discount(self, spans: tuple[int, ...], seconds: float) -> None:
         for span in (*spans, None):
             self._held[span] += seconds
@@ -112,8 +121,7 @@ class RunLog:
         frame = _STACK_LINE.match(line)
         if frame and not sites.is_ours(frame[1]):
             file = frame[1].encode("ascii", "backslashreplace").decode("unicode_escape", "replace")
-            site = Site(*sites.site(file, int(frame[2])))
-            site = site._replace(in_torch=site.in_torch or bool(sites.LIBRARY_FILE.search(file)))
+            site = _in_a_stack(sites.site(file, int(frame[2])))
             if self.stack[-1:] != [site]:
                 self.stack.append(site)
 
@@ -151,7 +159,7 @@ class RunLog:
             seconds=elapsed,
             failure=self.failure,
             stack=tuple(self.stack),
-            held=self._held.get(None, 0.0),
+            held=self.held,
             outputs=dict(self._outputs),
             cpu_seconds=dict(self._cpu_seconds),
             leaked_grad=frozenset(self._leaked_grad),
@@ -203,7 +211,7 @@ class RunLog:
         self._contexts[number] = context | {
             "inputs": tuple(map(decode.datum, context["inputs"])),
             "input_names": tuple(context["input_names"]),
-            "location": decode.site(context["location"]),
+            "location": context["location"] and _in_a_stack(context["location"]),
             "grad": modes.pop("grad"),
             "optimize": modes.pop("optimize", None),
             "cudnn": {k.removeprefix("cudnn_"): on for k, on in modes.items() if on is not None},

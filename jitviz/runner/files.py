@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import difflib
 import os
 import zipfile
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from jitviz.errors import JitvizError
 from jitviz.ir.text import MAX_TEXT, looks_like_ir
@@ -21,6 +22,20 @@ FileKind = Literal["script", "model", "ir"]
 
 def gallery_names() -> list[str]:
     return sorted(path.stem.replace("_", "-") for path in _GALLERY.glob("[!_]*.py"))
+
+
+class GalleryCase(NamedTuple):
+    name: str
+    summary: str
+    command: str
+    """The one that shows its problem."""
+
+
+def gallery_case(name: str) -> GalleryCase:
+    """From the first and the last line of its docstring."""
+    tree = ast.parse(locate(GALLERY_PREFIX + name).read_bytes())
+    lines = (ast.get_docstring(tree) or "").splitlines()
+    return GalleryCase(name, lines[0], lines[-1].strip())
 
 
 def locate(target: str | os.PathLike[str]) -> Path:

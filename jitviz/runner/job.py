@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
@@ -16,6 +16,9 @@ from jitviz.record.run import Effect, Purpose, Run
 from jitviz.record.settings import Settings, overrides
 from jitviz.record.units import parse_size
 from jitviz.runner.process import find_python
+
+if TYPE_CHECKING:
+    from jitviz.runner.pins import Pin
 
 DEFAULT_TIMEOUT = 120.0
 _DEFAULT_MEMORY_SHARE = 0.8
@@ -29,6 +32,11 @@ class Options:
     timeout: float
     max_memory: int | None
     repeat: int | None
+    torch_version: str | None = None
+    pinned: bool = False
+    """Whether to run in what the script's own header asks for."""
+    yes: bool = False
+    """Whether a large download is agreed to."""
 
     @classmethod
     def checked(
@@ -37,7 +45,12 @@ class Options:
         timeout: float | None = None,
         max_memory: int | str | None = None,
         repeat: int | None = None,
+        torch_version: str | None = None,
+        pinned: bool = False,
+        yes: bool = False,
     ) -> Options:
+        if python is not None and (torch_version is not None or pinned):
+            raise JitvizError("Another Python has its own torch. Give it, or a pin, but not both.")
         seconds = DEFAULT_TIMEOUT if timeout is None else timeout
         if not isinstance(seconds, int | float) or math.isnan(seconds) or seconds <= 0:
             raise JitvizError(f"The timeout must be a number of seconds above 0, not {timeout!r}.")
@@ -48,10 +61,29 @@ class Options:
             )
         if repeat is not None and (type(repeat) is not int or repeat < 0):
             raise JitvizError(f"repeat must be a whole number from 0, not {repeat!r}.")
-        return cls(find_python(python), float(seconds), cap and int(cap), repeat)
+        return cls(
+            find_python(python),
+            float(seconds),
+            cap and int(cap),
+            repeat,
+            torch_version,
+            pinned,
+            yes,
+        )
 
     def with_timeout(self, timeout: float) -> Options:
-        return self.checked(self.python, timeout, self.max_memory, self.repeat)
+        return dataclasses.replace(self, timeout=self.checked(timeout=timeout).timeout)
+
+    def on(self, torch_version: str | None, pinned: bool) -> Options:
+        return dataclasses.replace(self, torch_version=torch_version, pinned=pinned)
+
+    def pin(self, source: str) -> Pin | None:
+        """The environment for a script with this source, unless it is just `python`."""
+        if self.torch_version is None and not self.pinned:
+            return None
+        from jitviz.runner.pins import pin_for  # few need it, and it takes a moment to import
+
+        return pin_for(self.torch_version, source if self.pinned else None)
 
 
 @dataclass(frozen=True)
@@ -82,6 +114,8 @@ class Brief:
     plans: bool = True
     """The optimized graphs too, which takes a moment after a large model's run."""
     samples: bool = True
+    ends_early: bool = False
+    """Whether to kill the worker once all is measured, and not see how Python exits."""
     seeded: bool = False
     eager: bool = False
     keep_results: str = ""
@@ -97,6 +131,7 @@ class Job:
     ) -> None:
         self.brief = brief or Brief()
         self.python = options.python
+        self._release = options.torch_version or ""
         self.cold = launch.cold
         self.timeout = options.timeout
         free = psutil.virtual_memory().available
@@ -113,6 +148,7 @@ class Job:
             revision=self._launch.revision,
             timeout=self.timeout,
             max_memory=self.max_memory,
+            release=self._release,
             purpose=self.brief.purpose,
             baseline=self.brief.baseline,
         )

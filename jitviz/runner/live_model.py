@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -87,8 +86,9 @@ class LiveModel:
         return provenance
 
     def _save_eager_outcomes(self, path: Path, count: int, settings: Settings) -> None:
-        calls = list(itertools.islice(itertools.cycle(self._inputs.calls), count))
-        live.save_eager_outcomes(self._target, calls, overrides(settings), str(path))
+        live.save_eager_outcomes(
+            self._target, self._inputs.calls, count, overrides(settings), str(path)
+        )
 
     def _save_inputs(self, path: Path) -> None:
         calls = list(self._inputs.calls)

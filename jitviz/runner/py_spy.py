@@ -47,8 +47,11 @@ def is_held(pid: int) -> bool:
 
 
 def _is_traced(pid: int) -> bool:
-    with contextlib.suppress(OSError):
-        return b"TracerPid:\t0\n" not in Path(f"/proc/{pid}/status").read_bytes()
+    """py-spy takes and lets go of the threads one by one."""
+    for status in Path(f"/proc/{pid}/task").glob("*/status"):
+        with contextlib.suppress(OSError):
+            if b"TracerPid:\t0\n" not in status.read_bytes():
+                return True
     return False
 
 
@@ -86,7 +89,10 @@ class Recording:
 
     def park(self) -> None:
         """Stop it between two samples: stopped within one, it would hold the target for ever."""
+        give_up = time.perf_counter() + _PATIENCE
         while self.parked_at is None and self._popen.poll() is None:
+            if time.perf_counter() > give_up:
+                raise Unavailable("py-spy would not let go of the process")
             if not _is_traced(self._target):
                 self._popen.send_signal(signal.SIGSTOP)
                 if self._has_stopped() and not _is_traced(self._target):

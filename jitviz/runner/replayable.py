@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 import tokenize
 import zlib
@@ -37,6 +38,9 @@ class Replayable(Protocol):
 
     def launch(self, settings: Settings, eager: bool = False) -> Launch: ...
 
+    def refresh(self) -> None:
+        """Before a diagnosis, which must not hold today's eager module against an older copy."""
+
 
 class Script:
     """Run where it lies and read again at each run, so that edits count."""
@@ -51,7 +55,7 @@ class Script:
         self.subject = self._read()
 
     def launch(self, settings: Settings, eager: bool = False) -> Launch:
-        self.subject = self._read()
+        self.refresh()
         return Launch(
             str(self._path),
             self._cwd,
@@ -61,6 +65,9 @@ class Script:
             cold=needs_cold_worker(self.subject.source),
             decided=_cannot_apply(settings, "device", "a script chooses its own devices"),
         )
+
+    def refresh(self) -> None:
+        self.subject = self._read()
 
     def _import_folder(self) -> str:
         return str(self._path.resolve().parent)
@@ -123,6 +130,10 @@ class Model:
     @property
     def has_inputs(self) -> bool:
         return bool(self._inputs)
+
+    def refresh(self) -> None:
+        while self.has_eager and self._prepared:
+            shutil.rmtree(self._prepared.popitem()[1][0], ignore_errors=True)
 
     def file(self) -> Path:
         """The saved model, as it is without settings."""

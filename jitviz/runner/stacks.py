@@ -13,8 +13,8 @@ from jitviz.worker import sites
 
 Interval = tuple[float, float]
 
-# Our other files only prepare and read, which is no part of the script's time.
-_WATCHING = ("launch", "main", "calls", "builds", "watch", "followup", "kept_results")
+# Reading a graph or a result is no part of the script's time.
+_READING = ("capture", "capture_text", "results")
 _GLUE = re.compile(
     r"pybind11::|std::|c10::impl::|c10::(Dispatcher|KernelFunction)|0x|_*dl|ffi_|torch::jit::init"
 )
@@ -41,7 +41,7 @@ def timeline(events: Iterable[dict[str, Any]], origin: float) -> list[Held]:
         stack = stacks.setdefault(thread, [])
         if stack and now > since[thread] and (frames := _cleaned(stack)):
             ours = {PurePosixPath(file).stem for _, file in stack if sites.is_ours(file)}
-            if ours.issubset(_WATCHING):
+            if ours.isdisjoint(_READING):
                 in_span = not ours.isdisjoint(("calls", "builds"))
                 found.append(Held(since[thread], now, frames, thread, in_span, "main" in ours))
         since[thread] = now

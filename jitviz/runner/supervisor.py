@@ -137,7 +137,7 @@ class Supervisor:
             self._peak_memory = max(self._peak_memory, memory)
             if memory > self._job.max_memory:
                 return "out-of-memory"
-            if self._log.is_measured and self._job.brief.baseline is not None:
+            if self._log.is_measured and self._job.brief.ends_early:
                 return "stopped"  # nothing more is wanted of it, and Python takes long to exit
             if self._is_hopeless and now > next_verdict and not self._log.is_measured:
                 if self._is_hopeless(self.snapshot()):
@@ -151,6 +151,7 @@ class Supervisor:
         start = self._log.clock_start
         if start is None:
             return self._born + _STARTUP_LIMIT + self._job.timeout
+        start += self._log.held
         return start + self._job.timeout + (_WIND_UP_LIMIT if self._log.is_measured else 0.0)
 
     def _fetch_stack(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,7 @@ import anywidget
 import plotly.offline
 import traitlets
 
-from jitviz.errors import JitvizError
+from jitviz.errors import JitvizError, NeedsDownload
 from jitviz.experiments.session import Session
 from jitviz.record.finding import Finding
 from jitviz.record.record import Record
@@ -24,7 +25,7 @@ from jitviz.render.figure import latency_figure
 from jitviz.render.icicle import icicle_figure
 from jitviz.render.remedies import diagnosed, remedy_rows
 from jitviz.render.templating import fill
-from jitviz.widgets import controls
+from jitviz.widgets import controls, releases
 from jitviz.widgets.base import ActingWidget, one_module, shared_styles, static
 
 
@@ -75,7 +76,17 @@ class Panel(ActingWidget):
         self._call: tuple[int, Call] | None = None
         self._finding: int | None = None
         self._shows_memory = False
+        self._offer: tuple[str, Callable[[], None]] | None = None
+        self._releases = releases.choices(session.record.subject, session.options)
         self._as_written: dict[str, str] = {}
+
+    def start_or_offer(self, start: Callable[[], None]) -> None:
+        """If it needs a download, it waits for the button that agrees to that."""
+        self._offer = None
+        try:
+            start()
+        except NeedsDownload as need:
+            self._offer = need.what, start
 
     def run_in_the_cell(self) -> None:
         self._blocks_the_cell = True
@@ -101,10 +112,14 @@ class Panel(ActingWidget):
             "name": record.subject.name,
             "environment": summary.environment_text(run) if run else "",
             "running": is_running,
+            "hasRuns": bool(record.runs),
             "blocking": self._blocks_the_cell,
             "status": _status(record, self._session.doing, is_running),
             "settings": {name: spell(value) for name, value in overrides(self._settings).items()},
             "asWritten": dict(self._as_written),
+            "offer": self._offer and self._offer[0],
+            "releases": self._releases,
+            "release": releases.chosen(self._session.options),
             "memory": self._shows_memory,
             "timeout": f"{self._session.options.timeout:g}",
         }
@@ -126,7 +141,7 @@ class Panel(ActingWidget):
     def _start(self, settings: Settings) -> None:
         self._settings = settings
         self._forget_choices()
-        self._session.start(settings)
+        self.start_or_offer(lambda: self._session.start(settings))
 
     def _forget_choices(self) -> None:
         self._chosen_run, self._call, self._ringed, self._stacks = None, None, set(), {}
@@ -142,10 +157,22 @@ class Panel(ActingWidget):
     def _do_diagnose(self, _: None) -> None:
         if not self._session.is_running:
             self._forget_choices()
-            self._session.diagnose(self._settings)
+            self.start_or_offer(lambda: self._session.diagnose(self._settings))
 
     def _do_apply(self, position: str) -> None:
         self._start(self._session.record.runs[int(position)].settings)
+
+    def _do_release(self, choice: str) -> None:
+        self._session.stop()
+        self._session.wait()  # or the question would come up only once this run has ended
+        self._session.options = releases.applied(choice, self._session.options)
+        self._as_written = {}
+        self._start(self._settings)
+
+    def _do_download(self, _: None) -> None:
+        if self._offer is not None:
+            self._session.options = dataclasses.replace(self._session.options, yes=True)
+            self.start_or_offer(self._offer[1])
 
     def _do_memory(self, _: None) -> None:
         self._shows_memory = not self._shows_memory
@@ -201,8 +228,8 @@ class Panel(ActingWidget):
 
 
 def _status(record: Record, doing: str, is_running: bool) -> str:
-    if not record.runs:
-        return ""
+    if not record.runs or (is_running and record.runs[-1].outcome != "running"):
+        return doing
     last = record.runs[-1]
     if is_running:
         return summary.activity(last, doing)

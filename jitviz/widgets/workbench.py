@@ -62,8 +62,10 @@ class Workbench(Snapshotted, ipywidgets.VBox):
 
     def _run_first(self, settings: Settings) -> None:
         try:
-            self._session.start(settings)
-            if kernel_shell():
+            if not kernel_shell():  # where there is no button to press
+                self._session.start(settings)
+            else:
+                self._panel.start_or_offer(lambda: self._session.start(settings))
                 self._panel.repaint()
                 self._display(unasked=True)
             self._panel.run_in_the_cell()

@@ -91,15 +91,17 @@ class BuildWatcher:
         name = compat.name_of(subject)
         if kind == "load" and self._overrides.device:
             bound.arguments["map_location"] = self._overrides.device
-        args: Any = bound.args
-        kwargs = bound.kwargs
+        args, kwargs = bound.args, bound.kwargs
         if kind == "trace":
             self._channel.send("tracing")
             if self._overrides.around_traces.get("as_script"):
                 subject = getattr(subject, "__self__", subject)
-                kind, original, args, kwargs = "script", torch.jit.script, (subject,), {}
+                kind, original = "script", torch.jit.script
+                args, kwargs = [subject], {}
         source = self._targets.known_as(subject)
-        provenance = dict(source.provenance, source=source.key) if source else {"steps": []}
+        provenance: dict[str, Any] = {"steps": []}
+        if source is not None:
+            provenance = dict(source.provenance, source=source.key)
         if kind == "load":
             provenance = dict(self._job["provenance"] or provenance)
         with self._span(kind, name) as checked, contextlib.ExitStack() as stack:

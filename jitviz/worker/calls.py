@@ -67,7 +67,8 @@ class CallWatcher:
         self.span_ids = itertools.count()
         self.witnesses: list[Any] = []
         """Each has `around(invocation, make)`, which looks at a call of the script's."""
-        self.looks_at_every_call = False
+        self.witnessed_calls = 0.0
+        """How many of each callable's calls they want to see."""
         self._streak: Any = None
         """The last call, if the next may be taken as just like it once `_state` agrees."""
         self._latest: Any = None
@@ -172,14 +173,15 @@ class CallWatcher:
             for witness in self.witnesses if origin == "script" else ():
                 make = functools.partial(witness.around, invocation, make)
             result = make()
-            self._note_result(invocation, result)
+            with contextlib.suppress(Exception):  # even reading grad_fn can raise
+                self._note_result(invocation, result)
         if origin != "trace-check" or compiled in self.followups.kept or seconds > SLOW_SECONDS:
             followup = self.followups.of(compiled, function)
             followup.saw(*given, seconds, before)
             followup.plan = plan
         is_plain = origin == "script" and not (wanted or gpus or kwargs or self._overrides.device)
         is_settled = index > _SETTLED_CALLS and self._calls_in[context] >= EARLY_CALLS
-        if is_plain and is_settled and not self.looks_at_every_call:
+        if is_plain and is_settled and index >= self.witnessed_calls:
             depth = sites.depth_of_caller()  # from here, so from `_state` when `call` asks it
             self._streak = function, _state(args, depth + 1), depth, context, compiled.indices
         return result

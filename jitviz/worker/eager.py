@@ -76,7 +76,9 @@ class EagerComparison:
         elif steps[-1] == "load" and self._saved:
             self._lineages[target] = Lineage(SavedTwin(self._saved), [(steps[0], result)])
         elif steps[-1] in ("script", "trace") and source is None and subject is not result:
-            self._lineages[target] = Lineage(Twin(subject), [(steps[-1], result)])
+            self._lineages[target] = Lineage(
+                Twin(subject, steps[-1] == "trace"), [(steps[-1], result)]
+            )
 
     def around(self, call: Invocation, make: Callable[[], Any]) -> Any:
         progress = self._progress.setdefault(call.compiled, Progress())
@@ -88,11 +90,19 @@ class EagerComparison:
             self._send(call, "not comparable", "", "jitviz saw no eager model behind it")
             return make()
         model = lineage.stages[-1][1]
-        with self._unwatched():
-            call = call._replace(args=copied(call.args), kwargs=copied(call.kwargs))
-            before = Moment(lineage.twin.state_of(model))
-            expected = lineage.twin.outcome(call, model)
-        if expected is None:
+        try:
+            with self._unwatched():
+                inputs = results.watch_inputs(call.args, call.kwargs)
+                args, kwargs = copied((call.args, call.kwargs))
+                call = call._replace(args=args, kwargs=kwargs)
+                before = Moment(lineage.twin.state_of(model))
+                expected = lineage.twin.outcome(call, model)
+        except Exception as error:  # comparing must never break the script
+            expected = {"doubt": f"its eager twin could not be set up: {error!r}"[:200]}
+        if expected is not None and "doubt" in expected:
+            progress.is_settled = True
+            self._send(call, "not comparable", "", expected["doubt"])
+        if expected is None or "doubt" in expected:
             return make()
         if "error" in expected:  # said first, since the compiled call may kill the process
             self._send(call, "eager raises", "", expected["error"])
@@ -102,9 +112,16 @@ class EagerComparison:
             if "error" not in expected:
                 self._blame(call, lineage, before, expected, ("raises", "it raises"))
             raise
+        lineage.twin.note_call(model)
         if "error" not in expected:
             progress.for_the_race = call, modes.Surroundings()
-            self._judge(call, lineage, before, expected, results.kept(returned))
+            self._judge(
+                call,
+                lineage,
+                before,
+                expected,
+                {"result": results.kept(returned), "inputs": inputs()},
+            )
         return returned
 
     def finish(self) -> None:
@@ -115,10 +132,13 @@ class EagerComparison:
                     self._race(call, self._lineages[compiled.target])
 
     def _judge(
-        self, call: Invocation, lineage: Lineage, before: Moment, expected: Any, result: Any
+        self, call: Invocation, lineage: Lineage, before: Moment, expected: Any, got: Any
     ) -> None:
-        found = _difference({"result": result}, expected, lineage)
-        if found is None:
+        found = _difference(got, expected, lineage)
+        doubt = results.doubt(got["result"])
+        if found is None and doubt and doubt != results.META:  # there, shapes are all that there is
+            self._send(call, "not comparable", "", doubt)
+        elif found is None:
             self._send(call, "equal")
         elif found[0] != "values":
             self._blame(call, lineage, before, expected, found)
@@ -168,7 +188,7 @@ class EagerComparison:
         while len(times) < _RACE_ROUNDS and (len(times) < 4 or time.perf_counter() < give_up):
             compiled = outcome_of(call.function, call.args, call.kwargs)
             eager = lineage.twin.outcome(call, lineage.stages[-1][1])
-            if eager is None or "error" in compiled or "error" in eager:
+            if eager is None or "result" not in compiled or "result" not in eager:
                 return
             times.append((compiled["seconds"], eager["seconds"]))
         quickest = map(min, zip(*times))
@@ -196,10 +216,11 @@ _UNOPTIMIZED = {"optimize": False} if "optimize" in modes.NAMES else {}
 
 
 def _difference(outcome: Any, expected: Any, lineage: Lineage) -> tuple[str, str] | None:
-    if "error" in outcome:
-        return "raises", outcome["error"]
+    if "result" not in outcome:
+        return "raises", outcome.get("error", "")
     loose = bool(modes.autocasts())
-    return results.difference(outcome["result"], expected["result"], lineage.aspects, loose)
+    found = results.difference(outcome["result"], expected["result"], lineage.aspects, loose)
+    return found or results.difference(outcome["inputs"], expected["inputs"], ("shape",), loose)
 
 
 def _call_afresh(*given: Any, **kwargs: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 from typing import Any, Callable
@@ -16,6 +17,7 @@ from .targets import Invocation
 
 MAX_CALLS = 32
 _MAX_BYTES = 2**28
+_MAX_PENDING_BYTES = 2**22
 
 
 class KeptResults:
@@ -24,7 +26,7 @@ class KeptResults:
         self._keep_in = keep_in
         self._expect_in = expect_in
         self._pending: list[tuple[str, int, dict[str, Any]]] = []
-        self._bytes = 0
+        self._bytes = self._pending_bytes = 0
 
     def around(self, call: Invocation, make: Callable[[], Any]) -> Any:
         if call.index > MAX_CALLS or self._bytes > _MAX_BYTES:
@@ -32,15 +34,19 @@ class KeptResults:
         generators = Generators()
         returned = make()
         result = results.kept(returned)
-        self._bytes += results.size_of(result)
         about = {"random": generators.were_drawn_from, "loose": bool(modes.autocasts())}
         self._pending.append((call.compiled.name, call.index, dict(about, result=result)))
-        if self._keep_in and call.index <= EARLY_CALLS:
-            self.finish()  # the next call may never return; later ones must not be disturbed
+        self._bytes += results.size_of(result)
+        self._pending_bytes += results.size_of(result)
+        # The next call may never return. Later ones are disturbed only to spare memory.
+        is_urgent = self._keep_in and call.index <= EARLY_CALLS
+        if is_urgent or self._pending_bytes > _MAX_PENDING_BYTES:
+            with contextlib.suppress(OSError, RuntimeError):  # such as a full disk
+                self.finish()
         return returned
 
     def finish(self) -> None:
-        pending, self._pending = self._pending, []
+        pending, self._pending, self._pending_bytes = self._pending, [], 0
         for name, index, mine in pending:
             file = f"{hashlib.sha256(name.encode()).hexdigest()[:16]}-{index}.pt"
             if self._keep_in:
@@ -59,6 +65,5 @@ def _verdict(mine: dict[str, Any], theirs: dict[str, Any]) -> tuple[str, str, st
         return "not comparable", "", "it draws random numbers"
     if found:
         return ("differs", *found)
-    if not (results.has_values(mine["result"]) and results.has_values(theirs["result"])):
-        return "not comparable", "", "a tensor on the meta device has no values"
-    return "equal", "", ""
+    doubt = results.doubt(mine["result"]) or results.doubt(theirs["result"])
+    return ("not comparable", "", doubt) if doubt else ("equal", "", "")

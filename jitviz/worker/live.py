@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import itertools
 import math
 import warnings
 from typing import Any, Iterator
@@ -76,13 +77,25 @@ def trace(
     return traced, dict(seen, steps=["trace"])
 
 
-def save_eager_outcomes(module: Any, calls: Any, wanted: dict[str, Any], path: str) -> None:
-    """For a worker to compare with. A call's time is that of the quickest with its inputs."""
-    supported = {name: value for name, value in wanted.items() if modes.supports(name, value)}
-    with _left_as_found(module), modes.applied(supported):
-        outcomes = [outcome_of(module, *call) for call in calls]
-    for call, outcome in zip(calls, outcomes):
-        alike = [other for each, other in zip(calls, outcomes) if each is call]
+def save_eager_outcomes(
+    module: Any, calls: Any, count: int, wanted: dict[str, Any], path: str
+) -> None:
+    """Those of `count` calls, round after round through `calls`, as a replay makes them."""
+    own = {name: value for name, value in wanted.items() if modes.supports(name, value)}
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(modes.applied({"grad": "enabled"}))  # as in a fresh process
+        for device, _ in modes.autocasts():
+            stack.enter_context(torch.autocast(device, enabled=False))
+        # A call that writes to its inputs leaves them so for the next round.
+        rounds = itertools.cycle([map_tensors(call, detached_copy) for call in calls])
+        stack.enter_context(_left_as_found(module))
+        stack.enter_context(modes.applied(own))
+        outcomes = [
+            outcome_of(module, args, kwargs, False)
+            for args, kwargs in itertools.islice(rounds, count)
+        ]
+    for at, outcome in enumerate(outcomes):  # the quickest with its inputs
+        alike = outcomes[at % len(calls) :: len(calls)]
         outcome["seconds"] = min(other.get("seconds", math.inf) for other in alike)
     torch.save(outcomes, path)
 
@@ -134,7 +147,10 @@ def save_model(compiled: Any, path: str) -> None:
         with _without_deprecations():
             compiled.save(path)
     except RuntimeError as error:
-        raise Refusal(str(error).strip().split("\n")[0]) from error
+        said = str(error).strip().split("\n")[0]
+        if "undefined Tensor" in said:
+            said = 'an argument that defaults to None needs Optional[Tensor], or capture="trace"'
+        raise Refusal(said) from error
 
 
 def _refuse_python_hooks(compiled: Any) -> None:

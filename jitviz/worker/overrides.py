@@ -6,7 +6,7 @@ from typing import Any, Callable
 
 import torch
 
-from . import modes, tracing
+from . import compat, modes, tracing
 from .channel import Channel
 
 _TRACE_PREFIX = "trace_"
@@ -39,6 +39,8 @@ class Overrides:
             switch = name[len(_TRACE_PREFIX) :] if at_trace else name
             if not modes.supports(switch, value) and switch not in tracing.SWITCHES:
                 return _no_such_switch()
+            if switch == "as_script" and not compat.HAS_NODE_API:
+                return False, f"torch {torch.__version__} is too old to script in place of a trace"
             (self.around_traces if at_trace else self._around_calls)[switch] = value
         return True, ""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator, Mapping
+from typing import Any, Callable, Iterator, Mapping
 
 import torch
 
@@ -11,6 +11,9 @@ from .describe import dtype_name
 # Fusing and folding reorder sums, so an honest compilation is this far off.
 _TOLERANCES = {"float64": 1e-6, "float32": 1e-3, "float16": 3e-2, "bfloat16": 1e-1}
 _LOOSE_TOLERANCE = 1e-1
+META = "a meta tensor has no values"
+_MAX_ELEMENTS = 2**26
+_MAX_INPUT_ELEMENTS = 2**22
 _GPU_TOLERANCE = 1e-2  # for TF32
 
 
@@ -31,6 +34,22 @@ def kept(value: Any) -> list[dict[str, Any]]:
     return [dict(_leaf(leaf), path="output" + path) for path, leaf in leaves(value)]
 
 
+def watch_inputs(args: Any, kwargs: Any) -> Callable[[], list[dict[str, Any]]]:
+    """Before a call. What it gives tells afterwards what the call left in its tensors."""
+    found = [
+        (path, leaf) for path, leaf in leaves((*args, *kwargs.values())) if torch.is_tensor(leaf)
+    ]
+    small = [(path, leaf) for path, leaf in found if leaf.numel() <= _MAX_INPUT_ELEMENTS]
+    return lambda: [
+        {"path": f"input{path}, after the call,", **_only_contents(_leaf(leaf))}
+        for path, leaf in small
+    ]
+
+
+def _only_contents(leaf: dict[str, Any]) -> dict[str, Any]:
+    return {key: leaf[key] for key in ("values", "shape", "dtype") if key in leaf}
+
+
 def size_of(result: list[dict[str, Any]]) -> int:
     tensors = (leaf["values"] for leaf in result if isinstance(leaf["values"], torch.Tensor))
     return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
@@ -46,15 +65,25 @@ def _leaf(leaf: Any) -> dict[str, Any]:
         "device": str(leaf.device),
         "requires_grad": leaf.requires_grad,
     }
-    plain = leaf.detach()
-    if getattr(plain, "is_nested", False):
-        plain = plain.to_padded_tensor(0.0)
-    if getattr(plain, "is_quantized", False):
-        plain = plain.dequantize()
-    if plain.layout != torch.strided:
-        plain = plain.to_dense()
-    values = None if plain.device.type == "meta" else plain.cpu().clone()
-    return dict(about, shape=list(plain.shape), values=values)
+    try:
+        return dict(about, **_contents(leaf.detach()))
+    except Exception:  # there are many kinds of tensor, and none may break the script
+        return dict(about, values=None, doubt="an output is a kind of tensor that cannot be read")
+
+
+def _contents(tensor: Any) -> dict[str, Any]:
+    if getattr(tensor, "is_nested", False):
+        tensor = tensor.to_padded_tensor(0.0)
+    shape = list(tensor.shape)
+    if tensor.device.type == "meta":
+        return {"shape": shape, "values": None, "doubt": META}
+    if tensor.numel() > _MAX_ELEMENTS:
+        return {"shape": shape, "values": None, "doubt": "an output is too large to keep"}
+    if getattr(tensor, "is_quantized", False):
+        tensor = tensor.dequantize()
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    return {"shape": shape, "values": tensor.cpu().clone()}
 
 
 def difference(
@@ -66,6 +95,9 @@ def difference(
     """The first of `aspects` that differs, or else the values, and how. `loose` is for autocast."""
     if len(mine) != len(theirs):
         return "structure", f"it has {len(mine)} outputs, against {len(theirs)}"
+    by_path = {leaf["path"]: leaf for leaf in theirs}
+    if all(leaf["path"] in by_path for leaf in mine):  # dicts may differ in order
+        theirs = [by_path[leaf["path"]] for leaf in mine]
     for aspect in aspects:
         for first, second in zip(mine, theirs):
             if aspect in first and aspect in second and first[aspect] != second[aspect]:
@@ -78,8 +110,10 @@ def difference(
     return None
 
 
-def has_values(result: list[dict[str, Any]]) -> bool:
-    return all(leaf["values"] is not None for leaf in result)
+def doubt(result: list[dict[str, Any]]) -> str:
+    """Why finding no difference from it would show nothing."""
+    reasons = (str(leaf["doubt"]) for leaf in result if "doubt" in leaf)
+    return next(reasons, "") if result else "it returns no tensor or number"
 
 
 def _values_apart(first: dict[str, Any], second: dict[str, Any], loose: bool) -> str:

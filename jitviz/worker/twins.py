@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from typing import Any, Iterator
 
@@ -23,25 +24,37 @@ def copied(value: Any) -> Any:
         if isinstance(tensor, torch.nn.Parameter):
             return tensor
         if id(tensor) not in copies:
-            with torch.enable_grad():  # not a leaf, which could not be changed in place
-                copies[id(tensor)] = tensor.detach().requires_grad_(tensor.requires_grad).clone()
+            copies[id(tensor)] = _copy(tensor)
         return copies[id(tensor)]
 
     return map_tensors(value, copy)
 
 
-def outcome_of(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+def _copy(tensor: Any) -> Any:
+    with torch.enable_grad():  # not a leaf, which could not be changed in place
+        source = tensor.detach().requires_grad_(tensor.requires_grad)
+        copy = source.clone()
+        is_plain = tensor.layout == torch.strided and not getattr(tensor, "is_nested", False)
+        if not is_plain or copy.stride() == tensor.stride() or 0 in tensor.stride():
+            return copy
+        # A slice, whose gaps decide whether `view` works on it.
+        like = {"dtype": tensor.dtype, "device": tensor.device}
+        return torch.empty_strided(tensor.shape, tensor.stride(), **like).copy_(source)
+
+
+def outcome_of(function: Any, args: Any, kwargs: Any, copies: bool = True) -> dict[str, Any]:
     """Call it on copies, and leave the random number generators as they were."""
     generators = Generators()
-    args, kwargs = copied((args, kwargs))
     try:
+        args, kwargs = copied((args, kwargs)) if copies else (args, kwargs)
+        inputs = results.watch_inputs(args, kwargs)
         started = time.perf_counter()
         returned = function(*args, **kwargs)
         if compat.cuda_in_use():
             torch.cuda.synchronize()
         seconds = time.perf_counter() - started
-        result = results.kept(returned)
-        return {"result": result, "random": generators.were_drawn_from, "seconds": seconds}
+        about = {"random": generators.were_drawn_from, "seconds": seconds}
+        return dict(about, result=results.kept(returned), inputs=inputs())
     except Exception as error:
         last_words = str(error).strip().split("\n")[-1]
         return {"error": f"{type(error).__name__}: {last_words}"[:300]}
@@ -52,7 +65,10 @@ def outcome_of(function: Any, args: Any, kwargs: Any) -> dict[str, Any]:
 class Twin:
     """A function, or a copy of a module that shares only its parameters with anything else."""
 
-    def __init__(self, subject: Any) -> None:
+    def __init__(self, subject: Any, is_trace: bool) -> None:
+        self._is_trace = is_trace
+        self._given: dict[tuple[int, str], Any] = {}
+        """Of a trace, the buffers that have not changed since the twin was given them."""
         owner = getattr(subject, "__self__", None)
         if isinstance(owner, torch.nn.Module) and subject.__name__ == "forward":
             subject = owner
@@ -62,12 +78,22 @@ class Twin:
     def take_state_of(self, compiled: Any) -> None:
         """Its tensors, their dtypes and devices, its attributes and its training flags."""
         for eager, module, name in self._shared(compiled):
-            value = copied(getattr(module, name))
+            key, value = (id(eager), name), copied(getattr(module, name))
+            if self._is_trace and name in eager._buffers:
+                # The twin goes on with its own, which shows if the trace has lost an update.
+                if _is_same(self._given.get(key), value):
+                    continue
+                self._given[key] = copied(value)
             tables = (eager._parameters, eager._buffers, vars(eager))
             next(table for table in tables if name in table)[name] = value
         for eager in self._eager.modules() if self._is_module else ():
             if hasattr(eager, "_flat_weights_names"):  # an RNN's own list of its parameters
                 eager._flat_weights = [getattr(eager, n, None) for n in eager._flat_weights_names]
+
+    def note_call(self, compiled: Any) -> None:
+        for eager, module, name in self._shared(compiled) if self._given else ():
+            if not _is_same(self._given.get((id(eager), name)), getattr(module, name)):
+                self._given.pop((id(eager), name), None)
 
     def state_of(self, compiled: Any) -> list[tuple[Any, str, Any]]:
         """What a call may change, for `setattr` to put back."""
@@ -80,9 +106,17 @@ class Twin:
     def outcome(self, call: Invocation, compiled: Any) -> dict[str, Any] | None:
         self.take_state_of(compiled)
         method = call.compiled.method
-        is_forward = not self._is_module or method.startswith("forward")
-        function = self._eager if is_forward else getattr(self._eager, method)
-        return outcome_of(function, call.args, call.kwargs)
+        # A trace has the hooks inside it. A scripted module runs its own, around the method.
+        is_whole = not self._is_module or (self._is_trace and method == "forward")
+        name = re.sub(r"(?<=[^_])__\d+$", "", method)  # an overload
+        parameters = list(self._eager.parameters()) if self._is_module else []
+        versions = [parameter._version for parameter in parameters]
+        found = outcome_of(
+            self._eager if is_whole else getattr(self._eager, name), call.args, call.kwargs
+        )
+        if versions != [parameter._version for parameter in parameters]:
+            return {"doubt": "it changes its own parameters"}
+        return found
 
     def _shared(self, compiled: Any) -> Iterator[tuple[Any, Any, str]]:
         pending = [(self._eager, compiled)] if self._is_module else []
@@ -108,11 +142,25 @@ class SavedTwin:
     def __init__(self, path: str) -> None:
         self._outcomes = torch.load(path)
 
+    def note_call(self, compiled: Any) -> None:
+        """Its state went its own way, in the other process."""
+
     def state_of(self, compiled: Any) -> list[tuple[Any, str, Any]]:
         return []
 
     def outcome(self, call: Invocation, compiled: Any) -> dict[str, Any] | None:
         return self._outcomes[call.index - 1] if call.index <= len(self._outcomes) else None
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    if not (torch.is_tensor(first) and torch.is_tensor(second)):
+        return False
+    is_alike = (first.dtype, first.device, first.layout) == (
+        second.dtype,
+        second.device,
+        torch.strided,
+    )
+    return is_alike and first.device.type != "meta" and bool(torch.equal(first, second))
 
 
 def _skeleton(module: Any, made: dict[int, Any]) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import time
 from typing import Any
 
@@ -11,7 +13,7 @@ from .calls import CallWatcher
 from .capture import Capture
 from .channel import Channel
 from .eager import EagerComparison
-from .kept_results import KeptResults
+from .kept_results import MAX_CALLS, KeptResults
 from .overrides import Overrides
 from .rewrite import rewrite
 from .targets import Target, Targets
@@ -36,10 +38,11 @@ class Watcher:
         if job["keep_results"] or job["expect_results"]:
             kept = KeptResults(channel, job["keep_results"], job["expect_results"])
             self._calls.witnesses.append(kept)
+            self._calls.witnessed_calls = MAX_CALLS
         if job["eager"]:
             self._eager = EagerComparison(channel, self._calls.unwatched, job["eager_results"])
             self._calls.witnesses.append(self._eager)
-            self._calls.looks_at_every_call = True
+            self._calls.witnessed_calls = math.inf
         BuildWatcher(channel, job, self._targets, overrides, self._calls, self._built)
         if job["seeded"]:
             chance.seed()
@@ -57,7 +60,10 @@ class Watcher:
                     self._repeat(compiled.name, held)
         with followup.silence():
             for witness in self._calls.witnesses:
-                witness.finish()
+                try:
+                    witness.finish()
+                except Exception as error:
+                    self._channel.send("note", f"Results could not be compared: {error!r}")
         self._channel.send("measured")
         for compiled, held in kept:
             if self._job["plans"] and held.plan is not None:
@@ -65,7 +71,8 @@ class Watcher:
 
     def _built(self, subject: Any, result: Any, target: Target, source: Target | None) -> None:
         if self._eager is not None:
-            self._eager.built(subject, result, target, source)
+            with contextlib.suppress(Exception):  # then its calls are "not comparable"
+                self._eager.built(subject, result, target, source)
         if self._job["rewrite"]:
             self._channel.send("rewritten", rewrite(result, subject, **self._job["rewrite"]))
 

@@ -102,3 +102,33 @@ def test_lab_writes_a_notebook_and_overwrites_none(tmp_path, monkeypatch, script
             """investigate("it's mine.py", argv=['--fast'], settings=jitviz.Settings(threads=1))"""
         )
     )
+
+
+def test_check_diagnose_and_repair_a_saved_model(tmp_path):
+    saved, fixed = tmp_path / "model.pt", tmp_path / "fixed.pt"
+    torch.jit.trace(torch.nn.Conv1d(1, 1, 1), torch.ones(1, 1, 2)).save(saved)
+    asking = "--input", "float32[1,1,2]", "--set", "cudnn_benchmark=true", "--json"
+
+    def verdict(*arguments):
+        done = jitviz(*arguments)
+        return done.returncode, [each["severity"] for each in json.loads(done.stdout)["findings"]]
+
+    assert verdict("check", saved, "--json") == (0, ["note"])
+    assert verdict("diagnose", saved, *asking) == (1, ["warning"])
+    repair = json.loads(jitviz("repair", saved, "-o", fixed, *asking[:2], "--json").stdout)
+    assert (repair["verified"], repair["changes"][0]["kind"]) == (True, "convolution")
+    assert verdict("diagnose", fixed, *asking) == (0, [])
+
+
+def test_versions_the_gallery_and_the_cache(python_with, script):
+    python_with("1.12.0")
+    newer = script("import torch\ntorch.compile")
+    done = jitviz("versions", newer, "--torch", "installed", "--torch", "1.12", "--json")
+    report = json.loads(done.stdout)
+    assert (done.returncode, [run["outcome"] for run in report["runs"]]) == (
+        1,
+        ["raised", "finished"],
+    )
+    assert report["changes"][0]["before"] == "1.12.0"
+    assert "torch 1.12.0; Python 3." in jitviz("cache").stdout
+    assert len(json.loads(jitviz("gallery", "--json").stdout)["cases"]) == 6

@@ -192,3 +192,31 @@ for grad in (True, True, True, False):
     assert [(each.rule, each.verified) for each in record.findings] == [
         ("grad-mode-carryover", False)
     ]
+
+
+class Normalizing(nn.Linear):
+    def forward(self, x):
+        return x.div_(2) @ self.weight
+
+
+def test_the_users_own_grad_mode_and_writes_to_inputs_are_no_difference():
+    x = torch.ones(2, 2)
+    with torch.no_grad():
+        investigation = jitviz.diagnose(Normalizing(2, 2), x)
+    assert faults(investigation) == {}
+    assert "gives eager's outputs in 10 calls" in str(investigation)
+    assert torch.equal(x, torch.ones(2, 2))
+
+
+def test_a_crash_at_exit_is_not_cured_by_ending_early(script):
+    source = """
+import os
+class Abort:
+    def __del__(self, abort=os.abort):
+        abort()
+kept = Abort()
+def sign(x):
+    return x if x.sum() > 0 else -x
+torch.jit.trace(sign, torch.ones(1))(-torch.ones(1))
+"""
+    assert not faults(jitviz.diagnose(script(START + source)))["crash"].verified

@@ -4,7 +4,7 @@ from jitviz import Settings
 from jitviz.experiments.verdicts import Trial, rank
 from jitviz.record.comparison import Comparison
 from jitviz.record.run import Effect, Failure
-from tests.support.made_up import record, run
+from tests.support.made_up import record, run, tensor
 
 STEADY = [0.001] * 6
 STALL = run(1.5, 2.0, *STEADY)
@@ -92,3 +92,24 @@ def test_cures_rank_first_and_the_cheaper_of_two():
     remedies = [judged(1.4, 1.9, *STEADY), judged(*[0.05] * 8), judged(0.7, *STEADY)]
     best = judged(*STEADY)
     assert sorted([*remedies, best], key=rank) == [best, remedies[1], remedies[2], remedies[0]]
+
+
+def test_a_remedy_that_feeds_another_stall_only_moves_its_own():
+    def lengths(second, spike):
+        later = [(each, {"inputs": (tensor(1, 5),)}) for each in (0.001, spike, 0.001, 0.001)]
+        return 0.001, second, *STEADY, *later
+
+    known = record(run(*lengths(2.0, 2.0)))
+    faults = [each for each in known.findings if each.rule == "respecialization"]
+
+    def verdict(*timings):
+        tried = run(*timings, settings=OFF, purpose="remedy", baseline=0)
+        return Trial(known, 0, OFF, faults).judge(record(known.runs[0], tried), 1)
+
+    assert verdict(*lengths(4.0, 0.001)).verdict == "moves the stall"
+    partial = verdict(*lengths(2.0, 0.001))
+    assert partial.cures == ("respecialization",) and "warmup-stall stays" in partial.reason
+
+
+def test_a_script_that_was_edited_meanwhile_credits_no_remedy():
+    assert judged(*STEADY, revision=7).verdict == "not tried"

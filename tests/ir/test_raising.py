@@ -40,23 +40,31 @@ class Net(torch.nn.Module):
 
 
 def statements(draw, depth):
-    for _ in range(draw.randint(1, 3) + (not depth)):
-        condition, number = draw.choice(CONDITIONS), draw.choice("nm")
-        inside = lambda: ["    " + line for line in statements(draw, depth + 1)]  # noqa: E731
-        simple = [
-            lambda: [f"if {condition}:", "    raise ValueError('no')"],  # noqa: B023
-            lambda: [f"assert {condition} or x.numel() > 7"],  # noqa: B023
-            lambda: [f"x = need(x, {number})"],  # noqa: B023
-            lambda: [f"x = self.check(x, {number})"],  # noqa: B023
-            lambda: ["x = x + 1"],
-            lambda: ["m = m + 1"],
-        ]
-        nested = [
-            lambda: [f"if {condition}:", *inside()],  # noqa: B023
-            lambda: [f"if {condition}:", *inside(), "else:", *inside()],  # noqa: B023
-            lambda: [f"for _ in range({draw.choice(['m', '2'])}):", *inside()],
-        ]
-        yield from draw.choice(simple + nested * (depth < 2))()
+    return [
+        line for _ in range(draw.randint(1, 3) + (not depth)) for line in statement(draw, depth)
+    ]
+
+
+def statement(draw, depth):
+    condition, number = draw.choice(CONDITIONS), draw.choice("nm")
+
+    def inside():
+        return ["    " + line for line in statements(draw, depth + 1)]
+
+    simple = [
+        lambda: [f"if {condition}:", "    raise ValueError('no')"],
+        lambda: [f"assert {condition} or x.numel() > 7"],
+        lambda: [f"x = need(x, {number})"],
+        lambda: [f"x = self.check(x, {number})"],
+        lambda: ["x = x + 1"],
+        lambda: ["m = m + 1"],
+    ]
+    nested = [
+        lambda: [f"if {condition}:", *inside()],
+        lambda: [f"if {condition}:", *inside(), "else:", *inside()],
+        lambda: [f"for _ in range({draw.choice(['m', '2'])}):", *inside()],
+    ]
+    return draw.choice(simple + nested * (depth < 2))()
 
 
 def random_model(seed, folder):

@@ -3,10 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jitviz import Settings
+from jitviz.render import summary
 from jitviz.render.figure import latency_figure
 from jitviz.render.latency import thinned
 from jitviz.render.snapshot import record_bundle
-from jitviz.render.summary import improvements, remarks, timing_rows
+from jitviz.render.summary import improvements, timing_rows
 from tests.support.made_up import calls, record, run
 
 STALLED = run(1.3, 2.1, 0.0004, 0.0004, 0.0006)
@@ -60,6 +61,9 @@ def test_names_and_output_stay_text():
 
 
 def test_what_no_rule_judges_is_remarked_on():
+    def remarks(one):
+        return summary.remarks(record(one), 0)
+
     assert "late spike: call 6" in remarks(run(*[0.001] * 5, 2.0, 0.001))[0]
     assert "1 call of Net.forward raised" in remarks(run((0.1, {"raised": True})))[0]
     assert "Nothing was timed" in remarks(run())[0]

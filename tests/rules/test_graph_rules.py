@@ -191,6 +191,15 @@ def test_tracer_warning():
     assert found("tracer-warning", nn.Linear(4, 4), X, capture="trace") == []
 
 
+def test_every_public_method_is_checked():
+    class Coder(nn.Linear):
+        def encode(self, x):
+            return x + torch.arange(4, device=x.device)
+
+    model = torch.jit.trace_module(Coder(4, 4), {"forward": X, "encode": X})
+    assert [each.method for each in found("baked-device", model)] == ["encode"]
+
+
 def test_pasted_text_is_checked_too():
     text = str(trace(nn.Conv1d(2, 2, 1)).inlined_graph)
     assert [each.rule for each in jitviz.check(ir=text).findings] == ["baked-backend-flag"]

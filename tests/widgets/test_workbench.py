@@ -1,5 +1,6 @@
 """The workbench in real JupyterLab: click in the browser, assert in the kernel."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import nbformat
 from playwright.sync_api import expect
+
+from tests.support.index import VERSION
 
 QUICK_START = Path(__file__).parents[2] / "notebooks" / "00-quick-start.ipynb"
 ENDLESS = """
@@ -147,3 +150,58 @@ def test_nbconvert_gives_finished_results(tmp_path):
     assert stalled[0]["text/html"].count("<img") == 2
     assert "No findings." in cured[0]["text/html"]
     assert "benchmark=False" in drawn[0]["image/svg+xml"]
+
+
+def test_diagnose_shows_its_progress_links_the_graph_and_applies_a_cure(notebook_of):
+    notebook = notebook_of('import jitviz\njitviz.investigate("gallery:traced-on-cpu")')
+    cell = notebook.run(0)
+    cell.get_by_role("button", name="Diagnose").click()
+    expect(cell.locator(".jv-status")).to_contain_text("comparing with eager")
+    expect(cell.locator(".jv-status")).to_contain_text("diagnosed in 3 runs")
+    cell.locator('[data-rule="baked-device"] .jv-card-title').first.click()
+    expect(cell.locator(".jv-inspector")).to_contain_text("aten::arange")
+    cell.get_by_role("button", name="memory").click()
+    expect(cell.locator(".y2tick").first).to_contain_text("MiB")
+
+    cure = cell.locator('.jv-remedies [data-verdict="cure"]')
+    expect(cure).to_contain_text("torch.jit.script(module)")
+    cure.get_by_role("button", name="Apply").click()
+    expect(cell.locator(".jv-status")).to_contain_text("run 5 finished")
+    assert notebook.evaluate(f"{RUNS}[-1].settings.trace_as_script") is True
+
+
+def test_a_stuck_pass_is_named_live_and_its_stacks_open(notebook_of):
+    notebook = notebook_of(
+        'import jitviz\njitviz.investigate("gallery:exception-elimination-hang")'
+    )
+    notebook.start(0)
+    cell = notebook.cell(0)
+    expect(cell.locator(".jv-status")).to_contain_text("EliminateExceptions")
+    cell.get_by_role("button", name="Stop").click()
+    notebook.finished(0)
+    cell.locator(".jv-profile", has_text="EliminateExceptions").get_by_text("stacks").click()
+    expect(cell.locator(".jv-icicle")).to_contain_text("replaceAllUsesWith")
+
+
+def test_a_release_is_a_choice_and_a_download_needs_the_button(notebook_of, python_with, request):
+    python_with("1.1.0")
+    index = request.getfixturevalue("index")  # which moves the cache
+    elsewhere = {name: os.environ[name] for name in ("JITVIZ_CACHE", "UV_DEFAULT_INDEX")}
+    notebook = notebook_of(
+        'import jitviz, os\njitviz.investigate("gallery:loop-requires-grad")',
+        f"os.environ.update({elsewhere!r})\n"
+        f'jitviz.investigate("gallery:second-call-stall", torch_version="{VERSION}")',
+    )
+    cell = notebook.run(0)
+    cell.get_by_label("torch release").select_option("1.1.0")
+    expect(cell.locator(".jv-environment")).to_contain_text("torch 1.1.0")
+    expect(cell.locator(".jv-status")).to_contain_text("run 2 finished")
+
+    cell = notebook.run(1)
+    expect(cell.locator(".jv-offer")).to_contain_text("large download")
+    assert not index.was_asked.is_set()
+    index.answers.clear()
+    cell.get_by_role("button", name="Download and run").click()
+    expect(cell.locator(".jv-status")).to_contain_text(f"installing torch {VERSION}")
+    index.answers.set()
+    expect(cell.locator(".jv-panel .jv-failure")).to_contain_text("a stand-in")

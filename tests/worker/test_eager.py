@@ -12,7 +12,9 @@ from jitviz.runner.replayable import Script
 from jitviz.worker import results
 
 SOURCE = """
+    import contextlib
     import random
+    from typing import Tuple
     import torch
     from torch import nn
 
@@ -90,6 +92,52 @@ SOURCE = """
     with torch.no_grad():
         use(planned)
 
+    class Streaming(nn.Module):
+        def __init__(self, in_place):
+            super().__init__()
+            self.in_place = in_place
+            self.register_buffer("total", torch.zeros(2, 4))
+        def forward(self, x):
+            self.total = self.total.add_(x) if self.in_place else self.total + x
+            return self.total * 1
+    use(torch.jit.trace(named("LostUpdate", Streaming(False)), x, check_trace=False))
+    reset = torch.jit.trace(named("Reset", Streaming(True)), x, check_trace=False)
+    for _ in range(4):
+        next(reset.buffers()).zero_()
+        reset(x)
+
+    def lost_write(x):
+        x.data.numpy()[0] = 7
+        return x.new_ones(1)
+    use(torch.jit.trace(lost_write, x.clone(), check_trace=False), x.clone())
+
+    class Hooked(nn.Linear):
+        @torch.jit.export
+        def forward_features(self, x):
+            return x + 1
+    def double(module, inputs: Tuple[torch.Tensor], output):
+        return output * 2
+    hooked = Hooked(4, 4)
+    hooked.register_forward_hook(double)
+    hooked = torch.jit.script(hooked)
+    use(hooked)
+    use(hooked.forward_features)
+
+    class Learning(nn.Linear):
+        def forward(self, x):
+            self.bias.detach().add_(1)
+            return x + self.bias
+    use(torch.jit.script(Learning(4, 4)))
+
+    def flat(x):
+        return x.view(-1)
+    with contextlib.suppress(RuntimeError):
+        torch.jit.script(flat)(x[:, :2])
+
+    def nothing(x) -> None:
+        pass
+    use(torch.jit.script(nothing))
+
     scaled.save("scaled.pt")
     use(torch.jit.load("scaled.pt"))
 """
@@ -110,7 +158,18 @@ def verdicts(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "name", ["EvalLater", "Training", "in_place", "noisy", "Counting", "Frozen"]
+    "name",
+    [
+        "EvalLater",
+        "Training",
+        "in_place",
+        "noisy",
+        "Counting",
+        "Frozen",
+        "Reset",
+        "Hooked",
+        "Hooked_features",
+    ],
 )
 def test_a_faithful_model_equals_eager_to_its_last_call(verdicts, name):
     assert (verdicts[name].verdict, verdicts[name].index) == ("equal", 4)
@@ -126,6 +185,8 @@ def test_a_faithful_model_equals_eager_to_its_last_call(verdicts, name):
         ("lost_no_grad", "requires_grad", "trace"),
         ("cast", "dtype", "trace"),
         ("TracedCounting", "values", "trace"),
+        ("LostUpdate", "values", "trace"),
+        ("lost_write", "values", "trace"),
         ("two_faced", "values", "script"),
         ("Scaled", "values", "freeze"),
         ("Planned", "requires_grad", "optimize"),
@@ -136,8 +197,20 @@ def test_a_difference_names_its_aspect_and_the_first_stage_at_fault(verdicts, na
     assert (found.verdict, found.aspect, found.stage) == ("differs", aspect, stage)
 
 
-def test_a_loaded_model_is_not_comparable(verdicts):
-    assert verdicts["Scaled #2"].verdict == "not comparable"
+@pytest.mark.parametrize("name", ["Scaled #2", "nothing", "Learning"])
+def test_what_shows_nothing_is_not_called_equal(verdicts, name):
+    assert verdicts[name].verdict == "not comparable"
+
+
+def test_a_slice_is_a_slice_to_the_twin_too(verdicts):
+    assert verdicts["flat"].verdict == "eager raises"
+
+
+def test_dicts_are_compared_by_key_and_no_tensor_is_too_large():
+    one, two = torch.ones(1), torch.zeros(1)
+    assert not results.difference(*map(results.kept, ({0: one, 1: two}, {1: two, 0: one})), ())
+    vast = torch.sparse_coo_tensor([[0], [0]], [1.0], (10**6, 10**6))
+    assert "too large" in results.doubt(results.kept(vast))
 
 
 NAN, INF = float("nan"), float("inf")

@@ -19,11 +19,15 @@ const PANEL = `
   <div class="jv-foot jv-muted">
     <button class="jv-link" data-action="more" aria-expanded="false">▸ trace and process settings</button>
     <span class="jv-hint jv-grow"></span>
+    <label>torch <select class="jv-release" aria-label="torch release"></select></label>
     <label>time limit <input class="jv-timeout" size="3" aria-label="time limit in seconds"> s</label>
     <button data-action="reset">As written</button>
   </div>
 </div>
 <div class="jv-alert jv-failure" role="alert"></div>
+<div class="jv-offer" hidden>
+  <span class="jv-grow"></span><button data-action="download" class="jv-primary">Download and run</button>
+</div>
 <div class="jv-results">
   <div class="jv-chart">
     <div class="jv-plot"></div>
@@ -74,6 +78,7 @@ function render({ model, el }) {
   }
   onSetting(root, (assignment) => send("set", assignment));
   part(".jv-timeout").addEventListener("change", ({ target }) => send("timeout", target.value));
+  part(".jv-release").addEventListener("change", ({ target }) => send("release", target.value));
   onAction(root, (action, value) => {
     if (action === "more") showMore(part(".jv-more").hidden);
     // While a cell runs, no message is answered, but an interrupt is, and means Stop.
@@ -87,8 +92,16 @@ function render({ model, el }) {
     button("more").textContent = (isShown ? "▾" : "▸") + button("more").textContent.slice(1);
   }
 
+  function showRelease({ releases, release, blocking }) {
+    const select = part(".jv-release");
+    if (!select.length) select.append(...releases.map(([value, words]) => new Option(words, value)));
+    if (select.value !== release) select.value = release;
+    select.disabled = blocking;
+  }
+
   watch("_state", (state) => {
     if (!state.settings) return;
+    root.classList.toggle("jv-unrun", !state.hasRuns);
     root.dataset.state = state.running ? "running" : "idle";
     part(".jv-name").textContent = state.name;
     part(".jv-environment").textContent = state.environment;
@@ -97,6 +110,9 @@ function render({ model, el }) {
       ? "The controls wait while the cell runs. To stop it, interrupt the kernel."
       : "A click replays. • is the script's own choice.";
     if (part(".jv-timeout") !== document.activeElement) part(".jv-timeout").value = state.timeout;
+    part(".jv-offer").hidden = !state.offer;
+    part(".jv-offer span").textContent = state.offer ?? "";
+    showRelease(state);
     part(".jv-status").title = state.status;
     button("run").disabled = button("diagnose").disabled = state.running;
     button("memory").setAttribute("aria-pressed", String(state.memory));

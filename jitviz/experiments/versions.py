@@ -1,0 +1,34 @@
+"""One run on each of several torch releases."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+
+from jitviz.errors import JitvizError
+from jitviz.experiments.steps import Step
+from jitviz.record.settings import Settings
+from jitviz.runner.job import Brief, Options
+
+MAX_RELEASES = 24
+
+
+def on_each_release(
+    versions: Sequence[str], settings: Settings, options: Options, source: str
+) -> Generator[Step, None, None]:
+    """`source` is the script's, whose header counts if the options say so."""
+    from jitviz.runner import cache, pins
+
+    if isinstance(versions, str) or not isinstance(versions, Sequence):
+        raise JitvizError('The versions are a list, such as ["1.12.0", "installed"].')
+    releases = sorted({pins.release_of(version) for version in versions}, key=lambda v: (v, str(v)))
+    each_once = {release.public: release for release in releases}
+    if not 2 <= len(each_once) <= MAX_RELEASES:
+        raise JitvizError(
+            f"Name 2 to {MAX_RELEASES} different torch releases. `{pins.INSTALLED}` is this one."
+        )
+    chosen = [options.on(str(release), options.pinned) for release in each_once.values()]
+    if not options.yes:  # once, and before the first run
+        cache.ask_before_downloading([pin for each in chosen if (pin := each.pin(source))])
+    for number, each in enumerate(chosen, start=1):
+        doing = f"release {number} of {len(chosen)}, torch {each.torch_version}"
+        yield Step(settings, Brief(purpose="release", plans=False), doing, options=each)

@@ -1,0 +1,71 @@
+"""Where behaviour changes from one torch release to the next."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from jitviz.record.record import Record
+from jitviz.record.run import Run
+from jitviz.record.units import duration, listed
+from jitviz.record.workload import steady_of
+
+_TIMES = 3.0
+_WORST_SECONDS = 0.5
+_STEADY_SECONDS = 0.001
+
+
+@dataclass(frozen=True)
+class ReleaseChange:
+    before: str
+    after: str
+    description: str
+
+    def __str__(self) -> str:
+        return f"Between torch {self.before} and {self.after}, {self.description}."
+
+
+def compared_releases(record: Record) -> list[int]:
+    """The positions of the runs of `compare_versions`, which makes them oldest first."""
+    return [at for at, run in enumerate(record.runs) if run.purpose == "release"]
+
+
+def faults_of(record: Record, position: int) -> list[str]:
+    found = (each for each in record.findings if each.run == position and each.severity != "note")
+    return list(dict.fromkeys(finding.rule for finding in found))
+
+
+def release_changes(record: Record) -> tuple[ReleaseChange, ...]:
+    ended = [
+        p for p in compared_releases(record) if record.runs[p].outcome not in ("running", "stopped")
+    ]
+    return tuple(
+        ReleaseChange(record.runs[old].release, record.runs[new].release, description)
+        for old, new in itertools.pairwise(ended)
+        if (description := listed(_differences(record, old, new)))
+    )
+
+
+def _differences(record: Record, old: int, new: int) -> Iterator[str]:
+    before, after = record.runs[old], record.runs[new]
+    if before.outcome != after.outcome:
+        yield f"the outcome goes from {before.outcome} to {after.outcome}"
+    elif before.failure and after.failure and before.failure.type != after.failure.type:
+        yield f"the exception goes from {before.failure.type} to {after.failure.type}"
+    was, now = faults_of(record, old), faults_of(record, new)
+    yield from (f"{rule} goes" for rule in was if rule not in now)
+    yield from (f"{rule} comes" for rule in now if rule not in was)
+    if before.outcome == after.outcome == "finished":
+        yield from _timing("worst call", _worst(before), _worst(after), _WORST_SECONDS)
+        yield from _timing("steady time", steady_of(before), steady_of(after), _STEADY_SECONDS)
+
+
+def _worst(run: Run) -> float | None:
+    return max((call.seconds for call in run.calls), default=None)
+
+
+def _timing(what: str, was: float | None, now: float | None, floor: float) -> Iterator[str]:
+    """One run each, so only what noise cannot explain."""
+    if was and now and max(was, now) >= max(_TIMES * min(was, now), min(was, now) + floor):
+        yield f"the {what} goes from {duration(was)} to {duration(now)}"

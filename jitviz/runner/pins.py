@@ -1,0 +1,157 @@
+"""What a pinned environment holds: a torch release or a script's own header, and what suits it."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.metadata
+import platform
+import re
+import sys
+from dataclasses import dataclass
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from jitviz.errors import JitvizError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+INSTALLED = "installed"
+OLDEST = Version("1.0.1")
+_PYTHONS = (
+    (Version("2.9"), range(10, 14)),
+    (Version("2.5"), range(9, 13)),
+    (Version("2.2"), range(8, 13)),
+    (Version("2.0"), range(8, 12)),
+    (Version("1.11"), range(7, 11)),
+    (Version("1.7.1"), range(7, 10)),
+    (Version("1.4"), range(7, 9)),
+    (OLDEST, range(7, 8)),
+)
+"""From each release on, the minor versions of Python 3 that it has wheels for, from 3.7."""
+_FIRST_WITH_NUMPY_2 = Version("2.3")
+_HEADER = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Pin:
+    requirements: tuple[str, ...]
+    """torch comes first."""
+    requires_python: str = ""
+
+    @property
+    def torch(self) -> Version | None:
+        """The release, if it is exactly one."""
+        specifiers = Requirement(self.requirements[0]).specifier
+        exact = [s.version for s in specifiers if s.operator == "==" and "*" not in s.version]
+        return Version(exact[0]) if exact else None
+
+    @property
+    def name(self) -> str:
+        """Of its folder."""
+        digest = hashlib.sha256(repr((self.packages, self.pythons)).encode()).hexdigest()
+        return f"torch-{self.torch or 'any'}-{digest[:8]}"
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        """With a NumPy that this torch can use."""
+        if any(canonicalize_name(Requirement(r).name) == "numpy" for r in self.requirements):
+            return self.requirements
+        return *self.requirements, "numpy<2" if self._newest < _FIRST_WITH_NUMPY_2 else "numpy"
+
+    @property
+    def pythons(self) -> tuple[str, ...]:
+        """Those that will do, the newest first."""
+        minors = next(minors for first, minors in _PYTHONS if self._newest >= first)
+        allowed = SpecifierSet(self.requires_python)
+        versions = (f"3.{minor}" for minor in reversed(minors))
+        return tuple(v for v in versions if any(f"{v}.{patch}" in allowed for patch in range(30)))
+
+    @property
+    def is_met_here(self) -> bool:
+        """Whether this very interpreter will do, so that nothing need be downloaded."""
+        suits = platform.python_version() in SpecifierSet(self.requires_python)
+        return suits and all(map(_is_installed, map(Requirement, self.requirements)))
+
+    @property
+    def _newest(self) -> Version:
+        """The release, or as late a one as a range may come to."""
+        allowed = Requirement(self.requirements[0]).specifier
+        minors = (Version(f"{major}.{minor}") for major in (2, 1) for minor in range(30, -1, -1))
+        return self.torch or max(next(allowed.filter(minors), _PYTHONS[0][0]), OLDEST)
+
+    def __str__(self) -> str:
+        return ", ".join(each.replace("==", " ") for each in self.requirements)
+
+
+def release_of(version: object) -> Version:
+    """`1.12` is 1.12.0, as it is to pip."""
+    if not isinstance(version, str):
+        raise JitvizError(f'Give a torch version as text, such as "1.12.0", not {version!r}.')
+    text = importlib.metadata.version("torch") if version == INSTALLED else version
+    try:
+        parsed = Version(text)
+    except InvalidVersion:
+        raise JitvizError(f"{version!r} is not a torch version. Write it as 1.12.0.") from None
+    if parsed < OLDEST:
+        raise JitvizError(f"torch {version} is too old. jitviz replays on {OLDEST} and later.")
+    return Version(f"{parsed}.0") if re.fullmatch(r"\d+\.\d+", str(parsed)) else parsed
+
+
+def pin_for(version: str | None, header_of: str | None) -> Pin | None:
+    """`header_of` is a script's source. A version given beside it takes the place of its torch."""
+    if version is None and header_of is None:
+        return None
+    requirements, python = ([], "") if header_of is None else _read_header(header_of)
+    torch = [each for each in requirements if canonicalize_name(each.name) == "torch"]
+    others = sorted(str(each) for each in requirements if each not in torch)
+    if version is not None:
+        return Pin((f"torch=={release_of(version)}", *others))
+    pin = Pin((str(torch[0]) if torch else "torch", *others), python)
+    if pin.torch is not None:
+        pin = Pin((f"torch=={release_of(str(pin.torch))}", *others), python)
+    if not pin.pythons and not pin.is_met_here:
+        raise JitvizError(
+            f"The script's header asks for Python {python}, for which {pin.requirements[0]} has "
+            "no wheel. Change its requires-python."
+        )
+    return pin
+
+
+def has_header(source: str) -> bool:
+    return _HEADER.search(source) is not None
+
+
+def _read_header(source: str) -> tuple[list[Requirement], str]:
+    found = _HEADER.search(source)
+    if found is None:
+        raise JitvizError(
+            "Only a script with a PEP 723 header can be run as pinned. Add one, from "
+            "'# /// script' to '# ///', or name a torch version."
+        )
+    try:
+        header = tomllib.loads(re.sub(r"^# ?", "", found[1], flags=re.MULTILINE))
+        listed, python = header.get("dependencies", []), header.get("requires-python", "")
+        if not isinstance(listed, list) or not all(isinstance(s, str) for s in [*listed, python]):
+            raise InvalidRequirement("dependencies is a list of strings, requires-python a string")
+        requirements = list(map(Requirement, listed))
+        return requirements, str(SpecifierSet(python))
+    except (tomllib.TOMLDecodeError, InvalidRequirement, InvalidSpecifier) as error:
+        reason = str(error).partition("\n")[0]
+        raise JitvizError(f"The script's PEP 723 header cannot be read: {reason}.") from error
+
+
+def _is_installed(requirement: Requirement) -> bool:
+    if requirement.marker and not requirement.marker.evaluate():
+        return True
+    try:
+        version = importlib.metadata.version(requirement.name)
+    except importlib.metadata.PackageNotFoundError:
+        return False
+    is_plain = not requirement.url and not requirement.extras
+    return is_plain and requirement.specifier.contains(version, prereleases=True)

@@ -1,0 +1,31 @@
+"""The workbench's choice of a torch release."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from jitviz.record.record import Subject
+from jitviz.runner import cache, pins
+from jitviz.runner.job import Options
+
+_PINNED = "pinned"
+_SUGGESTED = ("1.0.1", "1.1.0", "1.8.1", "1.12.0", "1.13.1", "2.0.1", "2.3.1", "2.16.0")
+
+
+def choices(subject: Subject, options: Options) -> list[tuple[str, str]]:
+    """Each is a value and its words."""
+    kept = [each.release for each in cache.environments() if each.release != "any"]
+    versions = {*_SUGGESTED, *kept, *filter(None, [options.torch_version])}
+    pinned = [(_PINNED, "as the script pins")] * pins.has_header(subject.source)
+    ordered = sorted(versions, key=pins.release_of, reverse=True)
+    return [("", "as installed"), *pinned, *((version, version) for version in ordered)]
+
+
+def chosen(options: Options) -> str:
+    return options.torch_version or _PINNED * options.pinned
+
+
+def applied(choice: str, options: Options) -> Options:
+    """Having agreed to one download is not having agreed to the next."""
+    version = None if choice in ("", _PINNED) else choice
+    return dataclasses.replace(options.on(version, choice == _PINNED), yes=False)

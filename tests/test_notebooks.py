@@ -1,0 +1,104 @@
+"""Each notebook runs top to bottom with nothing downloaded, and shows what its text claims."""
+
+import re
+
+import nbformat
+import pytest
+
+from tests.support.notebooks import FOLDER, NOTEBOOKS, execute
+
+HELPERS = """
+from jitviz import Settings
+
+benches = [each.investigation for each in jitviz.Workbench._open]
+
+def rules(investigation, *severities):
+    wanted = severities or ("error", "warning")
+    return {each.rule for each in investigation.findings if each.severity in wanted}
+
+def kinds(view):
+    return [node.kind for _, node in view._reader.frame.walk()]
+
+def drawn(workbench):
+    return workbench._graph._reader
+"""
+CLAIMS = {
+    "00-quick-start": """
+assert "warmup-stall" in rules(benches[0]) and "warmup-stall" not in rules(cured)
+assert "benchmark=False" in jitviz.show(upsample, torch.randn(1, 8, 4, 4), capture="trace")._svg
+""",
+    "01-reading-graphs": """
+scripted, traced = jitviz.show(refine, large), jitviz.show(refine, large, capture="trace")
+assert {"prim::Loop", "prim::If"} <= set(kinds(scripted)) and "prim::If" not in kinds(traced)
+assert kinds(traced).count("aten::linear") == 1
+assert (scripted._reader._flow.result_flags, traced._reader._flow.result_flags) == ([None], [True])
+(finding,) = [each for each in diagnosis.findings if each.rule == "differs-from-eager"]
+assert (finding.verified, finding.settings) == (True, Settings(trace_as_script=True))
+assert "Refine, optimized, as it ran" in [c.label for c in workbench._graph._choices.values()]
+left = kinds(jitviz.show(refine, small, capture="trace"))
+assert [kind for kind in left if kind.startswith("aten::")] == ["aten::mul"]
+""",
+    "02-second-call-stall": """
+assert "JIT optimizer" in workbench.investigation.findings[0].message
+assert drawn(workbench).outline.root.hidden_count > 10_000
+verdicts = {str(each.settings): each.verdict for each in diagnosis.remedies}
+assert diagnosis.remedies[0].settings == Settings(optimize=False)
+assert (verdicts["optimize=false"], diagnosis.remedies[0].outputs) == ("cure", "equal")
+assert "cure" not in (verdicts["grad=enabled"], verdicts["grad_first=2"])
+assert half.runs[0].outcome == "finished"
+assert reported.investigation.runs == () and "torchtext 0.13.0" in reported._panel._state["offer"]
+""",
+    "03-loop-requires-grad": """
+assert benches[0].runs[0].outcome == "finished"
+assert rules(benches[0], "note") == {"loop-grad-mismatch"} and cured.findings == ()
+assert decoder.investigation.runs[0].outcome == "finished"
+assert "loop-grad-mismatch" not in rules(decoder.investigation, "note")
+assert reported.investigation.runs == () and "torch 1.0.1" in reported._panel._state["offer"]
+""",
+    "04-baked-cudnn-flag": """
+assert rules(workbench.investigation) == {"baked-backend-flag"}
+assert workbench.investigation.runs[0].output.endswith("the kernel gets benchmark=False\\n")
+assert at_call.endswith("benchmark=False") and at_trace.endswith("benchmark=True")
+assert repair.verified and len(repair.changes) == 1 and scripted.findings == ()
+""",
+    "05-exception-elimination-hang": """
+hang, note = workbench.investigation.findings
+assert "in the pass EliminateExceptions" in hang.message
+assert (note.rule, len(note.places)) == ("shared-raise-condition", 2)
+assert cured.runs[0].output.endswith("EliminateExceptions returned\\n")
+assert predictions == {"Twice": ["shared-raise-condition"], "Once": [], "InTurn": []}
+""",
+    "06-traced-on-cpu": """
+assert rules(workbench.investigation) == {"device-mismatch", "exception", "baked-device"}
+assert "wide-dtype" in rules(workbench.investigation, "note")
+assert cured.runs[0].outcome == "finished" and "baked-device" in rules(cured, "note")
+best = diagnosis.remedies[0]
+assert (best.settings, best.verdict) == (Settings(trace_as_script=True), "cure")
+assert "1 captured tensor" in shift.findings[0].message
+""",
+    "07-your-own-model": """
+assert rules(diagnosis) == rules(benches[0]) == set()
+assert rules(benches[1]) == {"baked-training-mode"}
+assert benches[1].findings[0].settings == Settings(trace_training=False)
+assert rules(checked, "note") == {"baked-backend-flag"}
+""",
+}
+PARTS = ("The symptom", "Predict", "Replay", "cure", "Exercise", "<details>", "How this differs")
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_it_runs_without_a_download_and_its_claims_hold(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("JITVIZ_CACHE", str(tmp_path / "cache"))
+    executed = execute(path, tmp_path, HELPERS, CLAIMS[path.stem])
+    assert all(cell.execution_count for cell in executed.cells if cell.cell_type == "code")
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_it_is_saved_clean_with_links_that_lead_somewhere(path):
+    cells = nbformat.read(path, 4).cells
+    text = "\n".join(cell.source for cell in cells)
+    assert not any(cell.get("outputs") for cell in cells)
+    assert all((FOLDER / link).exists() for link in re.findall(r"\]\(([^)]+)\)", text))
+    if path not in (NOTEBOOKS[0], NOTEBOOKS[-1]):
+        assert [part for part in PARTS if part not in text] == []
