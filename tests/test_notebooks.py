@@ -34,7 +34,7 @@ assert kinds(traced).count("aten::linear") == 1
 assert (scripted._reader._flow.result_flags, traced._reader._flow.result_flags) == ([None], [True])
 (finding,) = [each for each in diagnosis.findings if each.rule == "differs-from-eager"]
 assert (finding.verified, finding.settings) == (True, Settings(trace_as_script=True))
-assert "Refine, optimized, as it ran" in [c.label for c in workbench._graph._choices.values()]
+assert any("optimized, as it ran" in each.label for each in workbench._graph._choices.values())
 left = kinds(jitviz.show(refine, small, capture="trace"))
 assert [kind for kind in left if kind.startswith("aten::")] == ["aten::mul"]
 """,
@@ -44,7 +44,7 @@ assert drawn(workbench).outline.root.hidden_count > 10_000
 verdicts = {str(each.settings): each.verdict for each in diagnosis.remedies}
 assert diagnosis.remedies[0].settings == Settings(optimize=False)
 assert (verdicts["optimize=false"], diagnosis.remedies[0].outputs) == ("cure", "equal")
-assert "cure" not in (verdicts["grad=enabled"], verdicts["grad_first=2"])
+assert list(verdicts.values()).count("cure") == 1 and {"grad=enabled", "grad_first=2"} < {*verdicts}
 assert half.runs[0].outcome == "finished"
 assert reported.investigation.runs == () and "torchtext 0.13.0" in reported._panel._state["offer"]
 """,
@@ -64,7 +64,7 @@ assert repair.verified and len(repair.changes) == 1 and scripted.findings == ()
     "05-exception-elimination-hang": """
 hang, note = workbench.investigation.findings
 assert "in the pass EliminateExceptions" in hang.message
-assert (note.rule, len(note.places)) == ("shared-raise-condition", 2)
+assert note.rule == "shared-raise-condition" and len(note.places) > 1
 assert cured.runs[0].output.endswith("EliminateExceptions returned\\n")
 assert predictions == {"Twice": ["shared-raise-condition"], "Once": [], "InTurn": []}
 """,

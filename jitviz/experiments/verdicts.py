@@ -20,7 +20,7 @@ from jitviz.rules.registry import GRAPH_RULES, findings_of, name_of
 _STALLS = ("warmup-stall", "respecialization")
 _NEED_EAGER = ("differs-from-eager", "slower-than-eager")
 _NEED_GRAPHS = ("device-mismatch", "memory-growth", *map(name_of, GRAPH_RULES))
-_CURED_SHARE = 0.15
+_CURED_SHARE = 0.05
 """Of the time that the stall cost, a cure leaves no more than this."""
 _NEGLIGIBLE_SECONDS = 0.15
 _HOPELESS_SHARE = 0.5
@@ -201,7 +201,8 @@ class Trial:
         stalled = [rule for rule in self._rules if rule in _STALLS]
         excess = excess_seconds(run).items()
         lost = sum(each for call, each in excess if each > 0.02 and call not in self._tolerated)
-        if stalled and lost > max(_CURED_SHARE * self._lost, _NEGLIGIBLE_SECONDS):
+        is_left = lost > max(_CURED_SHARE * self._lost, _NEGLIGIBLE_SECONDS)
+        if stalled and (is_left or not left.isdisjoint(stalled)):
             if lost > _HOPELESS_SHARE * self._lost:
                 return self._still_stalls(run)
             return "helps", f"Stalls still cost {duration(lost)}, against {duration(self._lost)}."

@@ -66,7 +66,8 @@ def choices_of_run(record: Record, position: int) -> list[Choice]:
     for calls in run.calls_by_callable.values():
         call = next((each for each in calls if each.origin == "script"), calls[0])
         first_calls[call.graph, call.method] = call
-        spent[call.graph, call.method] = sum(each.seconds for each in calls)
+        # A part that was only traced and checked is not what the script is about.
+        spent[call.graph, call.method] = sum(c.seconds for c in calls if call.origin == "script")
     found = [
         Choice(
             f"{position}/{key}/{entry}",

@@ -46,7 +46,9 @@ def record_bundle(
     from jitviz.render.terminal import plain_report  # rich is slow to import, and `show` needs none
 
     if not record.runs and not record.checked:
-        return {"text/plain": f"{record.subject.name}: {doing or 'not run yet'}"}
+        text = f"{record.subject.name}: {doing or 'not run yet'}"
+        page = fill("snapshot.html", report=text, picture="", behind_widget=behind_widget)
+        return {"text/html": page, "text/plain": text}
     shown = summary.shown_runs(record)
     last = record.runs[shown[-1]] if shown else None
     running = next((run for run in record.runs[-1:] if run.outcome == "running"), None)

@@ -120,7 +120,8 @@ def _outside_any_span(case: Case) -> Finding:
     run = case.run
     spans: tuple[Call | Build, ...] = (*run.calls, *run.builds)
     quiet = run.seconds - max((span.started + span.seconds for span in spans), default=0.0)
-    if quiet < run.seconds / 2:
+    quiet -= run.held
+    if quiet < (run.seconds - run.held) / 2:
         return Finding(
             severity="note",
             message=(

@@ -5,8 +5,8 @@ the first. It also takes any tensor whose type it cannot work out to require gra
 token made by `torch.ones(..., dtype=x.dtype)` is enough, when it comes back as the index of a
 `max`; neither `no_grad` nor `detach` helps then. On torch 1.0, jitviz asks torch for those types.
 
-It is an error on torch 1.0 when the call hung, and a warning there otherwise. From torch 1.1, which
-has the fix, it is a note.
+It is an error on torch 1.0 when the call hung, and a warning there until a call has returned. From
+torch 1.1, which has the fix, it is a note.
 
 Hangs torch 1.0 when `x` requires grad and `y` does not:
 
@@ -76,6 +76,7 @@ def _name(frame: Frame, loop: Node, at: int) -> str:
 def _finding(case: Case, entry: Entry, mismatches: list[_Mismatch]) -> Finding:
     span = case.run.unfinished
     is_unfixed = case.run.environment.get("torch", "").startswith(_UNFIXED)
+    has_returned = any(call.returned for call in entry.calls)
     has_hung = is_unfixed and span is not None and span in entry.calls
     names = listed(dict.fromkeys(each.name for each in mismatches))
     if all(each.is_untyped for each in mismatches):
@@ -85,7 +86,7 @@ def _finding(case: Case, entry: Entry, mismatches: list[_Mismatch]) -> Finding:
         what, remedy = f"{names} requires grad going in", "Detach it before the loop"
     return entry.finding(
         [(each.frame, each.loop) for each in mismatches],
-        severity="error" if has_hung else "warning" if is_unfixed else "note",
+        severity="error" if has_hung else "warning" if is_unfixed and not has_returned else "note",
         message=(
             f"In a loop of {entry.name}, {what}; coming out, it does not. "
             f"The requires_grad analysis of torch 1.0 never settles on that."

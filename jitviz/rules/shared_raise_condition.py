@@ -28,7 +28,6 @@ from collections.abc import Iterator
 
 from jitviz.ir.raising import endless_pairs
 from jitviz.record.finding import Finding
-from jitviz.record.units import counted
 from jitviz.rules.case import Case
 
 
@@ -40,7 +39,7 @@ def find(case: Case) -> Iterator[Finding]:
                 [spot for pair in pairs for spot in reversed(pair)],
                 severity="note",
                 message=(
-                    f"Once {entry.name} is frozen, it has {counted(len(pairs), 'check')} that "
+                    f"Once {entry.name} is frozen, it has a check that "
                     "would raise on the very condition of an earlier one. torch's "
                     "EliminateExceptions pass, which Torch-TensorRT runs, never returns from that."
                 ),

@@ -34,7 +34,7 @@ class Lineage:
     @property
     def aspects(self) -> tuple[str, ...]:
         is_frozen = len(self.stages) > 1  # which is meant to end all training
-        return ("shape", "dtype", "device", *(() if is_frozen else ("requires_grad",)))
+        return ("dtype", "device", "values", *(() if is_frozen else ("requires_grad",)))
 
 
 class Progress:
@@ -220,7 +220,7 @@ def _difference(outcome: Any, expected: Any, lineage: Lineage) -> tuple[str, str
         return "raises", outcome.get("error", "")
     loose = bool(modes.autocasts())
     found = results.difference(outcome["result"], expected["result"], lineage.aspects, loose)
-    return found or results.difference(outcome["inputs"], expected["inputs"], ("shape",), loose)
+    return found or results.difference(outcome["inputs"], expected["inputs"], ("values",), loose)
 
 
 def _call_afresh(*given: Any, **kwargs: Any) -> Any:

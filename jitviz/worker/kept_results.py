@@ -60,7 +60,7 @@ class KeptResults:
 
 def _verdict(mine: dict[str, Any], theirs: dict[str, Any]) -> tuple[str, str, str]:
     loose = mine["loose"] or theirs["loose"]
-    found = results.difference(mine["result"], theirs["result"], ("shape", "dtype"), loose)
+    found = results.difference(mine["result"], theirs["result"], ("dtype", "values"), loose)
     if found and found[0] == "values" and mine["random"] and theirs["random"]:
         return "not comparable", "", "it draws random numbers"
     if found:

@@ -21,6 +21,7 @@ def typed_text(method: Any, args: tuple[Any, ...]) -> str:
         for position, value in reversed(list(enumerate(args))):
             if isinstance(value, (int, float)):  # the analysis takes only tensors
                 _fix_input(graph, position, value)
+        torch._C._jit_pass_constant_propagation(graph)
         graph.propagate_shapes([*filter(torch.is_tensor, args), *method.params()], False)
     except RuntimeError:
         return ""

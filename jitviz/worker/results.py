@@ -92,21 +92,21 @@ def difference(
     aspects: tuple[str, ...],
     loose: bool = False,
 ) -> tuple[str, str] | None:
-    """The first of `aspects` that differs, or else the values, and how. `loose` is for autocast."""
+    """The shape or the first of `aspects` that differs, and how. `loose` is for autocast."""
     if len(mine) != len(theirs):
         return "structure", f"it has {len(mine)} outputs, against {len(theirs)}"
     by_path = {leaf["path"]: leaf for leaf in theirs}
     if all(leaf["path"] in by_path for leaf in mine):  # dicts may differ in order
         theirs = [by_path[leaf["path"]] for leaf in mine]
-    for aspect in aspects:
+    for aspect in ("shape", *aspects):
         for first, second in zip(mine, theirs):
-            if aspect in first and aspect in second and first[aspect] != second[aspect]:
-                text = f"{first['path']} has {aspect} {first[aspect]}, against {second[aspect]}"
-                return aspect, text
-    for first, second in zip(mine, theirs):
-        text = _values_apart(first, second, loose)
-        if text:
-            return "values", f"{first['path']} {text}"
+            text = (
+                _values_apart(first, second, loose)
+                if aspect == "values"
+                else _apart(first, second, aspect)
+            )
+            if text:
+                return aspect, f"{first['path']} {text}"
     return None
 
 
@@ -114,6 +114,12 @@ def doubt(result: list[dict[str, Any]]) -> str:
     """Why finding no difference from it would show nothing."""
     reasons = (str(leaf["doubt"]) for leaf in result if "doubt" in leaf)
     return next(reasons, "") if result else "it returns no tensor or number"
+
+
+def _apart(first: dict[str, Any], second: dict[str, Any], aspect: str) -> str:
+    """A Python number has only a shape."""
+    differs = aspect in first and aspect in second and first[aspect] != second[aspect]
+    return f"has {aspect} {first[aspect]}, against {second[aspect]}" if differs else ""
 
 
 def _values_apart(first: dict[str, Any], second: dict[str, Any], loose: bool) -> str:

@@ -40,6 +40,7 @@ def test_a_cure_has_its_figures():
     ("timings", "verdict"),
     [
         ((0.7, 0.001, *STEADY), "helps"),
+        ((0.45, 0.001, *STEADY), "helps"),
         ((1.4, 1.9, *STEADY), "no cure"),
         ((0.001, 0.001, 3.0, *STEADY), "moves the stall"),
         ((*STEADY, 3.0, *STEADY), "moves the stall"),

@@ -208,7 +208,9 @@ def test_a_slice_is_a_slice_to_the_twin_too(verdicts):
 
 def test_dicts_are_compared_by_key_and_no_tensor_is_too_large():
     one, two = torch.ones(1), torch.zeros(1)
-    assert not results.difference(*map(results.kept, ({0: one, 1: two}, {1: two, 0: one})), ())
+    assert not results.difference(
+        *map(results.kept, ({0: one, 1: two}, {1: two, 0: one})), ("values",)
+    )
     vast = torch.sparse_coo_tensor([[0], [0]], [1.0], (10**6, 10**6))
     assert "too large" in results.doubt(results.kept(vast))
 
@@ -230,4 +232,4 @@ NAN, INF = float("nan"), float("inf")
 )
 def test_rounding_is_no_difference_and_nothing_else_is_excused(mine, theirs, differs):
     first, second = results.kept([torch.tensor(mine)]), results.kept((torch.tensor(theirs),))
-    assert (results.difference(first, second, ("shape",)) is not None) == differs
+    assert (results.difference(first, second, ("values",)) is not None) == differs
