@@ -12,8 +12,10 @@ class JitvizError(Exception):
 class NeedsDownload(JitvizError):
     """Nothing was done, since the user has not agreed to a large download."""
 
-    def __init__(self, what: str) -> None:
+    def __init__(self, what: str, names: tuple[str, ...] = ()) -> None:
         super().__init__(what)
+        self.names = names
+        """Of the environments. Agreeing to these is not agreeing to others."""
         self.what = what
 
     def __str__(self) -> str:

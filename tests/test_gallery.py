@@ -55,7 +55,10 @@ def test_the_loop_is_fixed_between_1_0_1_and_1_1_0(python_with):
         ("1.1.0", "finished"),
     ]
     (change,) = investigation.changes
-    assert (change.before, change.after) == ("1.0.1", "1.1.0") and "hang goes" in change.description
+    assert (change.before, change.after) == (
+        "1.0.1",
+        "1.1.0",
+    ) and "hang is gone" in change.description
     assert str(change) in str(investigation) and str(change) in investigation._repr_html_()
 
 

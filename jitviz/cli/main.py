@@ -212,14 +212,16 @@ jitviz.add_command(cache)
 
 
 def _asking_before_downloads() -> Any:
-    """Nothing has been run when the question comes up, so a yes starts the command again."""
-    try:
-        return jitviz(standalone_mode=False)
-    except NeedsDownload as need:
-        if not (sys.stdin.isatty() and sys.stderr.isatty()):
-            raise
-        click.confirm(f"{need.what} Download it?", abort=True, err=True)
-    return jitviz([sys.argv[1], "--yes", *sys.argv[2:]], standalone_mode=False)
+    """A yes starts the command again, with that download agreed to."""
+    arguments = sys.argv[1:]
+    while True:
+        try:
+            return jitviz(arguments, standalone_mode=False)
+        except NeedsDownload as need:
+            if not (sys.stdin.isatty() and sys.stderr.isatty()):
+                raise
+            click.confirm(f"{terminal.printable(need.what)} Download it?", abort=True, err=True)
+            arguments[1:1] = [f"--agreed={name}" for name in need.names]
 
 
 def main() -> None:
@@ -232,5 +234,6 @@ def main() -> None:
         error.show()
         status = 2
     except click.Abort:
+        click.echo("jitviz: stopped.", err=True)
         status = 2
     sys.exit(status)

@@ -21,6 +21,11 @@ def gather_graphs(
 ) -> list[Choice]:
     assumed = target.assumptions(grad=has_grad(settings))
     if not target.is_file:
+        if options.torch_version or options.pinned:
+            raise JitvizError(
+                "A live model's graph is made by this torch. For another release, save the model "
+                "and pass its path."
+            )
         return choices_of_graph("live", target.live_model().graph(settings), assumed)
     if graph := target.ir_graph():
         return choices_of_graph("text", graph, assumed)

@@ -17,7 +17,7 @@ def refuse_unusable_model(subject: Subject, run: Run) -> None:
             f"{subject.name} has no compiled forward method; a scripted RNN is one such. Pass "
             'the method to call, or the nn.Module with capture="trace", or use a %%jitviz cell.'
         )
-    if isinstance(failure.span, Build):
+    if isinstance(failure.span, Build) and run.purpose != "release":  # there, that is the answer
         raise JitvizError(
             f"torch {run.environment.get('torch')} cannot load {subject.name}. If it needs "
             "custom operators, load it in a script that imports them; if a newer torch saved "

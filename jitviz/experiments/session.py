@@ -50,6 +50,10 @@ class Session:
         return self._current() is not None
 
     @property
+    def is_installing(self) -> bool:
+        return self._installation is not None
+
+    @property
     def doing(self) -> str:
         """What is being installed, or what the run in progress is for if it is one of several."""
         installation, step = self._installation, self._step
@@ -69,6 +73,8 @@ class Session:
         record = self.record
         if not record.runs:
             raise JitvizError("It was stopped before anything had run.")
+        if all(run.was_skipped for run in record.runs):
+            raise JitvizError(record.runs[0].notes[0])
         return record
 
     def keep_a_spare(self) -> None:
@@ -112,6 +118,7 @@ class Session:
             if work := self._current():
                 work.stop()
             if self._installation is not None:
+                self._skip(self._step, "It was stopped while it was being installed.")
                 self._step = None
             if steps is not None:
                 steps.close()
@@ -127,7 +134,7 @@ class Session:
             self._supervisor = self._step = None
             with self._ending_on_failure():
                 run = supervisor.snapshot()
-                if run.purpose in ("replay", "check"):
+                if run.baseline is None:
                     refuse_unusable_model(self._ledger.record.subject, run)
                 self._ledger.add(run)
             self._take_next_step()
@@ -165,11 +172,19 @@ class Session:
     def _go_on_from(self, installation: Installation) -> None:
         step, self._step, self._installation = self._step, None, None
         with self._ending_on_failure():
-            if installation.error is not None:
-                raise installation.error
-            if step is not None:
+            error = installation.error
+            if error is None and step is not None:
                 self._launch(step)
+            elif error and not (isinstance(error, JitvizError) and self._skip(step, str(error))):
+                raise error
         self._take_next_step()
+
+    def _skip(self, step: Step | None, reason: str) -> bool:
+        """One release that cannot be had must not cost the runs on the others."""
+        is_one_of_several = step is not None and step.brief.purpose == "release"
+        if step is not None and is_one_of_several:
+            self._ledger.add(step.refused(reason))
+        return is_one_of_several
 
     def _launch(self, step: Step) -> None:
         launch = self._replayable.launch(step.settings, step.brief.eager)
@@ -181,10 +196,10 @@ class Session:
             from jitviz.runner import cache, installation
 
             if cache.is_missing(pin):
-                cache.ask_before_downloading([] if options.yes else [pin])
+                cache.ask_before_downloading([pin], options)
                 self._installation, self._step = installation.Installation(pin), step
                 return
-            release = pin.torch.public if pin.torch else None
+            release = str(pin.torch) if pin.torch else None if pin.is_met_here else "as pinned"
             options = dataclasses.replace(
                 options, python=cache.python_for(pin), torch_version=release
             )

@@ -29,8 +29,14 @@ class Step:
 
     def refused(self, reason: str) -> Run:
         """In the place of a run that could not be started."""
-        purpose, baseline = self.brief.purpose, self.brief.baseline
-        return Run("stopped", self.settings, notes=(reason,), purpose=purpose, baseline=baseline)
+        return Run(
+            "stopped",
+            self.settings,
+            notes=(reason,),
+            purpose=self.brief.purpose,
+            baseline=self.brief.baseline,
+            release=(self.options and self.options.torch_version) or "",
+        )
 
 
 class Ledger:

@@ -73,7 +73,8 @@ class Trial:
         if "hang" in self._rules:
             span, stuck = run.unfinished, self._baseline.unfinished
             patience = max(_HANG_PATIENCE, stuck.seconds / 2 if stuck else 0.0)
-            return isinstance(span, Call) and span.seconds > patience
+            is_own = isinstance(span, Call) and span.key not in self._tolerated
+            return is_own and span is not None and span.seconds > patience
         return self._lost_so_far(run) > max(_LEAST_PATIENCE, _HOPELESS_SHARE * self._lost)
 
     def judge(self, record: Record, position: int) -> Remedy:
@@ -102,8 +103,6 @@ class Trial:
 
     def _is_shown_gone(self, rule: str, run: Run) -> bool:
         """For a rule that found nothing in the run: whether it looked, and was not just short."""
-        if rule in _NEED_GRAPHS:
-            return self.needs_graphs
         if rule == "slower-than-eager":
             return bool(run.races)
         if rule == "differs-from-eager":
@@ -138,7 +137,7 @@ class Trial:
         return sum(max(c.seconds - a, 0.0) for c, a in zip(early, allowed, strict=True))
 
     def _figures(self, run: Run, cut_short: bool) -> dict[str, Any]:
-        worst = max((call.seconds for call in run.calls), default=None)
+        worst = run.slowest.seconds if run.slowest else None
         if run.outcome != "finished" or not run.calls:
             is_measured = cut_short and "hang" not in self._rules
             return {"worst": worst, "warm_up": self._lost_so_far(run) if is_measured else None}
@@ -149,7 +148,8 @@ class Trial:
         }
 
     def _outputs(self, run: Run) -> tuple[Any, str]:
-        against = "eager" if self.needs_eager and "slower-than-eager" not in self._rules else "run"
+        has_eager = any(each.against == "eager" for each in run.comparisons)
+        against = "eager" if has_eager and "slower-than-eager" not in self._rules else "run"
         if against == "run" and self._is_erratic:
             return "not compared", ""
         excused = set() if "differs-from-eager" in self._rules else self._differing
@@ -168,7 +168,7 @@ class Trial:
         if cut_short:
             return self._still_stalls(run)
         if run.outcome == "stopped":
-            return "not tried", run.notes[0] if run.notes and not run.environment else "Stopped."
+            return "not tried", run.notes[0] if run.was_skipped else "Stopped."
         if run.revision != self._baseline.revision:
             return "not tried", "The script was edited in the meantime."
         if run.failure and not refusals:
@@ -181,7 +181,7 @@ class Trial:
 
     def _still_stalls(self, run: Run) -> tuple[Verdict, str]:
         calls = (call for call in run.calls if call.key not in self._tolerated)
-        slowest = max(calls, key=lambda call: call.seconds)
+        slowest = max([*calls] or run.calls, key=lambda call: call.seconds)
         took = duration(slowest.seconds) + ("" if slowest.finished else " and more")
         if slowest.index <= (self._settings.grad_first or 0):
             return (

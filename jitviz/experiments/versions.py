@@ -20,15 +20,15 @@ def on_each_release(
 
     if isinstance(versions, str) or not isinstance(versions, Sequence):
         raise JitvizError('The versions are a list, such as ["1.12.0", "installed"].')
-    releases = sorted({pins.release_of(version) for version in versions}, key=lambda v: (v, str(v)))
-    each_once = {release.public: release for release in releases}
-    if not 2 <= len(each_once) <= MAX_RELEASES:
+    releases = sorted({pins.release_of(version) for version in versions})
+    if not 2 <= len(releases) <= MAX_RELEASES:
         raise JitvizError(
-            f"Name 2 to {MAX_RELEASES} different torch releases. `{pins.INSTALLED}` is this one."
+            f"Name 2 to {MAX_RELEASES} different torch releases, with a --torch for each on the "
+            f"command line. `{pins.INSTALLED}` is this one."
         )
-    chosen = [options.on(str(release), options.pinned) for release in each_once.values()]
-    if not options.yes:  # once, and before the first run
-        cache.ask_before_downloading([pin for each in chosen if (pin := each.pin(source))])
+    chosen = [options.on(str(release), options.pinned) for release in releases]
+    # Once, and before the first run.
+    cache.ask_before_downloading([pin for each in chosen if (pin := each.pin(source))], options)
     for number, each in enumerate(chosen, start=1):
         doing = f"release {number} of {len(chosen)}, torch {each.torch_version}"
         yield Step(settings, Brief(purpose="release", plans=False), doing, options=each)

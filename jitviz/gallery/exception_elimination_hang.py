@@ -3,8 +3,8 @@
 # ///
 """torch's EliminateExceptions pass never returns from a model that uses one Upsample twice.
 
-After pytorch/TensorRT issue 1823, where Torch-TensorRT's compile hung in that pass. This needs no
-TensorRT and no GPU: it takes the same steps, and calls torch's own pass through ctypes, since the
+After reports that Torch-TensorRT's compile hung there (see pytorch/TensorRT issue 1823). This needs
+no TensorRT or GPU: it takes the same steps, and calls torch's own pass through ctypes, since the
 pass has no Python binding. That works on Linux x86-64. Run alone, it has to be killed.
 
     jitviz replay gallery:exception-elimination-hang --timeout 10

@@ -5,7 +5,7 @@
 
 After a Torch-TensorRT report of "Expected all tensors to be on the same device". This BERT is our
 own, small and with random weights. Without a GPU, the meta device stands in for one. Its embedding
-checks no devices, so there the error comes a few lines later, from the attention mask.
+checks no devices, so there the error comes a line later, from the padding mask.
 
     jitviz diagnose gallery:traced-on-cpu
 """

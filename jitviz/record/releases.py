@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from jitviz.record.record import Record
-from jitviz.record.run import Run
+from jitviz.record.run import Build, Run
 from jitviz.record.units import duration, listed
 from jitviz.record.workload import steady_of
 
@@ -40,29 +40,43 @@ def release_changes(record: Record) -> tuple[ReleaseChange, ...]:
     ended = [
         p for p in compared_releases(record) if record.runs[p].outcome not in ("running", "stopped")
     ]
-    return tuple(
-        ReleaseChange(record.runs[old].release, record.runs[new].release, description)
-        for old, new in itertools.pairwise(ended)
-        if (description := listed(_differences(record, old, new)))
-    )
+
+    def changes(pairs: Iterable[tuple[int, int]]) -> tuple[ReleaseChange, ...]:
+        return tuple(
+            ReleaseChange(record.runs[old].release, record.runs[new].release, description)
+            for old, new in pairs
+            if (description := listed(_differences(record, old, new)))
+        )
+
+    # A drift shows only between releases that are further apart.
+    further = sorted(itertools.combinations(ended, 2), key=lambda pair: pair[1] - pair[0])
+    return changes(itertools.pairwise(ended)) or changes(further)[:1]
 
 
 def _differences(record: Record, old: int, new: int) -> Iterator[str]:
     before, after = record.runs[old], record.runs[new]
     if before.outcome != after.outcome:
         yield f"the outcome goes from {before.outcome} to {after.outcome}"
-    elif before.failure and after.failure and before.failure.type != after.failure.type:
-        yield f"the exception goes from {before.failure.type} to {after.failure.type}"
+    elif _failure(before) != _failure(after):
+        yield f"the exception goes from {_failure(before)} to {_failure(after)}"
     was, now = faults_of(record, old), faults_of(record, new)
-    yield from (f"{rule} goes" for rule in was if rule not in now)
-    yield from (f"{rule} comes" for rule in now if rule not in was)
+    yield from (f"the finding {rule} is gone" for rule in was if rule not in now)
+    yield from (f"the finding {rule} appears" for rule in now if rule not in was)
     if before.outcome == after.outcome == "finished":
-        yield from _timing("worst call", _worst(before), _worst(after), _WORST_SECONDS)
+        worst = (run.slowest.seconds if run.slowest else None for run in (before, after))
+        yield from _timing("worst call", next(worst), next(worst), _WORST_SECONDS)
         yield from _timing("steady time", steady_of(before), steady_of(after), _STEADY_SECONDS)
 
 
-def _worst(run: Run) -> float | None:
-    return max((call.seconds for call in run.calls), default=None)
+def _failure(run: Run) -> str:
+    failure = run.failure
+    if failure is None:
+        return ""
+    span = failure.span
+    where = (
+        f"torch.jit.{span.kind}" if isinstance(span, Build) else "a call" if span else "the script"
+    )
+    return f"{failure.type} in {where}"
 
 
 def _timing(what: str, was: float | None, now: float | None, floor: float) -> Iterator[str]:

@@ -150,6 +150,15 @@ class Run:
     """For a repair's run, what worker/rewrite.py reported."""
 
     @property
+    def was_skipped(self) -> bool:
+        """Whether no process could be started for it. Its note says why."""
+        return self.outcome == "stopped" and self.timeout is None and bool(self.notes)
+
+    @cached_property
+    def slowest(self) -> Call | None:
+        return max(self.calls, key=lambda call: call.seconds, default=None)
+
+    @property
     def conditions(self) -> str:
         """Such as `as written`, or `torch 1.12.0, optimize=false`."""
         parts = [f"torch {self.release}"] * bool(self.release)

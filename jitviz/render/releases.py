@@ -25,13 +25,13 @@ def release_rows(record: Record) -> list[ReleaseRow]:
     rows = []
     for position in compared_releases(record):
         run = record.runs[position]
-        worst = max(run.calls, key=lambda call: call.seconds, default=None)
+        worst = run.slowest
         steady = steady_of(run)
         rows.append(
             ReleaseRow(
                 run.release,
                 run.environment.get("python", "–"),
-                run.outcome,
+                "not run" if run.was_skipped else run.outcome,
                 "> " * (not worst.finished) + duration(worst.seconds) if worst else "–",
                 duration(steady) if steady else "–",
                 ", ".join(faults_of(record, position)) or "none",
@@ -41,7 +41,12 @@ def release_rows(record: Record) -> list[ReleaseRow]:
 
 
 def release_conclusions(record: Record) -> list[str]:
-    outcomes = {record.runs[position].outcome for position in compared_releases(record)}
-    is_complete = len(compared_releases(record)) > 1 and not outcomes & {"running", "stopped"}
-    same = ["It behaves alike on all of these releases."] * is_complete
-    return list(map(str, release_changes(record))) or same
+    runs = [record.runs[position] for position in compared_releases(record)]
+    is_complete = len(runs) > 1 and all(run.outcome not in ("running", "stopped") for run in runs)
+    alike = "It behaves alike on all of these releases."
+    if not any(run.calls or run.outcome == "finished" for run in runs):
+        alike = "It did not get as far as a call on any of these releases."
+    skipped = [
+        f"torch {run.release} was not run. {run.notes[0]}" for run in runs if run.was_skipped
+    ]
+    return [*(list(map(str, release_changes(record))) or [alike] * is_complete), *skipped]

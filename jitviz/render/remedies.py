@@ -41,7 +41,7 @@ def remedy_rows(record: Record, baseline: int | None) -> list[RemedyRow]:
         return []
     run = record.runs[baseline]
     is_cut = run.unfinished is not None
-    worst = max((call.seconds for call in run.calls), default=None)
+    worst = run.slowest.seconds if run.slowest else None
     warm_up = sum(excess_seconds(run).values()) if run.outcome == "finished" else None
     times = _time(worst, is_cut), _time(warm_up), _time(steady_of(run))
     return [RemedyRow(baseline, str(run.settings), *times), *map(_row, remedies)]

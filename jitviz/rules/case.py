@@ -86,10 +86,10 @@ class Case:
         raising = (each for each in self.differences if each.aspect == "raises")
         return next((each for each in raising if (each.callable, each.index) in failed), None)
 
-    def remedies_for(self, difference: Comparison) -> tuple[Settings, ...]:
-        if difference.stage == "optimize":
+    def remedies_for(self, stage: str) -> tuple[Settings, ...]:
+        if stage == "optimize":
             return self.with_settings(optimize=False), self.with_settings(fuser=False)
-        return (self.with_settings(trace_as_script=True),) if difference.stage == "trace" else ()
+        return (self.with_settings(trace_as_script=True),) if stage == "trace" else ()
 
     def differing_call(self, entry: Entry, aspect: str) -> Call | None:
         keys = {(each.callable, each.index) for each in self.differences if each.aspect == aspect}

@@ -54,7 +54,7 @@ def find(case: Case) -> Iterator[Finding]:
         calls = case.run.calls_by_callable.get(each.callable, [])
         call = next((call for call in calls if call.index == each.index), None)
         how = "it raises, and eager returns" if each.aspect == "raises" else each.detail
-        settings = case.remedies_for(each)
+        settings = case.remedies_for(each.stage)
         yield Finding(
             severity="error",
             message=(

@@ -19,8 +19,9 @@ import re
 from collections.abc import Iterator
 
 from jitviz.record.finding import Finding
-from jitviz.record.run import Build, Failure, Run
+from jitviz.record.run import Build, Call, Failure, Run
 from jitviz.record.settings import overrides
+from jitviz.record.workload import WARM_UP_CALLS
 from jitviz.rules.case import Case, about, sentence
 
 _MAX_GIST = 400
@@ -48,7 +49,8 @@ def find(case: Case) -> Iterator[Finding]:
     message = f"{sentence(failure.span or 'the script')} raised {gist(failure)}"
     if difference := case.difference_that_raised:
         message += f" Eager mode returns. The first stage at fault is {difference.stage}."
-    settings = case.remedies_for(difference) if difference else ()
+    stage = difference.stage if difference else "optimize" * _returned_unoptimized(case, failure)
+    settings = case.remedies_for(stage)
     yield Finding(
         severity="error",
         message=message,
@@ -56,7 +58,7 @@ def find(case: Case) -> Iterator[Finding]:
         alternatives=settings[1:],
         remedy=_remedy(case, failure),
         location=location,
-        evidence=failure.traceback,
+        evidence=re.sub(r"^frame #\d+: .*\n?", "", failure.traceback, flags=re.MULTILINE),
         calls=about(failure.span),
     )
 
@@ -79,6 +81,15 @@ def _ended(text: str) -> str:
     return text if text.endswith((".", "!", "?", "…")) else text + "."
 
 
+def _returned_unoptimized(case: Case, failure: Failure) -> bool:
+    """Whether a call in the warm-up failed on inputs like those that had just worked."""
+    span = failure.span
+    if not isinstance(span, Call) or not span.optimize or case.eager_error(span):
+        return False
+    earlier = case.run.calls_by_callable[span.callable][: span.index - 1]
+    return 1 < span.index <= WARM_UP_CALLS and earlier[-1].inputs == span.inputs
+
+
 def _raises_alike(control: Run, failure: Failure) -> bool:
     other = control.failure
     return other is not None and (other.type, other.location) == (failure.type, failure.location)
@@ -94,9 +105,13 @@ def _remedy(case: Case, failure: Failure) -> str:
             "What optimize_for_inference makes can be saved but not loaded. Save the model "
             "before that step, and optimize it after loading."
         )
+    if isinstance(span, Build) and span.kind == "load":
+        return (
+            "An older torch often cannot load what a newer one saved. Or it needs custom operators."
+        )
     if failure.type == "ModuleNotFoundError":
         return (
-            "Install it for the Python that runs the script, or choose another with python=. If "
+            "Install it for the Python that runs the script, or choose another Python. If "
             "the script's header lists it, run it as pinned."
         )
     if failure.type == "SystemExit":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
@@ -15,9 +16,10 @@ import platformdirs
 
 from jitviz.errors import JitvizError, NeedsDownload
 from jitviz.record.units import listed
+from jitviz.runner.job import Options
 from jitviz.runner.pins import Pin
 
-_NAME = re.compile(r"torch-(.+)-[0-9a-f]{8}")
+_NAME = re.compile(r"torch-(any|\d+\.\d+[\w.+]*)-[0-9a-f]{8}")
 
 
 def cache_folder() -> Path:
@@ -47,6 +49,10 @@ class Environment:
         return self.folder / "downloads"
 
     @property
+    def log(self) -> Path:
+        return self.folder / "uv.log"
+
+    @property
     def marker(self) -> Path:
         return self.folder / "holds.txt"
 
@@ -68,8 +74,13 @@ class Environment:
 
     @property
     def size(self) -> int:
-        files = (Path(folder, name) for folder, _, names in os.walk(self.folder) for name in names)
-        return sum({each.st_ino: each.st_size for each in map(Path.lstat, files)}.values())
+        sizes = {}
+        for folder, _, names in os.walk(self.folder):
+            for name in names:
+                with contextlib.suppress(FileNotFoundError):  # an installation may be at work
+                    about = Path(folder, name).lstat()
+                    sizes[about.st_ino] = about.st_size
+        return sum(sizes.values())
 
     def lock(self) -> filelock.BaseFileLock:
         return filelock.FileLock(f"{self.folder}.lock", timeout=0)
@@ -84,25 +95,27 @@ def is_missing(pin: Pin) -> bool:
     return not pin.is_met_here and not Environment.of(pin).is_ready
 
 
-def ask_before_downloading(pins: Sequence[Pin]) -> None:
-    if missing := list(filter(is_missing, pins)):
-        names = listed(
-            f"[{pin}]" if len(missing) > 1 and pin.requirements[1:] else pin for pin in missing
-        )
+def ask_before_downloading(pins: Sequence[Pin], options: Options) -> None:
+    missing = [pin for pin in pins if is_missing(pin) and pin.name not in options.agreed]
+    if missing and not options.yes:
+        names = "; ".join(map(str, missing)) if missing[0].requirements[1:] else listed(missing)
         raise NeedsDownload(
             f"Running on {names} needs a large download. A release of torch takes 1 to 6 GB, "
-            "and is kept in jitviz's cache."
+            "and is kept in jitviz's cache.",
+            tuple(pin.name for pin in missing),
         )
 
 
 def environments() -> list[Environment]:
-    folders = sorted(cache_folder().glob("torch-*"))
-    return [Environment(each) for each in folders if _NAME.fullmatch(each.name) and each.is_dir()]
+    """Only what jitviz made, whatever else is in the folder."""
+    named = (each for each in cache_folder().glob("torch-*") if _NAME.fullmatch(each.name))
+    return [each for each in map(Environment, sorted(named)) if each.log.exists()]
 
 
 def clear(wanted: Sequence[str] = ()) -> list[Environment]:
     """Remove those with these names or releases, or else all."""
     present = environments()
+    wanted = [f"{word}.0" if re.fullmatch(r"\d+\.\d+", word) else word for word in wanted]
     known = {word for each in present for word in (each.folder.name, each.release)}
     if unknown := [word for word in wanted if word not in known]:
         raise JitvizError(f"The cache has no {unknown[0]!r}. `jitviz cache` lists what it has.")

@@ -115,7 +115,7 @@ class Installation:
         environment.marker.write_text(f"{self._pin}; Python {version}", encoding="utf-8")
 
     def _run_uv(self, *arguments: str) -> None:
-        log = self._environment.folder / "uv.log"
+        log = self._environment.log
         # Its own download folder, so that clearing an environment frees all its space.
         variables = {"UV_CACHE_DIR": str(self._environment.downloads), **os.environ}
         with contextlib.closing(Lifeline()) as lifeline, log.open("wb") as file:
@@ -143,15 +143,18 @@ class Installation:
 def interpreter_for(pin: Pin) -> tuple[str, str]:
     """A Python version, and how uv is to find it. One that is here saves a download."""
     own = "{}.{}".format(*sys.version_info)
-    if own in pin.pythons:
+    if own in pin.pythons and pin.allows(platform.python_version()):
         return own, sys.executable
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     for version in pin.pythons:  # uv stumbles on pyenv's shims, so it gets real paths
         on_path = shutil.which(f"python{version}")
-        found = [*map(str, pyenv.glob(f"versions/{version}.*/bin/python")), on_path]
-        if real := [path for path in found if path and Path(path).parent.name != "shims"]:
+        kept = pyenv.glob(f"versions/{version}.*/bin/python")
+        found = [str(path) for path in kept if pin.allows(path.parents[1].name)]
+        found += [on_path] if on_path and pin.allows(f"{version}.0") else []
+        if real := [path for path in found if Path(path).parent.name != "shims"]:
             return version, real[0]
-    return pin.pythons[0], pin.pythons[0]
+    newest = pin.pythons[0]
+    return newest, ",".join(filter(None, [f"=={newest}.*", pin.requires_python]))
 
 
 def downloads_in(log: str) -> dict[str, str]:

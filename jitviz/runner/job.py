@@ -36,7 +36,9 @@ class Options:
     pinned: bool = False
     """Whether to run in what the script's own header asks for."""
     yes: bool = False
-    """Whether a large download is agreed to."""
+    """Whether any large download is agreed to."""
+    agreed: tuple[str, ...] = ()
+    """Or the names of the environments that are."""
 
     @classmethod
     def checked(
@@ -76,6 +78,9 @@ class Options:
 
     def on(self, torch_version: str | None, pinned: bool) -> Options:
         return dataclasses.replace(self, torch_version=torch_version, pinned=pinned)
+
+    def agreeing_to(self, names: tuple[str, ...]) -> Options:
+        return dataclasses.replace(self, agreed=(*self.agreed, *names))
 
     def pin(self, source: str) -> Pin | None:
         """The environment for a script with this source, unless it is just `python`."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -76,17 +75,19 @@ class Panel(ActingWidget):
         self._call: tuple[int, Call] | None = None
         self._finding: int | None = None
         self._shows_memory = False
-        self._offer: tuple[str, Callable[[], None]] | None = None
+        self._offer: tuple[NeedsDownload, Callable[[], None]] | None = None
         self._releases = releases.choices(session.record.subject, session.options)
         self._as_written: dict[str, str] = {}
 
     def start_or_offer(self, start: Callable[[], None]) -> None:
         """If it needs a download, it waits for the button that agrees to that."""
         self._offer = None
+        self._session.stop()
+        self._session.wait()  # or the question would come up only once that run has ended
         try:
             start()
         except NeedsDownload as need:
-            self._offer = need.what, start
+            self._offer = need, start
 
     def run_in_the_cell(self) -> None:
         self._blocks_the_cell = True
@@ -112,12 +113,13 @@ class Panel(ActingWidget):
             "name": record.subject.name,
             "environment": summary.environment_text(run) if run else "",
             "running": is_running,
+            "installing": self._session.is_installing,
             "hasRuns": bool(record.runs),
             "blocking": self._blocks_the_cell,
             "status": _status(record, self._session.doing, is_running),
             "settings": {name: spell(value) for name, value in overrides(self._settings).items()},
             "asWritten": dict(self._as_written),
-            "offer": self._offer and self._offer[0],
+            "offer": self._offer and self._offer[0].what,
             "releases": self._releases,
             "release": releases.chosen(self._session.options),
             "memory": self._shows_memory,
@@ -163,15 +165,13 @@ class Panel(ActingWidget):
         self._start(self._session.record.runs[int(position)].settings)
 
     def _do_release(self, choice: str) -> None:
-        self._session.stop()
-        self._session.wait()  # or the question would come up only once this run has ended
         self._session.options = releases.applied(choice, self._session.options)
         self._as_written = {}
         self._start(self._settings)
 
     def _do_download(self, _: None) -> None:
         if self._offer is not None:
-            self._session.options = dataclasses.replace(self._session.options, yes=True)
+            self._session.options = self._session.options.agreeing_to(self._offer[0].names)
             self.start_or_offer(self._offer[1])
 
     def _do_memory(self, _: None) -> None:

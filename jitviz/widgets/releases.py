@@ -26,6 +26,7 @@ def chosen(options: Options) -> str:
 
 
 def applied(choice: str, options: Options) -> Options:
-    """Having agreed to one download is not having agreed to the next."""
+    """`yes=True` was for what was asked for then, and not for every release in the menu."""
     version = None if choice in ("", _PINNED) else choice
-    return dataclasses.replace(options.on(version, choice == _PINNED), yes=False)
+    pinned = choice == _PINNED or (version is not None and options.pinned)
+    return dataclasses.replace(options.on(version, pinned), yes=False)

@@ -110,18 +110,20 @@ class EagerComparison:
             returned = make()
         except Exception:
             if "error" not in expected:
-                self._blame(call, lineage, before, expected, ("raises", "it raises"))
+                with self._failing_quietly(call):
+                    self._blame(call, lineage, before, expected, ("raises", "it raises"))
             raise
-        lineage.twin.note_call(model)
-        if "error" not in expected:
-            progress.for_the_race = call, modes.Surroundings()
-            self._judge(
-                call,
-                lineage,
-                before,
-                expected,
-                {"result": results.kept(returned), "inputs": inputs()},
-            )
+        with self._failing_quietly(call):
+            lineage.twin.note_call(model)
+            if "error" not in expected:
+                progress.for_the_race = call, modes.Surroundings()
+                self._judge(
+                    call,
+                    lineage,
+                    before,
+                    expected,
+                    {"result": results.kept(returned), "inputs": inputs()},
+                )
         return returned
 
     def finish(self) -> None:
@@ -130,6 +132,13 @@ class EagerComparison:
                 call, surroundings = progress.for_the_race
                 with surroundings.again(), self._unwatched():
                     self._race(call, self._lineages[compiled.target])
+
+    @contextlib.contextmanager
+    def _failing_quietly(self, call: Invocation) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._send(call, "not comparable", "", f"comparing failed: {error!r}"[:200])
 
     def _judge(
         self, call: Invocation, lineage: Lineage, before: Moment, expected: Any, got: Any

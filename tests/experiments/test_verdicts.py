@@ -114,3 +114,10 @@ def test_a_remedy_that_feeds_another_stall_only_moves_its_own():
 
 def test_a_script_that_was_edited_meanwhile_credits_no_remedy():
     assert judged(*STEADY, revision=7).verdict == "not tried"
+
+
+def test_a_hangs_remedy_is_not_cut_short_in_a_stall_that_was_there_before():
+    known = record(run(9.0, 0.001, 0.001, 0.001, running(5.0), outcome="timed-out"))
+    hang = [each for each in known.findings if each.rule == "hang"]
+    assert len(known.findings) == 2
+    assert not Trial(known, 0, OFF, hang).is_hopeless(run(running(8.0), outcome="running"))

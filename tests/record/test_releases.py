@@ -19,7 +19,8 @@ def test_changes_are_placed_between_neighbours_and_noise_is_none():
     )
     first, second = release_changes(compared)
     assert str(first) == (
-        "Between torch 1.1 and 1.2, warmup-stall comes and the worst call goes from 90 ms to 3 s."
+        "Between torch 1.1 and 1.2, the finding warmup-stall appears "
+        "and the worst call goes from 90 ms to 3 s."
     )
     assert "from finished to timed-out" in second.description
     assert release_rows(compared)[3][2:] == ("timed-out", "> 9 s", "–", "hang")
@@ -29,3 +30,10 @@ def test_changes_are_placed_between_neighbours_and_noise_is_none():
 def test_a_stopped_comparison_concludes_nothing():
     assert "alike" in release_conclusions(record(on("1", *QUICK), on("2", *QUICK)))[0]
     assert release_conclusions(record(on("1", *QUICK), on("2", outcome="stopped"))) == []
+
+
+def test_a_drift_and_a_failure_everywhere_are_not_called_alike():
+    drift = record(*(on(str(n), *[seconds] * 6) for n, seconds in enumerate((1, 2.5, 6))))
+    assert [(each.before, each.after) for each in release_changes(drift)] == [("0", "2")]
+    failing = record(on("1", outcome="raised"), on("2", outcome="raised"))
+    assert "did not get as far as a call" in release_conclusions(failing)[0]

@@ -1,7 +1,7 @@
 from jitviz import Settings
 from jitviz.record.run import Failure
 from jitviz.rules import hang
-from tests.support.made_up import findings, record, run
+from tests.support.made_up import calls, findings, record, run, tensor
 
 WRAPPED = Failure(
     "RuntimeError",
@@ -41,3 +41,12 @@ def test_a_rule_that_fails_shows_as_failed_while_the_others_finish(monkeypatch):
     found = {finding.rule: finding.message for finding in record(raised()).findings}
     assert found.keys() == {"exception", "hang"}
     assert found["hang"].startswith("This rule failed")
+
+
+def test_an_error_that_came_with_optimizing_suggests_going_without():
+    def to_try(second_inputs):
+        made = calls(0.01, (0.01, {"raised": True, "inputs": second_inputs}))
+        failed = run(calls=made, outcome="raised", failure=Failure("Error", "no", span=made[1]))
+        return findings(failed, rule="exception")[0].settings
+
+    assert (to_try((tensor(1, 4),)), to_try((tensor(9),))) == (Settings(optimize=False), None)

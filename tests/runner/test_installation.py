@@ -12,6 +12,7 @@ import jitviz
 from jitviz import JitvizError
 from jitviz.runner import cache
 from jitviz.runner.installation import Installation, downloads_in
+from jitviz.runner.job import Options
 from jitviz.runner.pins import pin_for
 from tests.support.index import VERSION
 from tests.support.waiting import until
@@ -54,11 +55,11 @@ def test_it_is_kept_listed_and_cleared(index):
     (environment,) = cache.environments()
     assert environment.holds.startswith(f"torch {VERSION}; Python 3.") and environment.size > 0
     assert not index.was_asked.is_set()
-    stranger = cache.cache_folder() / "torch-notes"
+    stranger = cache.cache_folder() / "torch-2.1-20240115"
     stranger.mkdir()
-    with pytest.raises(JitvizError, match=r"has no '1\.2'"):
+    with pytest.raises(JitvizError, match=r"has no '1\.2\.0'"):
         cache.clear(["1.2"])
-    assert cache.clear([VERSION]) == [environment]
+    assert cache.clear([VERSION.removesuffix(".0")]) == [environment]
     assert cache.clear() == [] and stranger.exists()
 
 
@@ -95,6 +96,20 @@ def test_no_wheel_is_one_clear_message(index, version):
     message = str(installed(pin_for(version, None)).error)
     assert message.startswith(f"torch {version} was not installed: there is no wheel of it for")
     assert "\n" not in message and cache.environments() == []
+
+
+def test_a_release_that_cannot_be_had_does_not_cost_the_others(index, script):
+    investigation = jitviz.compare_versions(script("import torch"), ["installed", "2.98"], yes=True)
+    assert [run.outcome for run in investigation.runs] == ["finished", "stopped"]
+    assert "torch 2.98.0 was not run" in str(investigation) and "alike" not in str(investigation)
+    with pytest.raises(JitvizError, match="no wheel"):
+        jitviz.compare_versions(script("import torch"), ["2.97", "2.98"], yes=True)
+
+
+def test_agreeing_to_one_download_is_not_agreeing_to_another(index):
+    agreed = Options.checked().agreeing_to((PIN.name,))
+    with pytest.raises(JitvizError, match=r"on torch 2\.98\.0 needs"):
+        cache.ask_before_downloading([PIN, pin_for("2.98", None)], agreed)
 
 
 def test_no_network_is_one_clear_message(index):

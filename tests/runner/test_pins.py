@@ -16,7 +16,8 @@ HEADER = '# /// script\n# requires-python = "{}"\n# dependencies = [\n#   {},\n#
         ("1.12", "3.10", "numpy<2"),
         ("2.2.2", "3.12", "numpy<2"),
         ("2.3.1", "3.12", "numpy"),
-        ("2.16.0", "3.13", "numpy"),
+        ("2.7.0", "3.13", "numpy"),
+        ("2.16.0", "3.14", "numpy"),
     ],
 )
 def test_python_and_numpy_suit_the_release(version, newest_python, numpy):
@@ -27,7 +28,12 @@ def test_python_and_numpy_suit_the_release(version, newest_python, numpy):
 def test_one_environment_serves_every_spelling_of_a_release():
     header = HEADER.format(">=3.7", '"Torch == 1.12"')
     assert (
-        len({pin_for(*each).name for each in [("1.12", None), ("v1.12.0", None), (None, header)]})
+        len(
+            {
+                pin_for(*each).name
+                for each in [("1.12", None), ("v1.12.0+cu113", None), (None, header)]
+            }
+        )
         == 1
     )
 
@@ -50,6 +56,22 @@ def test_what_is_installed_needs_no_environment():
 
 
 @pytest.mark.parametrize(
+    ("python", "listed", "newest_python", "packages"),
+    [
+        ("", '"torch==1.12.0", "numpy"', "3.10", ("torch==1.12.0", "numpy", "numpy<2")),
+        ("", '"torch~=1.12.1"', "3.10", ("torch~=1.12.1", "numpy<2")),
+        ("", '"torch===1.12.0"', "3.10", ("torch==1.12.0", "numpy<2")),
+        ("", '"torch>=1.12", "torch<2"', "3.10", ("torch<2,>=1.12", "numpy<2")),
+        ("==3.8.*", '"torch"', "3.8", ("torch", "numpy")),
+        ("", """"torch==1.9; os_name=='x'", "torch==2.3.1\"""", "3.12", ("torch==2.3.1", "numpy")),
+    ],
+)
+def test_headers_as_people_write_them(python, listed, newest_python, packages):
+    pin = pin_for(None, HEADER.format(python, listed))
+    assert (pin.pythons[0], pin.packages) == (newest_python, packages)
+
+
+@pytest.mark.parametrize(
     ("version", "source", "words"),
     [
         ("latest", None, "Write it as 1.12.0"),
@@ -58,6 +80,7 @@ def test_what_is_installed_needs_no_environment():
         (None, "import torch", "PEP 723 header"),
         (None, HEADER.format("", "torch"), "cannot be read"),
         (None, HEADER.format("", '"--index-url x"'), "cannot be read"),
+        (None, HEADER.format("", "\"a; python_version ~= 'x'\""), "cannot be read"),
         (None, HEADER.format("", "3"), "list of strings"),
         (None, HEADER.format(">=3.12", '"torch==1.12.0"'), "has no wheel"),
     ],

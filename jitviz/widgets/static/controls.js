@@ -26,10 +26,10 @@ function control({ name, label, help, choices, example }) {
 }
 
 /** Show which overrides are on, and with a dot what the script chose itself. */
-export function showSettings(root, { settings, asWritten, blocking }) {
+export function showSettings(root, { settings, asWritten, blocking, installing }) {
   for (const field of root.querySelectorAll("[data-setting]")) {
     const { setting, choice } = field.dataset;
-    field.disabled = blocking;
+    field.disabled = blocking || installing;
     if (choice === undefined) {
       if (field !== document.activeElement) field.value = settings[setting] ?? "";
     } else {
