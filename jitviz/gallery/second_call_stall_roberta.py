@@ -17,7 +17,7 @@ import torch
 from torchtext import models
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--base", action="store_true", help="XLM-R base, which needs 3 GB")
+parser.add_argument("--base", action="store_true", help="XLM-R base, which needs 2 GB")
 parser.add_argument("--calls", type=int, default=8)
 options = parser.parse_args()
 
