@@ -114,7 +114,7 @@ def test_only_the_trace_time_toggle_reaches_the_kernel(settings, expected):
 def test_the_bert_fails_for_real_on_its_baked_device():
     investigation = jitviz.replay("gallery:traced-on-cpu")
     found = by_rule(investigation)
-    assert "device" in investigation.runs[0].failure.message.strip().splitlines()[-1]
+    assert "RuntimeError" in found["exception"].message and "device" in found["exception"].message
     assert "on cpu, a device constant of arange" in found["device-mismatch"].message
     assert (found["baked-device"].severity, len(found["baked-device"].places)) == ("warning", 1)
     assert jitviz.replay("gallery:traced-on-cpu", argv=["--cured"]).runs[0].outcome == "finished"

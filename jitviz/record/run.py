@@ -74,6 +74,8 @@ class Build:
     started: float = 0.0
     location: Site | None = None
     graph: int | None = None
+    starved: float = 0.0
+    """The seconds that its threads waited for a core."""
 
     def __str__(self) -> str:
         return f"torch.jit.{self.kind}({self.name})"
@@ -138,8 +140,8 @@ class Run:
     """The seconds for which sampling held the process. The spans' times leave them out."""
     outputs: Mapping[str, Datum] = field(default_factory=dict)
     """For each callable, what one of its calls returned."""
-    cpu_seconds: Mapping[tuple[str, int], float] = field(default_factory=dict)
-    """By (callable, index), for slow calls with new inputs: work, as against waiting for a core."""
+    starved: Mapping[tuple[str, int], float] = field(default_factory=dict)
+    """By (callable, index), for slow calls with new inputs: the seconds of waiting for a core."""
     leaked_grad: frozenset[tuple[str, int]] = frozenset()
     """The calls with grad off whose plan recorded autograd history all the same."""
     comparisons: tuple[Comparison, ...] = ()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jitviz.record.phases import OPTIMIZER
 from jitviz.record.profile import Profile
-from jitviz.record.run import Run
+from jitviz.record.run import Call, Run
 from jitviz.record.units import duration, listed
 
 _MOST = 0.5
@@ -19,6 +19,14 @@ def is_telling(profile: Profile | None) -> bool:
 def is_optimizer(profile: Profile | None) -> bool | None:
     """Whether most of it is the JIT's work on the graph. None where the samples cannot say."""
     return profile.share(*OPTIMIZER) >= _MOST if profile and is_telling(profile) else None
+
+
+def own_seconds(run: Run, call: Call) -> float:
+    """A call's time, less what a busy machine may have cost it."""
+    starved = run.starved.get(call.key, 0.0)
+    # The optimizer has one thread, and the waits of the others are no excuse for it.
+    limit = call.seconds / 2 if is_optimizer(run.profile_of(call)) else call.seconds
+    return call.seconds - min(starved, limit)
 
 
 def may_be_the_fuser(profile: Profile | None) -> bool:

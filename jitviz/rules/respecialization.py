@@ -5,10 +5,10 @@ inputs take a fallback, which is itself profiled, and optimized one call later. 
 often the second call after the change. The finding says what changed, and when.
 
 It is reported when one of the first three calls with new inputs takes 10 times as long as calls
-with like inputs, and loses 30 ms of CPU time. The very first must lose 0.15 s, since new inputs
-honestly cost some setting up. Where there are samples they must show the optimizer, unless cuDNN's
-benchmark is on. Calls with smaller inputs are scaled up first, so honest work on a larger input is
-no finding.
+with like inputs, and loses 30 ms, waits for a core aside. The very first must lose 0.15 s, since
+new inputs honestly cost some setting up. Where there are samples they must show the optimizer,
+unless cuDNN's benchmark is on. Calls with smaller inputs are scaled up first, so honest work on a
+larger input is no finding.
 
 Stalls at each new length:
 
@@ -77,13 +77,9 @@ def _spikes(run: Run, calls: list[Call]) -> Iterator[_Spike]:
         if usual is None and causes.is_optimizer(run.profile_of(call)):  # no other has its dtype
             usual = min(each.seconds for each in calls)
         floor = _LOST_BY_THE_FIRST if at == seen[0] else _LOST_BY_A_LATER
-        if usual and _work(run, call) >= max(10 * usual, usual + floor):
+        if usual and causes.own_seconds(run, call) >= max(10 * usual, usual + floor):
             new = calls[seen[0]]
             yield _Spike(call, usual, new, listed(_changes(calls[seen[0] - 1], new)))
-
-
-def _work(run: Run, call: Call) -> float:
-    return min(call.seconds, run.cpu_seconds.get(call.key, call.seconds))
 
 
 def _may_have_compiled(run: Run, call: Call) -> bool:

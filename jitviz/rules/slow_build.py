@@ -5,7 +5,7 @@ to which they nest. It is paid again in every process that does not load a saved
 
 It is reported from 2 s for `script`, `freeze` and `optimize_for_inference`, and from 5 s for
 `trace` and `load`. A trace is let off the time that running the model honestly takes, and time that
-the samples show in kernels or imports does not count.
+the samples show in kernels or imports does not count. Nor does waiting for a core.
 
 Pays at each start:
 
@@ -66,7 +66,7 @@ def _own_seconds(run: Run, build: Build) -> float:
     checks = [
         c for c in run.calls if c.origin == "trace-check" and build.started <= c.started < end
     ]
-    seconds = build.seconds - sum(call.seconds for call in checks)
+    seconds = build.seconds - build.starved - sum(call.seconds for call in checks)
     profile = run.profile_of(build)
     if profile and causes.is_telling(profile):
         honest = (

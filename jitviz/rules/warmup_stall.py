@@ -7,6 +7,7 @@ It is reported when the first three calls, or the first three with optimization 
 more between them. Each one that is named takes at least 0.15 s and 10 times as long as later calls
 (4 times, if it loses 2 s). Later calls with smaller inputs are scaled up first. Calls with other
 numbers or flags are not compared. The samples say whether it is the optimizer, and in which passes.
+Time that the threads spent waiting for a core, on a busy machine, does not count.
 
 Stalls:
 
@@ -29,7 +30,7 @@ from collections.abc import Iterator
 
 from jitviz.record.finding import Finding
 from jitviz.record.profile import Profile
-from jitviz.record.run import Call
+from jitviz.record.run import Call, Run
 from jitviz.record.settings import Settings
 from jitviz.record.units import duration, listed
 from jitviz.record.workload import expected_seconds, warm_up_positions
@@ -42,22 +43,21 @@ _SLOW_SECONDS = 0.15
 
 def find(case: Case) -> Iterator[Finding]:
     for name, calls in case.run.calls_by_callable.items():
-        slow = dict(_slow_early_calls(calls))
-        if (
-            sum(calls[index - 1].seconds - steady for index, steady in slow.items())
-            >= _LOST_SECONDS
-        ):
-            yield _finding(case, name, [calls[index - 1] for index in slow], min(slow.values()))
+        slow = dict(_slow_early_calls(case.run, calls))
+        lost = (causes.own_seconds(case.run, calls[at]) - steady for at, steady in slow.items())
+        if sum(lost) >= _LOST_SECONDS:
+            yield _finding(case, name, [calls[at] for at in slow], min(slow.values()))
 
 
-def _slow_early_calls(calls: list[Call]) -> Iterator[tuple[int, float]]:
-    """The position, from 1, of each slow call, and the steady time that it is held against."""
+def _slow_early_calls(run: Run, calls: list[Call]) -> Iterator[tuple[int, float]]:
+    """The position of each slow call, and the steady time that it is held against."""
     early = warm_up_positions(calls)
     for at in early:
-        if calls[at].returned and calls[at].seconds >= _SLOW_SECONDS:
+        seconds = causes.own_seconds(run, calls[at])
+        if calls[at].returned and seconds >= _SLOW_SECONDS:
             steady = expected_seconds(calls[at], calls[early[-1] + 1 :] or calls[at + 1 :])
-            if steady is not None and _is_stall(calls[at].seconds, steady):
-                yield at + 1, steady
+            if steady is not None and _is_stall(seconds, steady):
+                yield at, steady
 
 
 def _is_stall(seconds: float, steady: float) -> bool:

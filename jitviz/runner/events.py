@@ -63,7 +63,7 @@ class RunLog:
         self._held: dict[int | None, float] = defaultdict(float)
         self._is_reading_graph = self._has_traced = False
         self._outputs: dict[str, Datum] = {}
-        self._cpu_seconds: dict[tuple[str, int], float] = {}
+        self._starved: dict[tuple[str, int], float] = {}
         self._leaked_grad: set[tuple[str, int]] = set()
         self._comparisons: dict[tuple[str, int, str], Comparison] = {}
         self._races: list[Race] = []
@@ -161,7 +161,7 @@ class RunLog:
             stack=tuple(self.stack),
             held=self.held,
             outputs=dict(self._outputs),
-            cpu_seconds=dict(self._cpu_seconds),
+            starved=dict(self._starved),
             leaked_grad=frozenset(self._leaked_grad),
             comparisons=tuple(self._comparisons.values()),
             races=tuple(self._races),
@@ -243,10 +243,14 @@ class RunLog:
             kind, name, 0.0, finished=False, started=started, location=decode.site(location)
         )
 
-    def _on_built(self, span: int, seconds: float, raised: bool) -> None:
+    def _on_built(self, span: int, seconds: float, raised: bool, starved: float) -> None:
         seconds = self._without_pauses(span, seconds)
         build = dataclasses.replace(
-            self._open_builds.pop(span), seconds=seconds, finished=True, raised=raised
+            self._open_builds.pop(span),
+            seconds=seconds,
+            finished=True,
+            raised=raised,
+            starved=starved,
         )
         self._builds.append(build)
         self._is_reading_graph = not raised
@@ -263,8 +267,8 @@ class RunLog:
     def _on_output(self, name: str, row: Any) -> None:
         self._outputs[name] = decode.datum(row)
 
-    def _on_cpu(self, name: str, index: int, seconds: float) -> None:
-        self._cpu_seconds[name, index] = seconds
+    def _on_starved(self, name: str, index: int, seconds: float) -> None:
+        self._starved[name, index] = seconds
 
     def _on_leaked_grad(self, name: str, index: int) -> None:
         self._leaked_grad.add((name, index))

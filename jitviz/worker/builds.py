@@ -12,7 +12,7 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from . import compat, sites, tracing, units
+from . import compat, meters, sites, tracing, units
 from .calls import CallWatcher
 from .channel import Channel
 from .overrides import Overrides
@@ -129,12 +129,15 @@ class BuildWatcher:
         self._channel.send_boundary("build", span, kind, name, location, perf_counter_ns())
         nesting.build, nesting.check_copies, nesting.checked = kind, [], []
         nesting.traced_name = name if kind == "trace" else ""
+        starvation = meters.Starvation()
+        starvation.mark()
         started, raised = perf_counter(), True
         try:
             yield nesting.checked
             raised = False
         finally:
-            self._channel.send_boundary("built", span, perf_counter() - started, raised)
+            seconds = perf_counter() - started
+            self._channel.send_boundary("built", span, seconds, raised, starvation.since_mark())
             nesting.build = nesting.traced_name = ""
             nesting.check_copies = nesting.checked = ()
 

@@ -12,7 +12,6 @@ import functools
 import itertools
 import sys
 import threading
-import time
 from time import perf_counter_ns
 from typing import Any, Iterator
 
@@ -29,7 +28,6 @@ from .targets import Compiled, Invocation, Targets
 _MAX_REMEMBERED_CONTEXTS = 10_000
 _MEMORY_INTERVAL_NS = 2_000_000
 _SETTLED_CALLS = 16
-_thread_seconds = getattr(time, "thread_time", time.process_time)
 _last_plan = getattr(torch._C, "_last_executed_optimized_graph", lambda: None)
 
 
@@ -65,6 +63,7 @@ class CallWatcher:
         self.nesting = Nesting()
         self.followups = Followups()
         self.span_ids = itertools.count()
+        self.starvation = meters.Starvation()
         self.witnesses: list[Any] = []
         """Each has `around(invocation, make)`, which looks at a call of the script's."""
         self.witnessed_calls = 0.0
@@ -162,10 +161,12 @@ class CallWatcher:
             def make() -> Any:
                 nonlocal seconds, plan
                 meters.wait_for(gpus)
-                cpu_before = _thread_seconds()
+                self.starvation.mark()
                 made, seconds = self._time(original, function, args, kwargs, context, index, gpus)
                 if seconds * 1e9 > QUIET_NS:
-                    self._channel.send("cpu", compiled.name, index, _thread_seconds() - cpu_before)
+                    self._channel.send(
+                        "starved", compiled.name, index, self.starvation.since_mark()
+                    )
                 plan = _last_plan()
                 return made
 

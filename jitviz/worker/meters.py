@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import glob
 import os
 import platform
 import sys
+import time
 from typing import Any
 
 import torch
 
 from . import compat
+
+_RECENT_SECONDS = 0.02
 
 if sys.platform == "linux":
     _PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -22,6 +27,35 @@ else:
 
     def resident_bytes() -> int:
         return 0  # the supervisor fills in its own latest reading
+
+
+class Starvation:
+    """How long the process's threads were ready to run and had no core. Only Linux says.
+
+    One starved thread holds up all the others of a parallel kernel, at every barrier, and that can
+    make a healthy call a hundred times slower.
+    """
+
+    def __init__(self) -> None:
+        self._waits: dict[str, int] = {}
+        self._read_at = -1.0
+
+    def mark(self) -> None:
+        """Before a span. A recent reading will do, and spares quick calls the cost of a new one."""
+        if time.perf_counter() - self._read_at > _RECENT_SECONDS:
+            self._read()
+
+    def since_mark(self) -> float:
+        before = self._waits
+        self._read()
+        return sum(waited - before.get(task, 0) for task, waited in self._waits.items()) / 1e9
+
+    def _read(self) -> None:
+        self._waits = {}
+        for path in glob.glob("/proc/self/task/*/schedstat"):
+            with contextlib.suppress(OSError), open(path, "rb") as file:
+                self._waits[path] = int(file.read().split()[1])
+        self._read_at = time.perf_counter()
 
 
 def cuda_bytes() -> int:

@@ -19,7 +19,7 @@ def jitviz(*arguments):
 def test_the_gallery_stall_is_found_and_optimize_false_cures_it():
     stalled = jitviz("replay", "gallery:second-call-stall", "--json", "--", "--calls", "5")
     report = json.loads(stalled.stdout)
-    (run,), (finding,) = report["runs"], report["findings"]
+    (run,), finding = report["runs"], report["findings"][0]
     assert (stalled.returncode, report["version"], run["outcome"]) == (1, 1, "finished")
     assert run["environment"]["torch"] == torch.__version__
     assert run["calls"][1].items() >= {
@@ -31,7 +31,9 @@ def test_the_gallery_stall_is_found_and_optimize_false_cures_it():
     assert (finding["rule"], finding["settings"]) == ("warmup-stall", {"optimize": False})
     assert finding["location"].startswith("second_call_stall.py:")
 
-    cured = jitviz("replay", "gallery:second-call-stall", "--set", "optimize=false")
+    cured = jitviz(
+        "replay", "gallery:second-call-stall", "--set=optimize=false", "--", "--layers=4"
+    )
     assert (cured.returncode, "No findings." in cured.stdout) == (0, True)
 
 

@@ -9,7 +9,7 @@ from jitviz.record.comparison import Race
 from jitviz.record.datum import Datum
 from jitviz.record.profile import Profile, Stack
 from jitviz.record.run import Build
-from tests.support.made_up import calls, findings, run, tensor
+from tests.support.made_up import calls, findings, record, run, tensor
 
 MIB = 2**20
 IN_A_PASS = ("torch::jit::ProfilingGraphExecutorImpl::getPlanFor", "torch::jit::PeepholeOptimize")
@@ -60,7 +60,7 @@ def test_lookalikes_are_no_respecialization(later):
 
 def test_waiting_for_a_core_or_working_in_kernels_is_no_respecialization():
     made = calls(*WARM, *of([0.002, 0.3, 0.001], tensor(1, 9)))
-    waited = run(calls=made, cpu_seconds={("Net.forward", 7): 0.002})
+    waited = run(calls=made, starved={("Net.forward", 7): 0.29})
     worked = run(calls=made, profiles=sampled(made[6], IN_A_KERNEL))
     assert findings(waited, worked, rule="respecialization") == []
 
@@ -81,6 +81,15 @@ def test_a_stall_is_laid_to_the_optimizer_only_if_its_samples_are():
     assert Settings(grad="no_grad") in blamed.alternatives
     assert "100% of the time goes to kernels: mm" in spared.message
     assert (spared.settings, spared.alternatives) == (None, ())
+
+
+def test_a_busy_machine_is_no_stall_and_excuses_no_optimizer():
+    made, starved = calls(0.001, 2.0, *[0.001] * 4), {("Net.forward", 2): 3.0}
+    waiting = run(calls=made, starved=starved, builds=(Build("script", "Net", 3.0, starved=1.5),))
+    optimizing = run(calls=made, starved=starved, profiles=sampled(made[1], IN_A_PASS))
+    assert [(each.rule, each.run) for each in record(waiting, optimizing).findings] == [
+        ("warmup-stall", 1)
+    ]
 
 
 def test_slow_build():

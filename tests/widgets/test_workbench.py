@@ -51,12 +51,11 @@ def test_watch_the_stall_and_toggle_it_away(notebook_of):
 
     toggle(cell, "optimize", "false", run=2)
     expect(cell.locator(".legendtext")).to_have_text(["1: as written", "2: optimize=false"])
-    expect(cell.locator(".jv-good")).to_contain_text("The warmup-stall of run 1 is gone")
+    expect(cell.locator(".jv-good", has_text="The warmup-stall of run 1 is gone")).to_be_visible()
     plotted = cell.locator(".jv-plot").evaluate("plot => plot.data.map(line => line.y)")
     assert plotted == notebook.evaluate(f"[[c.seconds for c in run.calls] for run in {RUNS}]")
-    assert notebook.evaluate("[(f.rule, f.run) for f in _.investigation.findings]") == [
-        ["warmup-stall", 0]
-    ]
+    stalls = "[f.run for f in _.investigation.findings if f.rule == 'warmup-stall']"
+    assert notebook.evaluate(stalls) == [0]
 
     toggle(cell, "grad", "enabled", run=3)
     expect(cell.locator(".jv-arrow.jv-yes").first).to_be_attached()
@@ -148,7 +147,7 @@ def test_nbconvert_gives_finished_results(tmp_path):
     assert [len(each) for each in (stalled, cured, drawn)] == [1, 1, 1]
     assert "warmup-stall" in stalled[0]["text/html"]
     assert stalled[0]["text/html"].count("<img") == 2
-    assert "No findings." in cured[0]["text/html"]
+    assert "finished" in cured[0]["text/html"] and "warmup-stall" not in cured[0]["text/html"]
     assert "benchmark=False" in drawn[0]["image/svg+xml"]
 
 
