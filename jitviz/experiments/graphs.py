@@ -29,7 +29,8 @@ def gather_graphs(
         return choices_of_graph("live", target.live_model().graph(settings), assumed)
     if graph := target.ir_graph():
         return choices_of_graph("text", graph, assumed)
-    record = run_for_graphs(target, settings, options, paint, Brief(plans=plans, samples=False))
+    brief = Brief(purpose="drawing", plans=plans, samples=False)
+    record = run_for_graphs(target, settings, options, paint, brief)
     if record.subject.kind == "model":
         return choices_of_graph("saved", next(iter(record.runs[0].graphs.values())), assumed)
     return choices_of_run(record, 0)

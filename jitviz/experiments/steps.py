@@ -60,9 +60,9 @@ class Ledger:
             yield Step(control_settings(settings), plain, "seeing whether it raises as written")
 
     def add(self, run: Run) -> None:
-        """A run that serves another has no findings of its own."""
+        """A run that serves another, or only a picture, has no findings of its own."""
         record = self.record = dataclasses.replace(self.record, runs=(*self.record.runs, run))
-        if run.purpose == "remedy":
+        if run.purpose in ("remedy", "drawing"):
             return
         if run.baseline is None:  # it can be the control for an earlier one that raised
             settled = {remedy.baseline for remedy in record.remedies}

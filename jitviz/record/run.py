@@ -16,7 +16,7 @@ from jitviz.record.settings import Settings
 Outcome = Literal[
     "running", "finished", "raised", "timed-out", "crashed", "out-of-memory", "stopped"
 ]
-Purpose = Literal["replay", "check", "comparison", "remedy", "release"]
+Purpose = Literal["replay", "check", "comparison", "remedy", "release", "drawing"]
 LoopTypes = tuple[tuple[tuple[bool, bool], ...], ...]
 """For each loop and value that it carries: whether torch has no type for it going in, and out."""
 
