@@ -12,7 +12,7 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from . import compat, modes, results
+from . import compat, meters, modes, results
 from .chance import Generators
 from .channel import Channel
 from .targets import Compiled, Invocation, Target
@@ -195,11 +195,14 @@ class EagerComparison:
         give_up = time.perf_counter() + _RACE_SECONDS
         times: list[tuple[float, float]] = []
         while len(times) < _RACE_ROUNDS and (len(times) < 4 or time.perf_counter() < give_up):
+            starvation = meters.Starvation()
+            starvation.mark()
             compiled = outcome_of(call.function, call.args, call.kwargs)
+            starved = starvation.since_mark()  # which must not count against it
             eager = lineage.twin.outcome(call, lineage.stages[-1][1])
             if eager is None or "result" not in compiled or "result" not in eager:
                 return
-            times.append((compiled["seconds"], eager["seconds"]))
+            times.append((max(compiled["seconds"] - starved, 0.0), eager["seconds"]))
         quickest = map(min, zip(*times))
         self._channel.send("race", call.compiled.name, call.index, *quickest, len(times))
 

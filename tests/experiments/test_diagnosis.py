@@ -36,8 +36,8 @@ def test_the_stall_is_laid_to_the_optimizer_and_grad_mode_is_no_cure():
 
 def test_healthy_models_get_nothing_above_a_note():
     investigation = jitviz.diagnose(HEALTHY)
-    assert [run.outcome for run in investigation.runs] == ["finished", "finished"]
     assert faults(investigation) == {}
+    assert [run.outcome for run in investigation.runs] == ["finished", "finished"]
     assert [each for each in investigation.findings if "rule failed" in each.message] == []
     equal = {c.callable for c in investigation.runs[1].comparisons if c.verdict == "equal"}
     assert len(equal) >= 10
