@@ -21,6 +21,11 @@ class Comparison:
     stage: str = ""
     """The first at fault: trace, script, freeze, optimize_for_inference or optimize."""
 
+    @property
+    def key(self) -> tuple[str, int]:
+        """That of its call."""
+        return self.callable, self.index
+
 
 @dataclass(frozen=True)
 class Race:

@@ -205,7 +205,7 @@ def improvements(record: Record, position: int) -> list[str]:
     gone = {each.rule for each in findings_in(record, before) if each.severity != "note"} - still
     if record.comparison_for(position) is None:
         gone -= {"differs-from-eager", "slower-than-eager"}  # nobody looked
-    worst = [max((c.seconds for c in each.calls), default=0) for each in (run, record.runs[before])]
+    worst = [each.slowest.seconds if each.slowest else 0 for each in (run, record.runs[before])]
     return [
         f"The {rule} of run {before + 1} is gone: the slowest call took {duration(worst[0])}, "
         f"against {duration(worst[1])} as written."

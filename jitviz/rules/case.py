@@ -84,7 +84,7 @@ class Case:
         """That of the call whose exception ended the run, if eager mode returns for it."""
         failed = about(self.run.failure.span if self.run.failure else None)
         raising = (each for each in self.differences if each.aspect == "raises")
-        return next((each for each in raising if (each.callable, each.index) in failed), None)
+        return next((each for each in raising if each.key in failed), None)
 
     def remedies_for(self, stage: str) -> tuple[Settings, ...]:
         if stage == "optimize":
@@ -92,13 +92,13 @@ class Case:
         return (self.with_settings(trace_as_script=True),) if stage == "trace" else ()
 
     def differing_call(self, entry: Entry, aspect: str) -> Call | None:
-        keys = {(each.callable, each.index) for each in self.differences if each.aspect == aspect}
-        return next((call for call in entry.calls if (call.callable, call.index) in keys), None)
+        keys = {each.key for each in self.differences if each.aspect == aspect}
+        return next((call for call in entry.calls if call.key in keys), None)
 
     def eager_error(self, span: Call | Build | None) -> str:
         """What eager mode raises for this call, if it does."""
         for each in self.comparison.comparisons if self.comparison else ():
-            if each.against == "eager" and ((each.callable, each.index),) == about(span):
+            if each.against == "eager" and each.key in about(span):
                 return each.detail if each.verdict == "eager raises" else ""
         return ""
 
@@ -155,7 +155,7 @@ def control_settings(settings: Settings) -> Settings:
 
 
 def about(span: Call | Build | None) -> tuple[tuple[str, int], ...]:
-    return ((span.callable, span.index),) if isinstance(span, Call) else ()
+    return (span.key,) if isinstance(span, Call) else ()
 
 
 def inputs_text(call: Call) -> str:

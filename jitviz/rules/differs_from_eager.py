@@ -47,7 +47,7 @@ _REMEDIES = {
 
 def find(case: Case) -> Iterator[Finding]:
     for each in case.differences:
-        if each.aspect == "requires_grad" and (each.callable, each.index) in case.run.leaked_grad:
+        if each.aspect == "requires_grad" and each.key in case.run.leaked_grad:
             continue  # grad-mode-carryover says more
         if each is case.difference_that_raised:
             continue  # and so does exception
@@ -64,7 +64,7 @@ def find(case: Case) -> Iterator[Finding]:
             remedy=_REMEDIES[each.stage],
             location=case.location(call.location if call else None),
             evidence=f"inputs {inputs_text(call)}; grad {call.grad}" if call else "",
-            calls=((each.callable, each.index),),
+            calls=(each.key,),
             settings=next(iter(settings), None),
             alternatives=settings[1:],
         )

@@ -36,8 +36,9 @@ class KeptResults:
         result = results.kept(returned)
         about = {"random": generators.were_drawn_from, "loose": bool(modes.autocasts())}
         self._pending.append((call.compiled.name, call.index, dict(about, result=result)))
-        self._bytes += results.size_of(result)
-        self._pending_bytes += results.size_of(result)
+        size = results.size_of(result)
+        self._bytes += size
+        self._pending_bytes += size
         # The next call may never return. Later ones are disturbed only to spare memory.
         is_urgent = self._keep_in and call.index <= EARLY_CALLS
         if is_urgent or self._pending_bytes > _MAX_PENDING_BYTES:
