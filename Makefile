@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: lab test setup lint torches docs
+.PHONY: lab test setup lint torches binder docs
 
 lab: setup
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) notebooks/00-quick-start.ipynb
@@ -27,6 +27,10 @@ lint: setup
 # The other torch releases that the tests run on: about 11 GB, in the cache that `jitviz cache` lists.
 torches: setup
 	$(BIN)/python -m tests.support.torches
+
+# Builds binder/, and an exported repository, with micromamba, and runs them as a user who is not root.
+binder: setup
+	CI=true $(BIN)/pytest tests/test_binder.py
 
 # Rewrites the pages of docs/ that are generated from the code.
 docs: setup

@@ -8,7 +8,16 @@ import sys as _sys
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
-    from jitviz.api import check, compare_versions, diagnose, investigate, repair, replay, show
+    from jitviz.api import (
+        check,
+        compare_versions,
+        diagnose,
+        investigate,
+        load_investigation,
+        repair,
+        replay,
+        show,
+    )
     from jitviz.errors import JitvizError
     from jitviz.investigation import Investigation
     from jitviz.record.finding import Finding
@@ -31,6 +40,7 @@ __all__ = [
     "compare_versions",
     "diagnose",
     "investigate",
+    "load_investigation",
     "repair",
     "replay",
     "show",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import time
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,21 +13,17 @@ from jitviz.investigation import Investigation
 from jitviz.ir.choices import Choice, choices_of_graph
 from jitviz.ir.flow import Assumptions
 from jitviz.ir.room import room_to_work
+from jitviz.opening import Reopened, open_workbench, painted, session_for
 from jitviz.record.settings import Settings, has_grad
 from jitviz.render import layout
-from jitviz.render.cell_output import CellOutput, kernel_shell
-from jitviz.render.snapshot import record_bundle
 from jitviz.runner.inputs import from_values
-from jitviz.runner.job import Brief, Options
+from jitviz.runner.job import Options
 from jitviz.runner.targets import Target, graph_from_text
 
 if TYPE_CHECKING:
-    from jitviz.experiments.session import Session
     from jitviz.record.repair import Repair
     from jitviz.widgets.graph_view import GraphView
     from jitviz.widgets.workbench import Workbench
-
-_SNAPSHOT_INTERVAL = 0.3
 
 
 def investigate(
@@ -51,6 +46,7 @@ def investigate(
     """Open the workbench on a target, and make its first run before returning.
 
     The arguments are those of `replay`. If a download needs agreeing to, it waits with a button.
+    A `.jitviz` file opens with its saved runs, and nothing is run until Run is pressed.
     """
     subject = Target(target, from_values(args, kwargs, calls), capture, argv)
     options = Options.checked(python, timeout, max_memory, repeat, torch_version, pinned, yes)
@@ -95,9 +91,9 @@ def replay(
     """
     subject = Target(target, from_values(args, kwargs, calls), capture, argv)
     options = Options.checked(python, timeout, max_memory, repeat, torch_version, pinned, yes)
-    session = _session(subject, options, plans=False)
+    session = session_for(subject, options)
     session.start(_checked(settings))
-    return _painted(session)
+    return painted(session)
 
 
 def diagnose(
@@ -123,9 +119,9 @@ def diagnose(
     """
     subject = Target(target, from_values(args, kwargs, calls), capture, argv)
     options = Options.checked(python, timeout, max_memory, repeat, torch_version, pinned, yes)
-    session = _session(subject, options, plans=False)
+    session = session_for(subject, options)
     session.diagnose(_checked(settings))
-    return _painted(session)
+    return painted(session)
 
 
 def compare_versions(
@@ -154,9 +150,9 @@ def compare_versions(
     """
     subject = Target(target, from_values(args, kwargs, calls), capture, argv)
     options = Options.checked(None, timeout, max_memory, repeat, None, pinned, yes)
-    session = _session(subject, options, plans=False)
+    session = session_for(subject, options)
     session.compare_versions(versions, _checked(settings))
-    return _painted(session)
+    return painted(session)
 
 
 def check(
@@ -188,7 +184,8 @@ def check(
         return Investigation(checking.check_graph(graph_from_text(ir), assumed))
     subject = Target(target, from_values(args, kwargs, calls), capture, argv)
     options = Options.checked(python, timeout, max_memory, 0, torch_version, pinned, yes)
-    return Investigation(checking.check(subject, _checked(settings), options))
+    record, script = checking.check(subject, _checked(settings), options)
+    return Investigation(record, origin=script)
 
 
 def repair(
@@ -287,43 +284,23 @@ def show(
     return view
 
 
-def open_workbench(target: Target, settings: Settings, options: Options) -> Workbench:
-    from jitviz.widgets.workbench import Workbench
+def load_investigation(path: str | os.PathLike[str]) -> Investigation:
+    """Open a `.jitviz` file. It needs no torch, and runs nothing.
 
-    workbench = Workbench(_session(target, options, plans=True), settings)
-    workbench._run_first(settings)
-    return workbench
-
-
-def _painted(session: Session) -> Investigation:
-    """Wait for a session, and in a notebook show how it gets on."""
-    output, painted = CellOutput(), time.monotonic()
-
-    def paint() -> None:
-        nonlocal painted
-        if output.is_shown and time.monotonic() - painted > _SNAPSHOT_INTERVAL:
-            output.update(record_bundle(session.record, doing=session.doing))
-            painted = time.monotonic()
-
-    if kernel_shell():
-        output.show(record_bundle(session.record, doing=session.doing), unasked=True)
-    try:
-        session.wait(paint)
-    except JitvizError:
-        output.update({"text/plain": ""})
-        raise
-    return Investigation(session.finished_record(), output)
+    In a notebook it displays as the workbench, where Run replays it.
+    """
+    received = Target(path).received() if isinstance(path, str | os.PathLike) else None
+    if received is None:
+        raise JitvizError(
+            f"{path} is not a saved investigation. Give a .jitviz file, from Investigation.save, "
+            "-o FILE.jitviz or the Export button."
+        )
+    return Reopened(received)
 
 
 def _refuse_both_or_neither(function: str, target: object, ir: str | None) -> None:
     if (target is None) == (ir is None):
         raise JitvizError(f"Give {function} either a target or ir=, and not both.")
-
-
-def _session(target: Target, options: Options, plans: bool) -> Session:
-    from jitviz.experiments.session import Session  # `show` is quicker without
-
-    return Session(target.replayable(options.repeat), options, Brief(plans=plans))
 
 
 def _checked(settings: object) -> Settings:

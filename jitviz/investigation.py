@@ -2,22 +2,37 @@
 
 from __future__ import annotations
 
+import dataclasses
+import os
+import warnings
 from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from jitviz.errors import JitvizError
 from jitviz.record.finding import Finding
+from jitviz.record.parcel import Parcel
 from jitviz.record.record import Record
 from jitviz.record.releases import ReleaseChange, release_changes
 from jitviz.record.remedy import Remedy
 from jitviz.record.run import Run
+from jitviz.record.writing import destination_of
 from jitviz.render.cell_output import CellOutput, kernel_shell
 from jitviz.render.snapshot import Bundle, first_picture, record_bundle
+from jitviz.runner.replayable import Replayable, shareable
+
+if TYPE_CHECKING:
+    from jitviz.render.exports.files import Export
 
 
 class Investigation:
     """A subject's runs and what was found in them. It displays itself, and prints as a report."""
 
-    def __init__(self, record: Record, output: CellOutput | None = None) -> None:
+    def __init__(
+        self, record: Record, output: CellOutput | None = None, origin: Replayable | None = None
+    ) -> None:
         self._record = record
+        self._origin = origin
         self._output = output or CellOutput()
         if self._output.is_shown:
             self._output.update(self._bundle)
@@ -42,6 +57,44 @@ class Investigation:
         """For a comparison of versions, the pairs of releases between which behaviour changes."""
         return release_changes(self._record)
 
+    def save(self, path: str | os.PathLike[str], *, weights: bool | None = None) -> Path:
+        """Write a `.jitviz` file, which `load_investigation` opens without torch.
+
+        Args:
+            weights: Put in the model and its inputs, which a replay elsewhere needs. By default,
+                only if this investigation was opened with them.
+        """
+        from jitviz.render.exports.files import Export
+
+        if destination_of(path).suffix.lower() != ".jitviz":
+            raise JitvizError(f"{path} must end in .jitviz. For another format, use export.")
+        return self._write(path, Export(".jitviz"), weights)
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        weights: bool | None = None,
+        run: int | None = None,
+        repository: str | None = None,
+        install_from: str | None = None,
+    ) -> Path:
+        """Write it for someone who has no jitviz.
+
+        Args:
+            path: Its ending sets the format: `.html` (an offline page), `.md` (an issue's body),
+                `.py` (a script that needs only torch), `.ipynb` (a notebook for Colab or Binder),
+                `/` (a repository to push) or `.zip` (the same, packed).
+            weights: Put in the model and its inputs.
+            run: The position in `runs` of the one to reproduce. By default, the first with a fault.
+            repository: Where the repository will be, as "OWNER/NAME" on GitHub, for its badges.
+            install_from: An address to install jitviz from. By default the export brings it along.
+        """
+        from jitviz.render.exports.files import Export, format_of
+
+        how = Export.checked(format_of(path), run, install_from, repository)
+        return self._write(path, how, weights)
+
     def __str__(self) -> str:
         return record_bundle(self._record)["text/plain"]
 
@@ -49,6 +102,28 @@ class Investigation:
         outcomes = ", ".join(run.outcome for run in self.runs if run.baseline is None)
         rules = ", ".join(finding.rule for finding in self.findings) or "no findings"
         return f"<Investigation of {self._record.subject.name}: {outcomes or 'checked'}; {rules}>"
+
+    def _write(self, path: str | os.PathLike[str], how: Export, weights: bool | None) -> Path:
+        destination, parcel = destination_of(path), self._parcel(how, weights)
+        how.to_path(parcel, destination)
+        for remark in how.remarks(parcel):
+            warnings.warn(f"{destination}: {remark}", stacklevel=3)
+        return destination
+
+    def _parcel(self, how: Export, weights: bool | None) -> Parcel:
+        from jitviz.runner.received import Received
+
+        if not isinstance(weights, bool | None):
+            raise JitvizError(f"weights is True or False, not {weights!r}.")
+        if not self.runs and not self._record.checked:
+            raise JitvizError("Nothing has been run yet, so there is nothing to write.")
+        if weights is None:
+            weights = how.format == ".jitviz" and isinstance(self._origin, Received)
+        weights = weights and how.can_hold_weights
+        record = dataclasses.replace(self._record, runs=tuple(map(_as_ended, self.runs)))
+        if self._origin is None:
+            return shareable(Parcel(record), [Path.cwd()], weights)
+        return self._origin.pack(record, weights)
 
     def _repr_html_(self) -> str:
         return self._bundle["text/html"]
@@ -62,3 +137,10 @@ class Investigation:
     @cached_property
     def _bundle(self) -> Bundle:
         return record_bundle(self._record, first_picture(self._record))
+
+
+def _as_ended(run: Run) -> Run:
+    if run.outcome != "running":
+        return run
+    notes = (*run.notes, "This run was still going when it was saved.")
+    return dataclasses.replace(run, outcome="stopped", notes=notes)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from jitviz.api import open_workbench
 from jitviz.errors import JitvizError
+from jitviz.opening import open_workbench
 from jitviz.run_options import read_run_options, run_options
 from jitviz.runner.replayable import Cell
 from jitviz.runner.targets import Target

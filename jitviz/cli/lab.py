@@ -35,6 +35,8 @@ def write_notebook(name: str, code: str) -> Path:
     """Never over a user's work: a notebook that starts with the same code is opened as it is."""
     import nbformat
 
+    from jitviz.render.exports.notebook import KERNEL
+
     stem = "jitviz-" + re.sub(r"[^\w-]+", "-", name)
     for number in itertools.count(1):
         path = Path(f"{stem}.ipynb" if number == 1 else f"{stem}-{number}.ipynb")
@@ -45,10 +47,9 @@ def write_notebook(name: str, code: str) -> Path:
                 return path
         except (OSError, ValueError, IndexError):
             continue
-    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     cells = [nbformat.v4.new_code_cell(code)]
     try:
-        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": KERNEL}), path)
     except OSError as error:
         raise JitvizError(f"{path} could not be written here: {error.strerror}.") from error
     return path
@@ -57,7 +58,7 @@ def write_notebook(name: str, code: str) -> Path:
 def _code(target: Target, settings: Settings, options: Options, given: dict[str, Any]) -> str:
     if target.ir_graph() is not None:
         return f"import jitviz\n\njitviz.show({target.thing!r})"
-    is_model = target.replayable(options.repeat).subject.kind == "model"
+    is_model = not target.received() and target.replayable(options.repeat).subject.kind == "model"
     if is_model and not target.inputs:
         return (
             f"import jitviz\n\njitviz.show({target.thing!r})\n"

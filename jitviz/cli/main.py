@@ -14,13 +14,15 @@ from rich.console import Console
 from jitviz.cli.lab import open_lab
 from jitviz.cli.listings import cache, gallery, json_option
 from jitviz.cli.progress import progress
+from jitviz.cli.sharing import export, output_options, write
 from jitviz.errors import JitvizError, NeedsDownload
 from jitviz.experiments import checking, repairing
 from jitviz.experiments.graphs import gather_graphs
 from jitviz.experiments.session import Session
+from jitviz.investigation import Investigation
 from jitviz.ir.diff import diff
 from jitviz.ir.frames import Frame
-from jitviz.record.record import Record
+from jitviz.opening import session_for
 from jitviz.record.settings import Settings
 from jitviz.render import layout, terminal
 from jitviz.render.graph_files import checked_destination, save_graph
@@ -28,7 +30,6 @@ from jitviz.render.json_report import VERSION, json_repair, json_report
 from jitviz.render.snapshot import explorer_of
 from jitviz.run_options import read_run_options, run_options
 from jitviz.runner.inputs import from_specs
-from jitviz.runner.job import Brief
 from jitviz.runner.targets import Target
 
 _input_option = click.option(
@@ -52,43 +53,47 @@ def jitviz() -> None:
 @jitviz.command()
 @click.argument("target")
 @_input_option
+@output_options
 @json_option
 @run_options
-def replay(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -> int:
+def replay(target: str, specs: tuple[str, ...], **given: Any) -> int:
     """Run TARGET in a fresh process, and time every compiled call."""
-    return _report(_run(Session.start, target, specs, given), as_json)
+    return _report(_run(Session.start, target, specs, given), given)
 
 
 @jitviz.command()
 @click.argument("target")
 @_input_option
+@output_options
 @json_option
 @run_options
-def diagnose(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -> int:
+def diagnose(target: str, specs: tuple[str, ...], **given: Any) -> int:
     """Replay TARGET, compare it with eager mode, and try the remedies that fit."""
-    return _report(_run(Session.diagnose, target, specs, given), as_json)
+    return _report(_run(Session.diagnose, target, specs, given), given)
 
 
 @jitviz.command()
 @click.argument("target")
 @_input_option
+@output_options
 @json_option
 @run_options
-def check(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -> int:
+def check(target: str, specs: tuple[str, ...], **given: Any) -> int:
     """Look for faults in the graph of TARGET, which may also be a file of IR text."""
     settings, options = read_run_options(given | {"repeat": 0})
     subject = Target(target, from_specs(specs), argv=given["argv"])
     with progress() as paint:
-        record = checking.check(subject, settings, options, paint)
-    return _report(record, as_json)
+        record, script = checking.check(subject, settings, options, paint)
+    return _report(Investigation(record, origin=script), given)
 
 
 @jitviz.command()
 @click.argument("target")
 @_input_option
+@output_options
 @json_option
 @run_options
-def versions(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -> int:
+def versions(target: str, specs: tuple[str, ...], **given: Any) -> int:
     """Replay TARGET on each --torch release, and say where its behaviour changes.
 
     `--torch installed` is the release that jitviz itself has.
@@ -99,7 +104,7 @@ def versions(target: str, specs: tuple[str, ...], as_json: bool, **given: Any) -
     def start(session: Session, settings: Settings) -> None:
         session.compare_versions(given["versions"], settings)
 
-    return _report(_run(start, target, specs, given | {"versions": ()}), as_json)
+    return _report(_run(start, target, specs, given | {"versions": ()}), given)
 
 
 @jitviz.command()
@@ -187,26 +192,30 @@ def _run(
     target: str,
     specs: tuple[str, ...],
     given: dict[str, Any],
-) -> Record:
+) -> Investigation:
     settings, options = read_run_options(given)
     subject = Target(target, from_specs(specs), argv=given["argv"])
-    session = Session(subject.replayable(options.repeat), options, Brief(plans=False))
+    session = session_for(subject, options, plans=given["output"] is not None)
     start(session, settings)
     with progress() as paint:
         session.wait(lambda: paint(session.record, session.doing))
-    return session.finished_record()
+    return Investigation(session.finished_record(), origin=session.replayable)
 
 
-def _report(record: Record, as_json: bool) -> int:
-    if as_json:
+def _report(investigation: Investigation, given: dict[str, Any]) -> int:
+    record = investigation._record
+    if given["as_json"]:
         click.echo(json.dumps(json_report(record)))
     elif sys.stdout.isatty():
         Console().print(terminal.report(record))
     else:
         click.echo(terminal.plain_report(record))
+    if given["output"] is not None:
+        write(investigation, given["output"], given["weights"])
     return int(any(finding.severity != "note" for finding in record.findings))
 
 
+jitviz.add_command(export)
 jitviz.add_command(gallery)
 jitviz.add_command(cache)
 

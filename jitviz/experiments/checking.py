@@ -12,6 +12,7 @@ from jitviz.record.record import Checked, Record, Subject
 from jitviz.record.settings import Settings
 from jitviz.rules.registry import findings_of
 from jitviz.runner.job import Brief, Options
+from jitviz.runner.replayable import Replayable
 from jitviz.runner.targets import Target
 
 
@@ -20,13 +21,14 @@ def check(
     settings: Settings,
     options: Options,
     paint: Callable[[Record, str], None] = lambda record, doing: None,
-) -> Record:
-    """A script has to be run for its graphs. A model is not called."""
+) -> tuple[Record, Replayable | None]:
+    """A script has to be run for its graphs, and comes with its record. A model is not called."""
     if target.is_script:
         brief = Brief(purpose="check", plans=False, samples=False)
-        return run_for_graphs(target, settings, options, paint, brief)
+        script = target.replayable(repeat=0)
+        return run_for_graphs(script, settings, options, paint, brief), script
     choice = gather_graphs(target, settings, options, paint, plans=False)[0]
-    return check_graph(choice.graph, choice.assumed)
+    return check_graph(choice.graph, choice.assumed), None
 
 
 def check_graph(graph: Graph, assumed: Assumptions) -> Record:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import tempfile
 from collections.abc import Generator, Sequence
 
 from jitviz.experiments import verdicts
@@ -12,6 +12,7 @@ from jitviz.record.finding import Finding
 from jitviz.record.remedy import Remedy
 from jitviz.record.settings import Settings
 from jitviz.runner.job import Brief
+from jitviz.runner.scratch import Scratch
 
 MAX_REMEDIES = 10
 _COMPARABLE = ("finished", "raised", "crashed")
@@ -19,8 +20,8 @@ _COMPARISON_PATIENCE = 3.0
 
 
 def diagnosis(ledger: Ledger, settings: Settings, plans: bool) -> Generator[Step, None, None]:
-    with tempfile.TemporaryDirectory(prefix="jitviz-", ignore_cleanup_errors=True) as results:
-        baseline = ledger.last + 1
+    with contextlib.closing(Scratch()) as folder:
+        baseline, results = ledger.last + 1, str(folder.path)
         first = Brief(plans=plans, seeded=True, keep_results=results)
         yield from ledger.replay(settings, first, "replaying")
         run = ledger.record.runs[baseline]

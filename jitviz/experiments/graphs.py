@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from jitviz.errors import JitvizError
-from jitviz.ir.choices import Choice, choices_of_graph, choices_of_run
+from jitviz.ir.choices import Choice, choices_of_check, choices_of_graph, choices_of_run
 from jitviz.record.record import Record
 from jitviz.record.settings import Settings, has_grad
+from jitviz.render.summary import shown_runs, telling_run
 from jitviz.runner.job import Brief, Options
+from jitviz.runner.replayable import Replayable
 from jitviz.runner.targets import Target
 
 
@@ -29,15 +31,25 @@ def gather_graphs(
         return choices_of_graph("live", target.live_model().graph(settings), assumed)
     if graph := target.ir_graph():
         return choices_of_graph("text", graph, assumed)
+    if received := target.received():
+        return _saved_choices(received.parcel.record)
     brief = Brief(purpose="drawing", plans=plans, samples=False)
-    record = run_for_graphs(target, settings, options, paint, brief)
+    record = run_for_graphs(target.replayable(repeat=0), settings, options, paint, brief)
     if record.subject.kind == "model":
         return choices_of_graph("saved", next(iter(record.runs[0].graphs.values())), assumed)
     return choices_of_run(record, 0)
 
 
+def _saved_choices(record: Record) -> list[Choice]:
+    positions = sorted(shown_runs(record), key=lambda at: at != telling_run(record))
+    found = choices_of_check(record) + [c for at in positions for c in choices_of_run(record, at)]
+    if not found:
+        raise JitvizError(f"The saved runs of {record.subject.name} made no TorchScript graph.")
+    return found
+
+
 def run_for_graphs(
-    target: Target,
+    replayable: Replayable,
     settings: Settings,
     options: Options,
     paint: Callable[[Record, str], None],
@@ -47,7 +59,7 @@ def run_for_graphs(
     from jitviz.experiments.session import Session
     from jitviz.rules.exception import gist
 
-    session = Session(target.replayable(repeat=0), options, brief)
+    session = Session(replayable, options, brief)
     session.start_alone(settings)
     session.wait(lambda: paint(session.record, session.doing))
     record = session.finished_record()

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import shutil
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,11 @@ from jitviz.record.record import Record
 from jitviz.record.repair import Change, Repair
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings, overrides
+from jitviz.record.writing import destination_of, draft_beside, writing_errors
 from jitviz.rules.exception import gist
 from jitviz.runner.job import Brief, Options
 from jitviz.runner.replayable import Model
+from jitviz.runner.scratch import Swept
 from jitviz.runner.targets import Target
 
 _QUIET = Brief(purpose="check", graphs=False, plans=False, samples=False, seeded=True)
@@ -46,20 +48,14 @@ def repair(
             raise JitvizError(f"The repair was stopped, and {output} was not written.")
         return session.record.runs[0]
 
-    try:
-        # Beside the destination, so that the last step is a rename.
-        with tempfile.TemporaryDirectory(prefix=".jitviz-", dir=destination.parent) as folder:
-            draft = Path(folder, destination.name)
-            asked = {"path": str(draft), "flags": flags, "device": settings.device}
-            report = _report(
-                run(model.of_file(model.file(), calls=False), Settings(), rewrite=asked)
-            )
-            if not report["changes"]:
-                shutil.copyfile(model.file(), draft)
-            verified, words = _verify(model, draft, settings.device, run)
-            os.replace(draft, destination)
-    except OSError as error:
-        raise JitvizError(f"{output} could not be written: {error.strerror}.") from error
+    with writing_errors(output), contextlib.closing(Swept(draft_beside(destination))) as folder:
+        draft = folder.path / destination.name
+        asked = {"path": str(draft), "flags": flags, "device": settings.device}
+        report = _report(run(model.of_file(model.file(), calls=False), Settings(), rewrite=asked))
+        if not report["changes"]:
+            shutil.copyfile(model.file(), draft)
+        verified, words = _verify(model, draft, settings.device, run)
+        os.replace(draft, destination)
     changes, left = (tuple(map(_change, report[key])) for key in ("changes", "left"))
     return Repair(Path(output), changes, left, verified, words)
 
@@ -74,11 +70,9 @@ def _flags(settings: Settings) -> dict[str, Any]:
 
 
 def _checked_destination(output: str | os.PathLike[str], target: Target) -> Path:
-    destination = Path(output).expanduser().absolute()
+    destination = destination_of(output).absolute()
     if destination.is_dir():
         raise JitvizError(f"{output} is a folder. Give the name of the file to write.")
-    if not destination.parent.is_dir():
-        raise JitvizError(f"The folder of {output} does not exist. Create it first.")
     original = target.is_file and os.path.expanduser(target.thing)
     if original and destination.exists() and destination.samefile(original):
         raise JitvizError(f"{output} is the original, which repair never touches. Give a new name.")

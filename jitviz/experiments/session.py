@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from jitviz.errors import JitvizError
 from jitviz.experiments.diagnosis import diagnosis
+from jitviz.experiments.pacing import Pace, uninterrupted
 from jitviz.experiments.refusals import refuse_unusable_model
 from jitviz.experiments.steps import Ledger, Step
 from jitviz.experiments.versions import on_each_release
@@ -30,17 +31,23 @@ Experiment = Callable[[Ledger], Generator[Step, None, None]]
 
 
 class Session:
-    """`brief` is that of a plain run."""
+    """`brief` is that of a plain run, and `so_far` a record to go on from."""
 
-    def __init__(self, replayable: Replayable, options: Options, brief: Brief | None = None):
+    def __init__(
+        self,
+        replayable: Replayable,
+        options: Options,
+        brief: Brief | None = None,
+        so_far: Record | None = None,
+    ) -> None:
         self.options = options
         self.was_interrupted = False
         self._step: Step | None = None
         self._installation: Installation | None = None
         self._keeps_a_spare = False
-        self._replayable = replayable
+        self.replayable = replayable
         self._brief = brief or Brief()
-        self._ledger = Ledger(Record(replayable.subject), replayable.has_eager)
+        self._ledger = Ledger(so_far or Record(replayable.subject), replayable.has_eager)
         self._lock = threading.RLock()
         self._supervisor: Supervisor | None = None
         self._steps: Generator[Step, None, None] | None = None
@@ -93,11 +100,11 @@ class Session:
 
     def diagnose(self, settings: Settings) -> None:
         if not self.is_running:
-            self._replayable.refresh()
+            self.replayable.refresh()
         self.begin(lambda ledger: diagnosis(ledger, settings, self._brief.plans))
 
     def compare_versions(self, versions: Sequence[str], settings: Settings) -> None:
-        source = self._replayable.subject.source
+        source = self.replayable.subject.source
         self.begin(lambda ledger: on_each_release(versions, settings, self.options, source))
 
     def start_alone(self, settings: Settings) -> None:
@@ -131,8 +138,8 @@ class Session:
             supervisor = self._supervisor
             if supervisor is None or not supervisor.wait(0):
                 return
-            self._supervisor = self._step = None
-            with self._ending_on_failure():
+            with self._ending_on_failure(), uninterrupted():
+                self._supervisor = self._step = None
                 run = supervisor.snapshot()
                 if run.baseline is None:
                     refuse_unusable_model(self._ledger.record.subject, run)
@@ -141,16 +148,15 @@ class Session:
 
     def wait(self, paint: Callable[[], None] = lambda: None) -> None:
         """Block until nothing runs. An interrupt means Stop, and the partial run is kept."""
+        pace = Pace()
         while work := self._current():
             try:
+                pace.perhaps(paint)
                 if work.wait(PAINT_INTERVAL):
                     self.advance()
-                else:
-                    paint()
             except KeyboardInterrupt:
                 self.was_interrupted = True
                 self.stop()
-                work.wait()
             except BaseException:
                 self.stop()
                 raise
@@ -187,8 +193,8 @@ class Session:
         return is_one_of_several
 
     def _launch(self, step: Step) -> None:
-        launch = self._replayable.launch(step.settings, step.brief.eager)
-        subject = self._replayable.subject
+        launch = self.replayable.launch(step.settings, step.brief.eager)
+        subject = self.replayable.subject
         self._ledger.record = dataclasses.replace(self._ledger.record, subject=subject)
         options = step.options or self.options
         options = options.with_timeout(options.timeout * step.patience)
@@ -206,7 +212,8 @@ class Session:
         if self._keeps_a_spare:
             spare.want(id(self), options.python)
         job = Job(launch, step.settings, options, step.brief)
-        self._supervisor, self._step = Supervisor(job, step.is_hopeless), step
+        with uninterrupted():  # or a worker could run on that nobody knows of
+            self._supervisor, self._step = Supervisor(job, step.is_hopeless), step
 
     @contextlib.contextmanager
     def _ending_on_failure(self) -> Generator[None, Any, None]:

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from jitviz.errors import JitvizError
 from jitviz.record.datum import Datum
-from jitviz.record.graph import Graph, Method, Node, Site
+from jitviz.record.graph import MAX_NODES, Graph, Method, Node, Site
 
 Place = tuple[int, ...]
 """The ids of the calls that lead to a node, then its own."""
 
-MAX_NODES = 2_000_000
 MAX_CALL_DEPTH = 1_000
 
 # Each output is the input at the same position, under another type.

@@ -13,14 +13,13 @@ from dataclasses import dataclass, field
 from jitviz.errors import JitvizError
 from jitviz.ir.schema import closing, parse_schema
 from jitviz.ir.text_values import python_type, read_constant, read_string, read_value
-from jitviz.record.graph import Block, Graph, Method, Node, Site, Value
+from jitviz.record.graph import MAX_NESTING, Block, Graph, Method, Node, Site, Value
 from jitviz.record.units import counted, size
 
 SchemaSource = Callable[[str], Sequence[str]]
 
 UNREADABLE = "jitviz::unreadable"
 MAX_TEXT = 64 * 2**20
-MAX_NESTING = 500
 
 _MARGIN = re.compile(r"^(?:[\s>\ufeff]|\[(?:DUMP|UPDATE|DEBUG) [^\]]*\])*")
 _HEADER = re.compile(r"(?:^with (\S+) = |(?<![\w.]))graph\((?=\s*(?:%|\)|$))")

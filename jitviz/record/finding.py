@@ -38,3 +38,9 @@ class Finding:
     """What else a diagnosis should try."""
     verified: bool = False
     """Whether a replay has shown `settings` to cure it."""
+
+    @property
+    def graph_key(self) -> str:
+        """That of the ir.choices.Choice which `places` are in."""
+        graph = "checked" if self.run is None else f"{self.run}/{self.graph}"
+        return f"{graph}/{self.method}"

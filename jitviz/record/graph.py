@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from jitviz.record.datum import Datum
 
+MAX_NODES = 2_000_000
+MAX_NESTING = 500
+"""Of blocks within blocks."""
 _WRITES_FIRST = re.compile(r"[^(]*\((?:Dict\([^)]*\))?[^, ]*!")
 
 

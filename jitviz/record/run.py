@@ -13,6 +13,9 @@ from jitviz.record.graph import Graph, Site
 from jitviz.record.profile import Profile
 from jitviz.record.settings import Settings
 
+MAX_CALLS = 2_000_000
+"""In one run, and in one file."""
+
 Outcome = Literal[
     "running", "finished", "raised", "timed-out", "crashed", "out-of-memory", "stopped"
 ]
@@ -49,6 +52,8 @@ class Call:
     graph: int | None = None
     """Its key in `Run.graphs`."""
     method: str = "forward"
+    starved: float = 0.0
+    """For a slow call with new inputs, the seconds that its threads waited for a core."""
 
     @property
     def key(self) -> tuple[str, int]:
@@ -89,8 +94,13 @@ class Failure:
     message: str
     traceback: str = ""
     location: Site | None = None
-    span: Call | Build | None = None
-    """The call or build that raised it."""
+    call: Call | None = None
+    build: Build | None = None
+
+    @property
+    def span(self) -> Call | Build | None:
+        """The call or build that raised it."""
+        return self.call or self.build
 
 
 @dataclass(frozen=True)
@@ -131,6 +141,8 @@ class Run:
     purpose: Purpose = "replay"
     release: str = ""
     """The torch version that was asked for, if one was."""
+    in_own_python: bool = True
+    """Whether the interpreter was jitviz's own."""
     baseline: int | None = None
     """For a comparison or a remedy, the position of the run that it serves."""
     profiles: tuple[Profile, ...] = ()
@@ -140,8 +152,6 @@ class Run:
     """The seconds for which sampling held the process. The spans' times leave them out."""
     outputs: Mapping[str, Datum] = field(default_factory=dict)
     """For each callable, what one of its calls returned."""
-    starved: Mapping[tuple[str, int], float] = field(default_factory=dict)
-    """By (callable, index), for slow calls with new inputs: the seconds of waiting for a core."""
     leaked_grad: frozenset[tuple[str, int]] = frozenset()
     """The calls with grad off whose plan recorded autograd history all the same."""
     comparisons: tuple[Comparison, ...] = ()
@@ -155,6 +165,11 @@ class Run:
     def was_skipped(self) -> bool:
         """Whether no process could be started for it. Its note says why."""
         return self.outcome == "stopped" and self.timeout is None and bool(self.notes)
+
+    @property
+    def has_its_own_torch(self) -> bool:
+        """Whether the release was chosen for it, so that any other may not show the same."""
+        return bool(self.release) or not self.in_own_python
 
     @cached_property
     def slowest(self) -> Call | None:

@@ -32,23 +32,33 @@ class Bar(NamedTuple):
 
 
 def findings_html(
-    record: Record, position: int, picked: tuple[int, Call] | None, chosen: int | None
+    record: Record,
+    position: int | None,
+    picked: tuple[int, Call] | None = None,
+    chosen: int | None = None,
+    is_live: bool = True,
 ) -> str:
-    """`picked` is a call with its run's position, and `chosen` the number of a finding."""
-    run = record.runs[position]
+    """`picked` is a call with its run's position, and `chosen` the number of a finding.
+
+    Only a live view has buttons that replay. For a graph that was only checked there is no run.
+    """
     cards = [
         Card(number, finding, snippet(finding.settings) if finding.settings else "")
         for number, finding in enumerate(record.findings)
     ]
     own = [card for card in cards if card.finding.run == position]
+    shared = {"findings": own, "chosen": chosen, "call": picked and _call(record, *picked)}
+    if position is None:
+        nothing = dict.fromkeys(("first_findings", "improvements", "remarks", "bars"), ())
+        return fill("findings.html", **shared, **nothing, is_live=False, label="", empty="None.")
+    run = record.runs[position]
     rules = {card.finding.rule for card in own}
     first = [card for card in cards if card.finding.run == 0 and card.finding.rule not in rules]
     return fill(
         "findings.html",
-        call=picked and _call(record, *picked),
+        **shared,
+        is_live=is_live,
         label=run_label(position, run),
-        findings=own,
-        chosen=chosen,
         first_label=run_label(0, record.runs[0]),
         first_findings=[card for card in first if card.finding.severity != "note"],
         improvements=summary.improvements(record, position),

@@ -28,9 +28,10 @@ def explorer_of(choice: Choice) -> Explorer:
     return explorer
 
 
-def first_picture(record: Record) -> str:
-    """The main graph of the latest run that has one."""
-    runs = (choices_of_run(record, at) for at in reversed(summary.shown_runs(record)))
+def first_picture(record: Record, position: int | None = None) -> str:
+    """The main graph of that run, or else of the latest that has one."""
+    positions = sorted(summary.shown_runs(record), key=lambda at: (at != position, -at))
+    runs = (choices_of_run(record, at) for at in positions)
     for choice in itertools.chain(choices_of_check(record), itertools.chain.from_iterable(runs)):
         try:
             return to_svg(*lay_out(explorer_of(choice)), standalone=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from jitviz.record.finding import Finding
 from jitviz.record.profile import Profile
 from jitviz.record.record import Record
+from jitviz.record.releases import faults_of
 from jitviz.record.run import Build, Call, Run
 from jitviz.record.settings import overrides, spell
 from jitviz.record.timing import timing_of
@@ -187,7 +188,22 @@ def shown_runs(record: Record) -> list[int]:
     return [at for at, run in enumerate(record.runs) if run.baseline is None]
 
 
-def findings_in(record: Record, position: int) -> list[Finding]:
+def is_of_the_latest_script(record: Record, position: int) -> bool:
+    """The record has only that one's text."""
+    made = (run for run in reversed(record.runs) if not run.was_skipped)
+    return record.runs[position].revision == next(made, record.runs[position]).revision
+
+
+def telling_run(record: Record) -> int | None:
+    """The one to show a stranger: the first with a fault, if possible diagnosed; else the last."""
+    current = [at for at in shown_runs(record) if is_of_the_latest_script(record, at)]
+    faulty = [at for at in current if faults_of(record, at)]
+    diagnosed = [at for at in faulty if any(each.baseline == at for each in record.remedies)]
+    complete = [at for at in current if record.runs[at].outcome != "stopped"]
+    return next(iter(diagnosed or faulty or (complete or current or shown_runs(record))[-1:]), None)
+
+
+def findings_in(record: Record, position: int | None) -> list[Finding]:
     return [finding for finding in record.findings if finding.run == position]
 
 

@@ -23,10 +23,9 @@ def is_optimizer(profile: Profile | None) -> bool | None:
 
 def own_seconds(run: Run, call: Call) -> float:
     """A call's time, less what a busy machine may have cost it."""
-    starved = run.starved.get(call.key, 0.0)
     # The optimizer has one thread, and the waits of the others are no excuse for it.
     limit = call.seconds / 2 if is_optimizer(run.profile_of(call)) else call.seconds
-    return call.seconds - min(starved, limit)
+    return call.seconds - min(call.starved, limit)
 
 
 def may_be_the_fuser(profile: Profile | None) -> bool:

@@ -63,7 +63,6 @@ class RunLog:
         self._held: dict[int | None, float] = defaultdict(float)
         self._is_reading_graph = self._has_traced = False
         self._outputs: dict[str, Datum] = {}
-        self._starved: dict[tuple[str, int], float] = {}
         self._leaked_grad: set[tuple[str, int]] = set()
         self._comparisons: dict[tuple[str, int, str], Comparison] = {}
         self._races: list[Race] = []
@@ -161,7 +160,6 @@ class RunLog:
             stack=tuple(self.stack),
             held=self.held,
             outputs=dict(self._outputs),
-            starved=dict(self._starved),
             leaked_grad=frozenset(self._leaked_grad),
             comparisons=tuple(self._comparisons.values()),
             races=tuple(self._races),
@@ -268,7 +266,9 @@ class RunLog:
         self._outputs[name] = decode.datum(row)
 
     def _on_starved(self, name: str, index: int, seconds: float) -> None:
-        self._starved[name, index] = seconds
+        newest_first = reversed(range(len(self._calls)))
+        at = next(at for at in newest_first if self._calls[at].key == (name, index))
+        self._calls[at] = dataclasses.replace(self._calls[at], starved=seconds)
 
     def _on_leaked_grad(self, name: str, index: int) -> None:
         self._leaked_grad.add((name, index))
@@ -289,4 +289,5 @@ class RunLog:
         self, kind: str, message: str, traceback: str, location: Any, from_span: bool
     ) -> None:
         span = self._last_raised if from_span else None
-        self.failure = Failure(kind, message, traceback, decode.site(location), span)
+        call, build = (None, span) if isinstance(span, Build) else (span, None)
+        self.failure = Failure(kind, message, traceback, decode.site(location), call, build)

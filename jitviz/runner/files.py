@@ -14,10 +14,10 @@ from jitviz.ir.text import MAX_TEXT, looks_like_ir
 
 GALLERY_PREFIX = "gallery:"
 _GALLERY = Path(__file__).parent.parent / "gallery"
-_MODEL_SUFFIXES = (".pt", ".pth", ".ptl", ".pt2", ".ts", ".jit", ".bin", ".zip", ".torchscript")
+MODEL_SUFFIXES = (".pt", ".pth", ".ptl", ".pt2", ".ts", ".jit", ".bin", ".zip", ".torchscript")
 _SAVE_IT = "Save TorchScript with torch.jit.script(model).save(path), or pass the nn.Module itself."
 
-FileKind = Literal["script", "model", "ir"]
+FileKind = Literal["script", "model", "ir", "saved"]
 
 
 def gallery_names() -> list[str]:
@@ -70,13 +70,14 @@ def kind_of(path: Path) -> FileKind:
     if not start:
         raise JitvizError(f"{path} is empty. Save or download it again.")
     if start.startswith(b"PK"):
-        _check_archive(path)
-        return "model"
+        return "saved" if path.suffix.lower() == ".jitviz" else _kind_of_archive(path)
     if start.startswith(b"version https://git-lfs"):
-        raise JitvizError(f"{path} is a Git LFS pointer, not the model. Run: git lfs pull")
+        raise JitvizError(f"{path} is a Git LFS pointer, not the file itself. Run: git lfs pull")
+    if path.suffix.lower() == ".jitviz":
+        raise JitvizError(f"{path} is not a saved investigation. Save or download it again.")
     if start.startswith(b"\x80"):
         raise JitvizError(f"{path} is a pickle from torch.save, not TorchScript. {_SAVE_IT}")
-    if path.suffix.lower() in _MODEL_SUFFIXES:
+    if path.suffix.lower() in MODEL_SUFFIXES:
         raise JitvizError(f"{path} is not a TorchScript archive. {_SAVE_IT}")
     return "ir"
 
@@ -91,14 +92,17 @@ def read_ir(path: Path) -> str:
     return text
 
 
-def _check_archive(path: Path) -> None:
+def _kind_of_archive(path: Path) -> FileKind:
     try:
         with zipfile.ZipFile(path) as archive:
-            members = {name.partition("/")[2] for name in archive.namelist()}
-    except zipfile.BadZipFile as error:
+            names = archive.namelist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
         raise JitvizError(f"{path} is cut short or damaged. Save or download it again.") from error
+    if "jitviz.json" in names:  # renamed, as GitHub makes people do
+        return "saved"
+    members = {name.partition("/")[2] for name in names}
     if members & {"constants.pkl", "model.json"}:
-        return
+        return "model"
     if "data.pkl" in members:
         what = "a state_dict or a pickled module from torch.save"
     elif "archive_format" in members or path.suffix == ".pt2":

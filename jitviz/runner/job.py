@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -154,6 +155,7 @@ class Job:
             timeout=self.timeout,
             max_memory=self.max_memory,
             release=self._release,
+            in_own_python=self.python == sys.executable,
             purpose=self.brief.purpose,
             baseline=self.brief.baseline,
         )

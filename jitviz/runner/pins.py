@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from jitviz.errors import JitvizError
+from jitviz.record.source_text import HEADER
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -45,7 +46,6 @@ _CONCEIVABLE = [
 ][:-1]
 _OLD_NUMPYS = [f"1.{minor}.{patch}" for minor in range(16, 27) for patch in range(7)]
 _FIRST_WITH_NUMPY_2 = Version("2.3")
-_HEADER = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -144,11 +144,11 @@ def pin_for(version: str | None, header_of: str | None) -> Pin | None:
 
 
 def has_header(source: str) -> bool:
-    return _HEADER.search(source) is not None
+    return HEADER.search(source) is not None
 
 
 def _read_header(source: str) -> tuple[list[Requirement], str]:
-    found = _HEADER.search(source)
+    found = HEADER.search(source)
     if found is None:
         raise JitvizError(
             "Only a script with a PEP 723 header can be run as pinned. Add one, from "

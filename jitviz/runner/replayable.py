@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
-import shutil
-import tempfile
 import tokenize
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
 from jitviz.errors import JitvizError
-from jitviz.record.record import Subject
+from jitviz.ir.room import room_to_work
+from jitviz.record.parcel import Attachment, Belongings, Parcel
+from jitviz.record.record import Record, Subject
 from jitviz.record.run import Effect
 from jitviz.record.settings import Settings, overrides
+from jitviz.record.source_text import for_utf8
+from jitviz.record.writing import writing_errors
 from jitviz.runner.inputs import Inputs
 from jitviz.runner.job import Launch
+from jitviz.runner.scratch import Scratch
 from jitviz.runner.spare import needs_cold_worker
 
 DEFAULT_MODEL_CALLS = 10
 _EAGER_CALLS = 12
+_MODEL, _INPUTS, _SCRIPT = "model.pt", "inputs.pt", "replay.py"
 
 SaveModel = Callable[[Path, dict[str, Any]], dict[str, Any] | None]
 """Writes a model to a path, traced under the given settings, and gives its provenance."""
@@ -41,6 +46,9 @@ class Replayable(Protocol):
     def refresh(self) -> None:
         """Before a diagnosis, which must not hold today's eager module against an older copy."""
 
+    def pack(self, record: Record, weights: bool) -> Parcel:
+        """For sending. With `weights`, the data files too."""
+
 
 class Script:
     """Run where it lies and read again at each run, so that edits count."""
@@ -56,15 +64,17 @@ class Script:
 
     def launch(self, settings: Settings, eager: bool = False) -> Launch:
         self.refresh()
-        return Launch(
-            str(self._path),
-            self._cwd,
-            self._import_folder(),
-            self._arguments,
-            revision=zlib.crc32(self.subject.source.encode()),
-            cold=needs_cold_worker(self.subject.source),
-            decided=_cannot_apply(settings, "device", "a script chooses its own devices"),
-        )
+        return script_launch(self._path, self.subject, settings, self._cwd, self._import_folder())
+
+    def pack(self, record: Record, weights: bool) -> Parcel:
+        from jitviz.runner.belongings import belongings_of, data_file
+
+        folders = Path(self._import_folder()), Path(self._cwd)
+        record = shareable(Parcel(record), (self._path.parent, *folders), weights).record
+        ran_here = all(run.in_own_python for run in record.runs)
+        belongings = belongings_of(record.subject, self._path.name, *folders, ran_here)
+        paths = {name: data_file(name, *folders) for name in belongings.data if weights}
+        return Parcel(record, belongings, {n: _attachment(at) for n, at in paths.items() if at})
 
     def refresh(self) -> None:
         self.subject = self._read()
@@ -89,9 +99,10 @@ class Cell(Script):
     """TorchScript reads source from files, so a cell becomes one. It imports from the cwd."""
 
     def __init__(self, source: str, arguments: tuple[str, ...] = ()) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="jitviz-")
-        path = Path(self._folder.name, "cell.py")
-        path.write_text(source, encoding="utf-8")
+        self._folder = Scratch()
+        path = self._folder.path / "cell.py"
+        with writing_errors(path):
+            path.write_text(for_utf8(source), encoding="utf-8")
         super().__init__(path, arguments, "cell")
 
     def _import_folder(self) -> str:
@@ -118,13 +129,13 @@ class Model:
         self.has_eager = save_eager is not None
         self._save_eager = save_eager
         self._eager_calls = max(_EAGER_CALLS, 3 * len(inputs.calls))
-        self._model = model
+        self._model = model.absolute() if isinstance(model, Path) else model
         self._can_retrace = can_retrace
-        self._folder = tempfile.TemporaryDirectory(prefix="jitviz-")
-        self._prepared: dict[str, tuple[Path, dict[str, Any] | None]] = {}
+        self._prepared: dict[str, tuple[Scratch, dict[str, Any] | None]] = {}
+        self._folders: list[Path] = []
+        """All that it has run in."""
         self._save_inputs = save_inputs if inputs.calls and rounds != 0 else None
-        path = str(model.absolute()) if isinstance(model, Path) else "model.pt"
-        self.subject = Subject(name, "model", _model_script(path, method, inputs, rounds))
+        self.subject = Subject(name, "model", _model_script(_MODEL, method, inputs, rounds))
         self._name, self._inputs, self._rounds, self._method = name, inputs, rounds, method
 
     @property
@@ -133,12 +144,12 @@ class Model:
 
     def refresh(self) -> None:
         while self.has_eager and self._prepared:
-            shutil.rmtree(self._prepared.popitem()[1][0], ignore_errors=True)
+            self._prepared.popitem()[1][0].close()
 
     def file(self) -> Path:
         """The saved model, as it is without settings."""
         model = self._model
-        return model if isinstance(model, Path) else self._prepare({})[0] / "model.pt"
+        return model if isinstance(model, Path) else self._prepare({})[0] / _MODEL
 
     def of_file(self, path: Path, calls: bool) -> Model:
         """Another model with the same inputs. Without `calls` it is only loaded."""
@@ -147,41 +158,86 @@ class Model:
         return Model(self._name, path, self._inputs, rounds, save_inputs, self._method)
 
     def launch(self, settings: Settings, eager: bool = False) -> Launch:
-        if self._can_retrace:
-            flags = trace_flags(settings)
-            decided = {
-                f"trace_{name}": Effect(True, "the module was traced again") for name in flags
-            }
-        else:
-            reason = 'nothing is traced; pass the nn.Module itself, with capture="trace"'
-            decided, flags = _cannot_apply(settings, "trace_", reason), {}
+        flags = trace_flags(settings) if self._can_retrace else {}
         folder, provenance = self._prepare(flags)
+        launch = model_launch(folder / _SCRIPT, self.subject, settings, provenance)
+        again = {f"trace_{name}": Effect(True, "the module was traced again") for name in flags}
         eager_results = ""
         if eager and self._save_eager and settings.device is None:
             eager_results = str(folder / "eager.pt")
             self._save_eager(Path(eager_results), self._eager_calls, settings)
-        return Launch(
-            str(folder / "replay.py"),
-            str(folder),
-            str(folder),
-            model_name=self._name,
-            decided=decided,
-            provenance=provenance,
-            eager_results=eager_results,
-        )
+        decided = {**launch.decided, **again}
+        return dataclasses.replace(launch, decided=decided, eager_results=eager_results)
+
+    def pack(self, record: Record, weights: bool) -> Parcel:
+        data = (_MODEL, _INPUTS) if self._save_inputs else (_MODEL,)
+        attached = {}
+        if weights:
+            paths = self.file(), self._prepare({})[0] / _INPUTS
+            attached = dict(zip(data, map(_attachment, paths), strict=False))
+        parcel = Parcel(record, Belongings(_SCRIPT, data=data), attached)
+        own = [self._model.parent] if isinstance(self._model, Path) else []
+        return shareable(parcel, [*self._folders, *own, Path.cwd()], weights)
 
     def _prepare(self, flags: dict[str, Any]) -> tuple[Path, dict[str, Any] | None]:
         """Each variant of the model is written once, however often it is replayed."""
         if repr(flags) not in self._prepared:
-            folder = Path(tempfile.mkdtemp(dir=self._folder.name))
-            provenance = None
-            if not isinstance(self._model, Path):
-                provenance = self._model(folder / "model.pt", flags)
-            if self._save_inputs is not None:
-                self._save_inputs(folder / "inputs.pt")
-            (folder / "replay.py").write_text(self.subject.source, encoding="utf-8")
-            self._prepared[repr(flags)] = folder, provenance
-        return self._prepared[repr(flags)]
+            scratch, model = Scratch(), self._model
+            folder, is_saved = scratch.path, isinstance(model, Path)
+            with writing_errors(f"The model's temporary copy in {folder.parents[1]} (see TMPDIR)"):
+                provenance = None if isinstance(model, Path) else model(folder / _MODEL, flags)
+                if self._save_inputs is not None:
+                    self._save_inputs(folder / _INPUTS)
+                path = str(model) if is_saved else _MODEL  # a saved one is read where it lies
+                source = _model_script(path, self._method, self._inputs, self._rounds)
+                (folder / _SCRIPT).write_text(source, encoding="utf-8")
+            self._prepared[repr(flags)] = scratch, provenance
+            self._folders.append(folder)
+        scratch, provenance = self._prepared[repr(flags)]
+        return scratch.path, provenance
+
+
+def script_launch(
+    path: Path, subject: Subject, settings: Settings, cwd: str, import_folder: str
+) -> Launch:
+    return Launch(
+        str(path),
+        cwd,
+        import_folder,
+        subject.arguments,
+        revision=zlib.crc32(subject.source.encode(errors="replace")),
+        cold=needs_cold_worker(subject.source),
+        decided=_cannot_apply(settings, "device", "a script chooses its own devices"),
+    )
+
+
+def model_launch(
+    path: Path, subject: Subject, settings: Settings, provenance: dict[str, Any] | None
+) -> Launch:
+    reason = 'nothing is traced; pass the nn.Module itself, with capture="trace"'
+    return Launch(
+        str(path),
+        str(path.parent),
+        str(path.parent),
+        model_name=subject.name,
+        decided=_cannot_apply(settings, "trace_", reason),
+        provenance=provenance,
+    )
+
+
+@room_to_work()
+def shareable(parcel: Parcel, folders: Iterable[Path], weights: bool) -> Parcel:
+    from jitviz.record.anonymous import anonymous
+
+    record = anonymous(parcel.record, map(str, folders), with_numbers=weights)
+    return Parcel(record, parcel.belongings, parcel.attached if weights else {})
+
+
+def _attachment(path: Path) -> Attachment:
+    try:
+        return Attachment(path.stat().st_size, lambda: path.open("rb"))
+    except OSError as error:
+        raise JitvizError(f"{path} cannot be read: {error.strerror}.") from error
 
 
 def trace_flags(settings: Settings) -> dict[str, Any]:
@@ -203,9 +259,10 @@ def _model_script(path: str, method: str, inputs: Inputs, rounds: int | None) ->
     if rounds == 0:
         return "\n".join(lines) + "\n"
     if inputs.calls:
-        lines.append('calls = torch.load("inputs.pt", map_location=device)')
+        lines.append(f"calls = torch.load({_INPUTS!r}, map_location=device)")
     else:
-        lines += ["torch.manual_seed(0)", f"calls = [([{', '.join(inputs.expressions)}], {{}})]"]
+        made = (each + ".to(device=device)" * ("torch." in each) for each in inputs.expressions)
+        lines += ["torch.manual_seed(0)", f"calls = [([{', '.join(made)}], {{}})]"]
     if rounds is None:
         count = max(len(inputs.calls), 1)
         rounds = max(-(-DEFAULT_MODEL_CALLS // count), 2)

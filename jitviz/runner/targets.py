@@ -18,6 +18,7 @@ from jitviz.runner.replayable import Cell, Model, Replayable, Script
 
 if TYPE_CHECKING:
     from jitviz.runner.live_model import LiveModel
+    from jitviz.runner.received import Received
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,12 @@ class Target:
         if kind == "ir":
             files.read_ir(path)
             raise JitvizError(f"{path} is IR text, which can be drawn but not run. Give the model.")
+        if kind == "saved":
+            raise JitvizError(
+                f"{path} is a saved investigation, which runs only once its script is in view. "
+                "Open it with `jitviz lab` or jitviz.investigate and press Run, or export it as "
+                "a .py script, read that and replay it."
+            )
         if self.capture is not None:
             raise JitvizError("capture= is for an nn.Module, not for a file.")
         if kind == "model":
@@ -72,6 +79,16 @@ class Target:
             )
         is_gallery = os.fspath(self.thing).startswith(files.GALLERY_PREFIX)
         return Script(path, tuple(self.argv), os.fspath(self.thing) if is_gallery else "")
+
+    def received(self) -> Received | None:
+        """The investigation, if the target is a saved one."""
+        if not self.is_file or files.kind_of(path := files.locate(self.thing)) != "saved":
+            return None
+        from jitviz.runner.received import Received
+
+        if self.inputs or self.argv or self.capture:
+            raise JitvizError(f"{path} has its own inputs and arguments. Open it without any.")
+        return Received.read(path)
 
     def ir_graph(self) -> Graph | None:
         """The graph, if the target is a file of IR text."""

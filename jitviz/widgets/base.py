@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import threading
 import traceback
 from pathlib import Path
@@ -13,22 +12,12 @@ import traitlets
 
 from jitviz.errors import JitvizError
 from jitviz.render.cell_output import CellOutput
-from jitviz.render.templating import asset
 
 _STATIC = Path(__file__).with_name("static")
 
 
 def static(name: str) -> str:
     return (_STATIC / name).read_text(encoding="utf-8")
-
-
-def one_module(*sources: str) -> str:
-    """anywidget takes a single module, so our files are joined and their imports dropped."""
-    return re.sub(r"^import .*;$", "", "\n".join(sources), flags=re.MULTILINE)
-
-
-def shared_styles() -> str:
-    return "".join(map(asset, ("theme.css", "picture.css", "explorer.css")))
 
 
 class ActingWidget(anywidget.AnyWidget):
@@ -48,15 +37,24 @@ class ActingWidget(anywidget.AnyWidget):
                 if action != "tick":
                     self._failure = ""
                 getattr(self, "_do_" + action.replace("-", "_"))(message.get("value"))
-                self._paint()
+                self._paint_after(action)
             except JitvizError as error:
                 self._show_failure(str(error))
             except Exception:  # shown here, since nobody opens the kernel's log
                 self._show_failure("This is a bug in jitviz.\n" + traceback.format_exc())
         self.send({"answered": action})
 
+    def _front_end_hints(self) -> dict[str, Any]:
+        return dict(self._repr_mimebundle_()[1])
+
+    def _download(self, name: str, content: bytes, **more: object) -> None:
+        self.send({"download": name, **more}, [content])
+
     def _show_failure(self, text: str) -> None:
         self._failure = text
+
+    def _paint_after(self, action: str) -> None:
+        self._paint()
 
     def _paint(self) -> None:
         raise NotImplementedError
@@ -76,8 +74,13 @@ class Snapshotted:
         from IPython.display import display
 
         view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
-        display({"application/vnd.jupyter.widget-view+json": view, "text/plain": ""}, raw=True)
+        bundle = {"application/vnd.jupyter.widget-view+json": view, "text/plain": ""}
+        display(bundle, metadata=self._front_end_hints(), raw=True)
         self._output.show(self._snapshot(), unasked)
+
+    def _front_end_hints(self) -> dict[str, Any]:
+        """Colab draws an anywidget only if its output names the manager to use."""
+        raise NotImplementedError
 
     def _snapshot(self) -> dict[str, str]:
         raise NotImplementedError

@@ -21,9 +21,9 @@ from jitviz.render.graph_files import save_graph
 from jitviz.render.layout import lay_out
 from jitviz.render.picture import to_svg
 from jitviz.render.snapshot import explorer_of, picture_bundle
-from jitviz.render.templating import asset
+from jitviz.render.templating import asset, one_module, shared_styles
 from jitviz.widgets import graph_state
-from jitviz.widgets.base import ActingWidget, Snapshotted, one_module, shared_styles, static
+from jitviz.widgets.base import ActingWidget, Snapshotted, static
 
 
 class GraphView(Snapshotted, ActingWidget):
@@ -97,6 +97,8 @@ class GraphView(Snapshotted, ActingWidget):
             "changes": self._against and graph_state.change_list(self._changes),
             "reveals": self._reveals,
         }
+
+    _front_end_hints = ActingWidget._front_end_hints
 
     def _snapshot(self) -> dict[str, str]:
         return picture_bundle(self._reader.frame.graph.name, self._picture)
@@ -202,4 +204,4 @@ class GraphView(Snapshotted, ActingWidget):
         self._moved()
 
     def _do_download(self, _: Any) -> None:
-        self.send({"download": self._picture, "name": f"{self._reader.frame.graph.name}.svg"})
+        self._download(f"{self._reader.frame.graph.name}.svg", self._picture.encode())

@@ -12,7 +12,9 @@ import plotly.offline
 import traitlets
 
 from jitviz.errors import JitvizError, NeedsDownload
+from jitviz.experiments.pacing import Pace
 from jitviz.experiments.session import Session
+from jitviz.investigation import Investigation
 from jitviz.record.finding import Finding
 from jitviz.record.record import Record
 from jitviz.record.run import Call
@@ -23,9 +25,10 @@ from jitviz.render.cards import findings_html
 from jitviz.render.figure import latency_figure
 from jitviz.render.icicle import icicle_figure
 from jitviz.render.remedies import diagnosed, remedy_rows
-from jitviz.render.templating import fill
-from jitviz.widgets import controls, releases
-from jitviz.widgets.base import ActingWidget, one_module, shared_styles, static
+from jitviz.render.templating import asset, fill, one_module, shared_styles
+from jitviz.runner.received import Received
+from jitviz.widgets import controls, releases, sharing
+from jitviz.widgets.base import ActingWidget, static
 
 
 class _PlotlyLibrary(anywidget.AnyWidget):
@@ -41,8 +44,11 @@ def _plotly_library() -> _PlotlyLibrary:
 
 
 class Panel(ActingWidget):
-    _esm = one_module(*map(static, ("dom.js", "plot.js", "controls.js", "panel.js")))
-    _css = shared_styles() + static("panel.css")
+    _esm = one_module(
+        asset("draw_plot.js"),
+        *map(static, ("dom.js", "plot.js", "controls.js", "sharing.js", "panel.js")),
+    )
+    _css = shared_styles() + asset("panel.css")
     _controls = traitlets.List(controls.control_rows()).tag(sync=True)
     _library = traitlets.Unicode().tag(sync=True)
     _state = traitlets.Dict().tag(sync=True)
@@ -58,7 +64,7 @@ class Panel(ActingWidget):
         self,
         session: Session,
         settings: Settings,
-        on_paint: Callable[[Record, int], None],
+        on_paint: Callable[[Record, int | None], None],
         on_finding: Callable[[Finding], None],
     ) -> None:
         super().__init__()
@@ -69,6 +75,7 @@ class Panel(ActingWidget):
         self._settings = settings
         self._on_paint = on_paint
         self._on_finding = on_finding
+        self._pace = Pace()
         self._blocks_the_cell = False
         self._chosen_run: int | None = None
         self._ringed: set[tuple[int, str, int]] = set()
@@ -76,11 +83,22 @@ class Panel(ActingWidget):
         self._finding: int | None = None
         self._shows_memory = False
         self._offer: tuple[NeedsDownload, Callable[[], None]] | None = None
-        self._releases = releases.choices(session.record.subject, session.options)
+        self._releases = releases.choices(session.record, session.options)
         self._as_written: dict[str, str] = {}
+        self._unread = session.replayable if isinstance(session.replayable, Received) else None
+        """A subject from a file, until Run is pressed with its script in view."""
+        if self._unread:
+            self._chosen_run = summary.telling_run(session.record)
+
+    @property
+    def investigation(self) -> Investigation:
+        self._session.advance()
+        return Investigation(self._session.record, origin=self._session.replayable)
 
     def start_or_offer(self, start: Callable[[], None]) -> None:
         """If it needs a download, it waits for the button that agrees to that."""
+        if self._unread:
+            return  # the choice is kept for Run
         self._offer = None
         self._session.stop()
         self._session.wait()  # or the question would come up only once that run has ended
@@ -114,7 +132,9 @@ class Panel(ActingWidget):
             "environment": summary.environment_text(run) if run else "",
             "running": is_running,
             "installing": self._session.is_installing,
-            "hasRuns": bool(record.runs),
+            "hasResults": bool(record.runs or record.checked),
+            "isChecked": bool(record.checked),
+            "received": self._unread and sharing.notice(self._unread),
             "blocking": self._blocks_the_cell,
             "status": _status(record, self._session.doing, is_running),
             "settings": {name: spell(value) for name, value in overrides(self._settings).items()},
@@ -125,14 +145,17 @@ class Panel(ActingWidget):
             "memory": self._shows_memory,
             "timeout": f"{self._session.options.timeout:g}",
         }
-        self._source = record.subject.source
+        self._source = sharing.all_code(self._unread) if self._unread else record.subject.source
         self._figure = latency_figure(record, self._ringed, self._shows_memory)
-        self._remedies = fill("remedies.html", rows=remedy_rows(record, diagnosed(record)))
+        self._remedies = fill(
+            "remedies.html", rows=remedy_rows(record, diagnosed(record)), is_live=True
+        )
         self._runs = fill("runs.html", rows=summary.timing_rows(record), selected=position)
-        if run:
-            self._findings = findings_html(record, position, self._call, self._finding)
-            self._script_output = run.output
-            self._on_paint(record, position)
+        if run or record.checked:
+            shown = position if run else None
+            self._findings = findings_html(record, shown, self._call, self._finding)
+            self._script_output = run.output if run else ""
+            self._on_paint(record, shown)
 
     def _show_failure(self, text: str) -> None:
         super()._show_failure(text)
@@ -142,7 +165,8 @@ class Panel(ActingWidget):
 
     def _start(self, settings: Settings) -> None:
         self._settings = settings
-        self._forget_choices()
+        if not self._unread:
+            self._forget_choices()
         self.start_or_offer(lambda: self._session.start(settings))
 
     def _forget_choices(self) -> None:
@@ -152,9 +176,22 @@ class Panel(ActingWidget):
     def _do_tick(self, _: None) -> None:
         self._session.advance()
 
+    def _paint_after(self, action: str) -> None:
+        if action == "tick" and self._session.is_running:
+            self._pace.perhaps(self._paint)
+        else:
+            self._paint()
+
     def _do_run(self, _: None) -> None:
+        if self._unread and self._unread.obstacle:
+            raise JitvizError(self._unread.obstacle)
+        self._unread = None
         if not self._session.is_running:
             self._start(self._settings)
+
+    def _do_export(self, asked: dict[str, Any]) -> None:
+        name, content, remarks = sharing.download_of(self.investigation, asked, self._chosen_run)
+        self._download(name, content, remarks=remarks)
 
     def _do_diagnose(self, _: None) -> None:
         if not self._session.is_running:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 
-from jitviz.record.record import Subject
+from jitviz.record.record import Record
 from jitviz.runner import cache, pins
 from jitviz.runner.job import Options
+from jitviz.runner.received import recorded_release
 
 _PINNED = "pinned"
 _SUGGESTED = ("1.0.1", "1.1.0", "1.8.1", "1.12.0", "1.13.1", "2.0.1", "2.3.1", "2.16.0")
 
 
-def choices(subject: Subject, options: Options) -> list[tuple[str, str]]:
+def choices(record: Record, options: Options) -> list[tuple[str, str]]:
     """Each is a value and its words."""
     kept = [each.release for each in cache.environments() if each.release != "any"]
-    versions = {*_SUGGESTED, *kept, *filter(None, [options.torch_version])}
-    pinned = [(_PINNED, "as the script pins")] * pins.has_header(subject.source)
+    asked = [options.torch_version, *(recorded_release(run) for run in record.runs)]
+    versions = {*_SUGGESTED, *kept, *filter(None, asked)}
+    pinned = [(_PINNED, "as the script pins")] * pins.has_header(record.subject.source)
     ordered = sorted(versions, key=pins.release_of, reverse=True)
     return [("", "as installed"), *pinned, *((version, version) for version in ordered)]
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import ipywidgets
 
 from jitviz.errors import JitvizError
 from jitviz.experiments.session import Session
 from jitviz.investigation import Investigation
-from jitviz.ir.choices import choices_of_run
+from jitviz.ir.choices import choices_of_check, choices_of_run
 from jitviz.record.finding import Finding
 from jitviz.record.record import Record
 from jitviz.record.settings import Settings
@@ -45,8 +45,7 @@ class Workbench(Snapshotted, ipywidgets.VBox):
     @property
     def investigation(self) -> Investigation:
         """The runs and findings so far."""
-        self._session.advance()
-        return Investigation(self._session.record)
+        return self._panel.investigation
 
     def close(self) -> None:
         """Stop its run, and free the spare worker. The saved likeness stays in the notebook."""
@@ -69,7 +68,7 @@ class Workbench(Snapshotted, ipywidgets.VBox):
                 self._panel.repaint()
                 self._display(unasked=True)
             self._panel.run_in_the_cell()
-        except JitvizError:
+        except BaseException:  # also an interrupt before the wait began, which would leave the run
             self.close()
             raise
 
@@ -79,7 +78,17 @@ class Workbench(Snapshotted, ipywidgets.VBox):
             if cell is not None and other._made_in[0] == cell and other._made_in[1] != count:
                 other.close()
 
-    def _follow(self, record: Record, position: int) -> None:
+    def _reopen(self) -> None:
+        self._panel.repaint()
+        if kernel_shell():
+            self._display(unasked=True)
+
+    def _follow(self, record: Record, position: int | None) -> None:
+        if position is None:
+            if not self._drawn:
+                self._drawn = choices = choices_of_check(record)
+                self._graph._offer(choices, choices[0].key)
+            return
         run = record.runs[position]
         is_running = run.outcome == "running"
         is_stuck = run.unfinished is not None and run.unfinished.seconds > _STUCK_SECONDS
@@ -103,8 +112,10 @@ class Workbench(Snapshotted, ipywidgets.VBox):
 
     def _point_at(self, finding: Finding) -> None:
         if finding.places:
-            key = f"{finding.run}/{finding.graph}/{finding.method}"
-            self._graph._point_at(key, finding.places)
+            self._graph._point_at(finding.graph_key, finding.places)
+
+    def _front_end_hints(self) -> dict[str, Any]:
+        return self._panel._front_end_hints()
 
     def _snapshot(self) -> dict[str, str]:
         return record_bundle(self._session.record, self._graph._picture, behind_widget=True)

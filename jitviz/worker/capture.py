@@ -117,7 +117,7 @@ class Capture:
         attributes = {}
         for name in sorted(read.union(parameters, ["training"])):
             try:
-                attributes[name] = describe(core.getattr(name), contents=True)
+                attributes[name] = describe(core.getattr(name), name not in parameters)
             except (AttributeError, RuntimeError):  # frozen away, or of a class unknown to Python
                 continue
         return {"attributes": attributes, "parameters": parameters}

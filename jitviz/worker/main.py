@@ -85,12 +85,12 @@ def _report(channel: Channel, job: dict[str, Any], error: BaseException) -> str:
     while link is not None:
         link.stack[:] = _without_ours(link.stack)
         link = link.__cause__ or link.__context__
-    text = "".join(summary.format())
+    text, message = map(sites.without_our_lines, ("".join(summary.format()), str(error)))
     frames = [(frame.filename, frame.lineno or 0) for frame in summary.stack]
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno or 0))
     location = sites.users_own(frames + sites.quoted_in(str(error)))
-    channel.send("failure", type(error).__name__, str(error), text, location, from_span)
+    channel.send("failure", type(error).__name__, message, text, location, from_span)
     return text
 
 

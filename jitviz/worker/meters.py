@@ -87,6 +87,9 @@ def environment() -> dict[str, str]:
         "platform": f"{platform.system()} {platform.machine()}",
         "threads": str(torch.get_num_threads()),
     }
+    found["cpus"] = str(os.cpu_count())
+    found["torch_commit"] = str(getattr(torch.version, "git_version", "unknown"))
+    found["built_for_cuda"] = str(torch.version.cuda)
     if compat.cuda_in_use():
         found["gpu"] = torch.cuda.get_device_name(torch.cuda.current_device())
         found["cuda"] = str(torch.version.cuda)

@@ -24,6 +24,11 @@ def is_ours(file: str) -> bool:
     return file.startswith(_OUR_FOLDER)
 
 
+def without_our_lines(text: str) -> str:
+    """A traced node's error quotes the whole stack that traced it."""
+    return "".join(line for line in text.splitlines(True) if not is_ours(line))
+
+
 @functools.lru_cache(maxsize=None)
 def in_torch(file: str) -> bool:
     if _TORCH_FILE.search(file):

@@ -1,5 +1,7 @@
 """The rules about timings and memory, on runs that never happened."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -60,7 +62,7 @@ def test_lookalikes_are_no_respecialization(later):
 
 def test_waiting_for_a_core_or_working_in_kernels_is_no_respecialization():
     made = calls(*WARM, *of([0.002, 0.3, 0.001], tensor(1, 9)))
-    waited = run(calls=made, starved={("Net.forward", 7): 0.29})
+    waited = run(calls=(*made[:6], replace(made[6], starved=0.29), *made[7:]))
     worked = run(calls=made, profiles=sampled(made[6], IN_A_KERNEL))
     assert findings(waited, worked, rule="respecialization") == []
 
@@ -84,9 +86,9 @@ def test_a_stall_is_laid_to_the_optimizer_only_if_its_samples_are():
 
 
 def test_a_busy_machine_is_no_stall_and_excuses_no_optimizer():
-    made, starved = calls(0.001, 2.0, *[0.001] * 4), {("Net.forward", 2): 3.0}
-    waiting = run(calls=made, starved=starved, builds=(Build("script", "Net", 3.0, starved=1.5),))
-    optimizing = run(calls=made, starved=starved, profiles=sampled(made[1], IN_A_PASS))
+    made = calls(0.001, (2.0, {"starved": 3.0}), *[0.001] * 4)
+    waiting = run(calls=made, builds=(Build("script", "Net", 3.0, starved=1.5),))
+    optimizing = run(calls=made, profiles=sampled(made[1], IN_A_PASS))
     assert [(each.rule, each.run) for each in record(waiting, optimizing).findings] == [
         ("warmup-stall", 1)
     ]

@@ -49,9 +49,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-@contextlib.contextmanager
-def jupyterlab(folder, browser):
-    port, token = free_port(), secrets.token_hex(8)
+def jupyterlab(folder, browser, kernel_environment=None):
     private = {
         f"JUPYTER{name}_DIR": str(folder / ".jupyter" / name)
         for name in ("_CONFIG", "_RUNTIME", "_DATA", "LAB_SETTINGS", "LAB_WORKSPACES")
@@ -61,12 +59,28 @@ def jupyterlab(folder, browser):
         path = folder / ".jupyter" / "LAB_SETTINGS" / package / f"{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(values))
-    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"]
-    command += ["--ip=127.0.0.1", f"--port={port}", f"--IdentityProvider.token={token}"]
-    command += ["--expose-app-in-browser", "--LabApp.extension_manager=readonly"]
+    kernel = folder / ".jupyter" / "_DATA" / "kernels" / "python3" / "kernel.json"
+    kernel.parent.mkdir(parents=True)
+    launch = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    about = {"argv": launch, "display_name": "Python 3", "language": "python"}
+    kernel.write_text(json.dumps(about | {"env": kernel_environment or {}}))
     environment = os.environ | private | {"IPYTHONDIR": str(folder / ".jupyter" / "ipython")}
+    environment["JUPYTER_PREFER_ENV_PATH"] = "0"
+
+    def start(arguments, **options):
+        command = [sys.executable, "-m", "jupyterlab", "--allow-root", *arguments]
+        return subprocess.Popen(command, cwd=folder, env=environment, **options)
+
+    return serving(folder, browser, start)
+
+
+@contextlib.contextmanager
+def serving(folder, browser, start):
+    port, token = free_port(), secrets.token_hex(8)
+    arguments = ["--ip=127.0.0.1", f"--port={port}", f"--IdentityProvider.token={token}"]
+    arguments += ["--no-browser", "--expose-app-in-browser", "--LabApp.extension_manager=readonly"]
     with (folder / "server.log").open("w") as log:
-        server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+        server = start(arguments, stdout=log, stderr=log)
     try:
         lab = Lab(folder, browser, f"http://127.0.0.1:{port}", token)
         lab.wait_until_up(server)

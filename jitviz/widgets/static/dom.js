@@ -41,3 +41,10 @@ export function onAction(root, act) {
     if (source && !source.disabled) act(source.dataset.action, source.dataset.value ?? null);
   });
 }
+
+/** Have the browser save bytes that came from the kernel. */
+export function download(name, content) {
+  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
+  element("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}

@@ -1,5 +1,5 @@
 import { Viewport } from "../../render/templates/viewport.js";
-import { element, follow, mount, onAction } from "./dom.js";
+import { download, element, follow, mount, onAction } from "./dom.js";
 
 const EXPLORER = `
 <div class="jv-bar">
@@ -75,12 +75,6 @@ function fillList(list, content, action) {
   if (offset < 0 || offset > list.clientHeight - 30) list.scrollTop += offset - 30;
 }
 
-function download({ download: text, name }) {
-  const href = URL.createObjectURL(new Blob([text], { type: "image/svg+xml" }));
-  element("a", { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 10000);
-}
-
 function render({ model, el }) {
   const life = new AbortController();
   const root = mount(el, "jv-explorer", EXPLORER);
@@ -121,8 +115,8 @@ function render({ model, el }) {
   const markPath = (details) =>
     viewport.mark(model.get("_view").selected, details?.dataset.path.split(" ") ?? []);
   part(".jv-inspector").addEventListener("toggle", ({ target }) => target.open && markPath(target), true);
-  const onMessage = (message) => {
-    if (message.download && wantsDownload) download(message);
+  const onMessage = (message, buffers) => {
+    if (message.download && wantsDownload) download(message.download, buffers[0]);
     wantsDownload &&= !message.download;
   };
   model.on("msg:custom", onMessage);

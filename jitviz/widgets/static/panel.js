@@ -1,6 +1,7 @@
 import { controlRow, onSetting, showSettings } from "./controls.js";
 import { follow, mount, onAction } from "./dom.js";
 import { keepPlot } from "./plot.js";
+import { offerExports, SHARING } from "./sharing.js";
 
 const TICK_MS = 100;
 const LOST_TICK_MS = 30000;
@@ -12,7 +13,10 @@ const PANEL = `
   <button data-action="run" class="jv-primary">▶ Run</button>
   <button data-action="diagnose" title="Replay, compare with eager, and try the remedies that fit">Diagnose</button>
   <button data-action="stop">■ Stop</button>
+  <button data-action="sharing" aria-expanded="false">Export</button>
 </div>
+${SHARING}
+<div class="jv-received" hidden><p></p><pre></pre></div>
 <div class="jv-settings">
   <div class="jv-rows"></div>
   <div class="jv-rows jv-more" hidden></div>
@@ -76,11 +80,13 @@ function render({ model, el }) {
   for (const row of model.get("_controls")) {
     part(row.folded ? ".jv-more" : ".jv-rows").append(controlRow(row));
   }
+  offerExports(model, root, life.signal);
   onSetting(root, (assignment) => send("set", assignment));
   part(".jv-timeout").addEventListener("change", ({ target }) => send("timeout", target.value));
   part(".jv-release").addEventListener("change", ({ target }) => send("release", target.value));
   onAction(root, (action, value) => {
     if (action === "more") showMore(part(".jv-more").hidden);
+    else if (action === "sharing") showSharing(part(".jv-sharing").hidden);
     // While a cell runs, no message is answered, but an interrupt is, and means Stop.
     else if (action === "stop" && model.get("_state").blocking) kernel.interrupt();
     else send(action, value);
@@ -92,6 +98,11 @@ function render({ model, el }) {
     button("more").textContent = (isShown ? "▾" : "▸") + button("more").textContent.slice(1);
   }
 
+  function showSharing(isShown) {
+    part(".jv-sharing").hidden = !isShown;
+    button("sharing").setAttribute("aria-expanded", String(isShown));
+  }
+
   function showRelease({ releases, release, blocking }) {
     const select = part(".jv-release");
     if (!select.length) select.append(...releases.map(([value, words]) => new Option(words, value)));
@@ -101,20 +112,28 @@ function render({ model, el }) {
 
   watch("_state", (state) => {
     if (!state.settings) return;
-    root.classList.toggle("jv-unrun", !state.hasRuns);
+    root.classList.toggle("jv-unrun", !state.hasResults);
+    root.classList.toggle("jv-untimed", state.isChecked);
+    part(".jv-settings").hidden = part(".jv-texts").hidden = state.isChecked;
+    part(".jv-received").hidden = !state.received;
+    part(".jv-received p").textContent = state.received?.words ?? "";
     root.dataset.state = state.running ? "running" : "idle";
     part(".jv-name").textContent = state.name;
     part(".jv-environment").textContent = state.environment;
     part(".jv-status").textContent = state.status;
     part(".jv-hint").textContent = state.blocking
       ? "The controls wait while the cell runs. To stop it, interrupt the kernel."
-      : "A click replays. • is the script's own choice.";
+      : state.received
+        ? "Choose the settings, then press Run."
+        : "A click replays. • is the script's own choice.";
     if (part(".jv-timeout") !== document.activeElement) part(".jv-timeout").value = state.timeout;
     part(".jv-offer").hidden = !state.offer;
     part(".jv-offer span").textContent = state.offer ?? "";
     showRelease(state);
     part(".jv-status").title = state.status;
-    button("run").disabled = button("diagnose").disabled = state.running;
+    button("run").disabled = state.running || state.received?.canRun === false;
+    button("diagnose").disabled = state.running || Boolean(state.received);
+    button("sharing").disabled = state.blocking || !state.hasResults;
     button("memory").setAttribute("aria-pressed", String(state.memory));
     button("stop").disabled = !state.running || (state.blocking && !kernel?.interrupt);
     button("reset").disabled = state.blocking || !Object.keys(state.settings).length;
@@ -131,7 +150,9 @@ function render({ model, el }) {
     part(".jv-runs").innerHTML = markup;
     if (model.get("_state").running) part(".jv-runs").scrollTop = part(".jv-runs").scrollHeight;
   });
-  watch("_source", (text) => (part(".jv-source").textContent = text));
+  watch("_source", (text) => {
+    part(".jv-source").textContent = part(".jv-received pre").textContent = text;
+  });
   watch("_script_output", (text) => {
     const lines = text ? text.trimEnd().split("\n").length : 0;
     part(".jv-output").textContent = text;

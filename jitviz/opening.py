@@ -1,0 +1,88 @@
+"""How the public functions come before a reader: as a workbench, or as a report that grows."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+from jitviz.errors import JitvizError
+from jitviz.investigation import Investigation
+from jitviz.record.settings import Settings, overrides
+from jitviz.render.cell_output import CellOutput, kernel_shell
+from jitviz.render.snapshot import record_bundle
+from jitviz.render.summary import telling_run
+from jitviz.runner.job import Brief, Options
+from jitviz.runner.targets import Target
+
+if TYPE_CHECKING:
+    from jitviz.experiments.session import Session
+    from jitviz.runner.received import Received
+    from jitviz.widgets.workbench import Workbench
+
+_SNAPSHOT_INTERVAL = 0.3
+
+
+class Reopened(Investigation):
+    """An investigation from a file. In a notebook it displays as the workbench."""
+
+    def __init__(self, received: Received) -> None:
+        super().__init__(received.parcel.record, origin=received)
+        self._received = received
+
+    def _ipython_display_(self) -> None:
+        if kernel_shell():
+            _reopen(self._received, Settings(), Options.checked())
+        else:
+            print(self)
+
+
+def session_for(target: Target, options: Options, plans: bool = False) -> Session:
+    from jitviz.experiments.session import Session  # `show` is quicker without
+
+    return Session(target.replayable(options.repeat), options, Brief(plans=plans))
+
+
+def open_workbench(target: Target, settings: Settings, options: Options) -> Workbench:
+    from jitviz.widgets.workbench import Workbench
+
+    if isinstance(target.thing, Reopened):
+        return _reopen(target.thing._received, settings, options)
+    if received := target.received():
+        return _reopen(received, settings, options)
+    workbench = Workbench(session_for(target, options, plans=True), settings)
+    workbench._run_first(settings)
+    return workbench
+
+
+def _reopen(received: Received, settings: Settings, options: Options) -> Workbench:
+    """Run is set to do what the most telling run did."""
+    from jitviz.experiments.session import Session
+    from jitviz.widgets.workbench import Workbench
+
+    record = received.parcel.record
+    if (position := telling_run(record)) is not None:
+        run = record.runs[position]
+        options = received.options_like(run, options)
+        settings = settings if overrides(settings) else run.settings
+    workbench = Workbench(Session(received, options, so_far=record), settings)
+    workbench._reopen()
+    return workbench
+
+
+def painted(session: Session) -> Investigation:
+    """Wait for a session, and in a notebook show how it gets on."""
+    output, due = CellOutput(), 0.0
+
+    def paint() -> None:
+        nonlocal due
+        if kernel_shell() and time.monotonic() > due:
+            bundle = record_bundle(session.record, doing=session.doing)
+            output.update(bundle) if output.is_shown else output.show(bundle, unasked=True)
+            due = time.monotonic() + _SNAPSHOT_INTERVAL
+
+    try:
+        session.wait(paint)
+    except JitvizError:
+        output.update({"text/plain": ""})
+        raise
+    return Investigation(session.finished_record(), output, session.replayable)

@@ -1,0 +1,60 @@
+"""A record with all that its subject needs to run on another machine."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import IO, NamedTuple
+
+from jitviz.record.record import Record
+from jitviz.record.units import listed, size
+
+_PART = r"\w(?:[\w .+=-]{0,120}[\w+=-])?"
+
+
+def is_plain_path(name: str) -> bool:
+    """Whether it stays within the folder that it is put in, and means nothing to any shell."""
+    return re.fullmatch(rf"{_PART}(?:/{_PART}){{0,20}}", name) is not None
+
+
+@dataclass(frozen=True)
+class Belongings:
+    """Paths are relative to the folder that the script is put in."""
+
+    script: str = "script.py"
+    modules: Mapping[str, str] = field(default_factory=dict)
+    """The source of each of the user's own files that the script imports."""
+    packages: tuple[str, ...] = ()
+    """Requirements besides torch."""
+    data: tuple[str, ...] = ()
+    """The files of weights and inputs, which are carried only on request."""
+    lacking: tuple[str, ...] = ()
+    """Imports and other files that it seems to need, and that are never carried."""
+
+
+class Attachment(NamedTuple):
+    size: int
+    open: Callable[[], AbstractContextManager[IO[bytes]]]
+
+
+@dataclass(frozen=True)
+class Parcel:
+    record: Record
+    belongings: Belongings = field(default_factory=Belongings)
+    attached: Mapping[str, Attachment] = field(default_factory=dict)
+    """Those of `belongings.data` that it holds."""
+
+    @property
+    def left_out(self) -> list[str]:
+        return [name for name in self.belongings.data if name not in self.attached]
+
+    @property
+    def attached_size(self) -> int:
+        return sum(each.size for each in self.attached.values())
+
+    @property
+    def contents(self) -> str:
+        """Such as `model.pt (1.2 MiB) and inputs.pt (2 KiB)`."""
+        return listed(f"{name} ({size(each.size)})" for name, each in self.attached.items())

@@ -1,0 +1,150 @@
+"""Write an export, in the format that its name asks for."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from jitviz.errors import JitvizError
+from jitviz.ir.room import room_to_work
+from jitviz.record.parcel import Attachment, Parcel
+from jitviz.record.saved import write_parcel
+from jitviz.record.units import listed
+from jitviz.record.writing import destination_of, draft_beside, replacing, writing_errors
+from jitviz.render.exports.addresses import Repository, checked_source
+from jitviz.render.exports.reproduction import Reproduction, words_to_the_sender
+
+FOLDER = "/"
+FORMATS = (".jitviz", ".html", ".md", ".py", ".ipynb", ".zip")
+_TO_READ = (".html", ".md")
+
+
+@dataclass(frozen=True)
+class Export:
+    format: str
+    run: int | None = None
+    install_from: str = ""
+    repository: Repository | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        format: str,
+        run: int | None = None,
+        install_from: str | None = None,
+        repository: str | None = None,
+    ) -> Export:
+        return cls(format, run, checked_source(install_from), Repository.at(repository))
+
+    @property
+    def can_hold_weights(self) -> bool:
+        return self.format not in _TO_READ
+
+    def remarks(self, parcel: Parcel) -> list[str]:
+        found = words_to_the_sender(parcel, self.can_hold_weights)
+        if self.format in (FOLDER, ".zip") and not self.repository:
+            found.append(
+                "Its README has no Binder or Colab badge. For those, give the repository that it "
+                "will be pushed to: repository=, or --repository."
+            )
+        return found
+
+    def to_path(self, parcel: Parcel, destination: Path) -> None:
+        if self.format == FOLDER:
+            with room_to_work():
+                _write_folder(self._repository(parcel), destination)
+            return
+        _refuse_to_replace_a_script(destination)
+        with replacing(destination) as file:
+            self.to_file(parcel, file)
+
+    @room_to_work()
+    def to_file(self, parcel: Parcel, file: IO[bytes]) -> None:
+        if self.format == ".jitviz":
+            write_parcel(parcel, file)
+        elif self.format == ".zip":
+            _write_zip(self._repository(parcel), file)
+        else:
+            file.write(self._text(parcel).encode(errors="replace"))
+
+    def _text(self, parcel: Parcel) -> str:
+        # Each brings a large library with it.
+        from jitviz.render.exports import issue, notebook, page, script
+
+        about = Reproduction.of(parcel, self.run)
+        if self.format == ".ipynb":
+            return notebook.notebook_text(about, self.install_from)
+        writers = {".html": page.page_text, ".md": issue.issue_text}
+        return writers[self.format](about) if self.format in writers else script.script_text(about)
+
+    def _repository(self, parcel: Parcel) -> dict[str, Attachment]:
+        from jitviz.render.exports.repository import repository_files
+
+        about = Reproduction.of(parcel, self.run)
+        return repository_files(about, self.install_from, self.repository)
+
+
+def format_of(path: str | os.PathLike[str]) -> str:
+    destination = destination_of(path)
+    suffix = destination.suffix.lower()
+    if os.fspath(path).endswith(("/", os.sep)) or os.path.isdir(destination) or not suffix:
+        return FOLDER
+    if suffix not in FORMATS:
+        raise JitvizError(
+            f"{destination} must end in {', '.join(FORMATS)}, which sets the format, "
+            "or in / for a repository."
+        )
+    return suffix
+
+
+def _refuse_to_replace_a_script(destination: Path) -> None:
+    if destination.suffix.lower() == ".py" and os.path.isfile(destination):
+        with writing_errors(destination):
+            is_an_export = b"_as_jitviz_ran_it()" in destination.read_bytes()
+        if not is_an_export:
+            raise JitvizError(
+                f"{destination} is a script of yours, which an export never replaces. "
+                "Give another name."
+            )
+
+
+def _mode(name: str) -> int:
+    return 0o755 if name.endswith("/postBuild") else 0o644
+
+
+def _write_zip(files: Mapping[str, Attachment], file: IO[bytes]) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, attachment in files.items():
+            member = zipfile.ZipInfo(name)
+            member.external_attr, member.file_size = (0o100000 | _mode(name)) << 16, attachment.size
+            with attachment.open() as source, archive.open(member, "w") as copy:
+                shutil.copyfileobj(source, copy)
+
+
+def _write_folder(files: Mapping[str, Attachment], destination: Path) -> None:
+    """An empty clone will do, but nothing in it is replaced."""
+    tops = list(dict.fromkeys(name.partition("/")[0] for name in files))
+    if os.path.isfile(destination):
+        raise JitvizError(f"{destination} is a file. Give the name of a new folder.")
+    if taken := [name for name in tops if os.path.lexists(destination / name)]:
+        raise JitvizError(
+            f"{destination} already has {listed(taken)}. Remove that, or give a new folder."
+        )
+    is_there = destination.is_dir()
+    draft = draft_beside(destination / "any" if is_there else destination)
+    try:
+        with writing_errors(destination):
+            for name, attachment in files.items():
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                with attachment.open() as source, (draft / name).open("wb") as copy:
+                    shutil.copyfileobj(source, copy)
+                (draft / name).chmod(_mode(name))
+            for name in tops if is_there else [""]:
+                (draft / name).rename(destination / name)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

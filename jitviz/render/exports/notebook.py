@@ -1,0 +1,123 @@
+"""The `.ipynb` export. Its Markdown holds only our own words: a notebook would typeset a `$`."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import nbformat
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
+
+from jitviz.record.record import Record
+from jitviz.record.settings import Settings, overrides
+from jitviz.record.source_text import HEADER
+from jitviz.record.units import listed
+from jitviz.render.exports.addresses import Repository
+from jitviz.render.exports.markdown import block, text
+from jitviz.render.exports.reproduction import FOLDER, Reproduction, base64_lines
+from jitviz.render.exports.wheel import own_wheel
+from jitviz.render.snapshot import first_picture, record_bundle
+from jitviz.render.templating import fill
+
+KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+_FOLDED = {"jupyter": {"source_hidden": True}, "cellView": "form"}
+
+
+def notebook_text(
+    reproduction: Reproduction,
+    install_from: str,
+    embeds_data: bool = True,
+    repository: Repository | None = None,
+) -> str:
+    """Without `embeds_data`, the data files are beside it, or else in `repository`."""
+    about, record = reproduction, reproduction.parcel.record
+    introduction = (
+        f"# A reproduction of {text(about.name)}\n\n"
+        f"The results below were recorded on {about.ran_on}. To see them for yourself, read the "
+        "script and then run all cells. It runs with your rights."
+    )
+    if wanted := [*filter(None, [install_from]), *_packages(about)]:
+        introduction += f" Where they are missing, it installs {listed(map(text, wanted))}."
+    cells = [
+        new_markdown_cell(" ".join([introduction, *map(text, about.gaps)])),
+        new_code_cell(_set_up(about, install_from, embeds_data, repository), metadata=_FOLDED),
+        new_markdown_cell("## The script"),
+        *(
+            new_code_cell(f"%%writefile {name}\n{source if source.strip() else '# empty'}")
+            for name, source in about.sources.items()
+        ),
+        new_markdown_cell(f"## What happens\n\n{_on_releases(about)}"),
+        new_code_cell(
+            f"import jitviz\n\nworkbench = jitviz.investigate({_arguments(about, about.settings)})",
+            outputs=[_output(record, first_picture(record, about.position))],
+        ),
+    ]
+    if cure := about.cure:
+        cells.append(
+            new_markdown_cell(f"## The verified workaround\n\n{block(cure.code, 'python')}")
+        )
+    if cure and (settings := about.applicable(record.runs[cure.run])) != about.settings:
+        code = f"cured = jitviz.investigate({_arguments(about, settings)})"
+        cells.append(new_code_cell(code, outputs=[_output(_alone(record, cure.run))]))
+    for number, cell in enumerate(cells):
+        cell.id = f"cell-{number}"
+    metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}}
+    if "gpu" in about.run.environment:
+        metadata["accelerator"] = "GPU"  # type: ignore[assignment]
+    return str(nbformat.writes(new_notebook(cells=cells, metadata=metadata))) + "\n"
+
+
+def _set_up(
+    about: Reproduction, install_from: str, embeds_data: bool, repository: Repository | None
+) -> str:
+    name, wheel = ("", b"") if install_from else own_wheel()
+    data = about.embedded_data() if embeds_data else {}
+    files = [*about.sources, *about.parcel.belongings.data]
+    return fill(
+        "exports/set_up.py.jinja",
+        install_from=install_from,
+        wheel=name,
+        wheel_lines=base64_lines(wheel),
+        packages=_packages(about),
+        folder=FOLDER,
+        subfolders=sorted({path.rpartition("/")[0] for path in files} - {""}),
+        data=data,
+        fetched=list(about.parcel.attached) if repository and not embeds_data else [],
+        address=repository and f"{repository.raw}/{FOLDER}/",
+    )
+
+
+def _packages(about: Reproduction) -> tuple[str, ...]:
+    """A pinned environment has its own."""
+    return () if about.has_its_own_torch else about.parcel.belongings.packages
+
+
+def _on_releases(about: Reproduction) -> str:
+    if about.has_its_own_torch:
+        return f"It needs torch {about.torch}. Press **Download and run** if the workbench asks."
+    return (
+        "It runs on the torch that is installed here. For another release, use the workbench's "
+        "**torch** menu."
+    )
+
+
+def _arguments(about: Reproduction, settings: Settings) -> str:
+    subject, run = about.parcel.record.subject, about.run
+    given: dict[str, object] = {
+        "argv": list(subject.arguments),
+        "timeout": run.timeout and min(run.timeout, 86400),
+        "torch_version": str(about.torch) * about.has_its_own_torch,
+        "pinned": about.has_its_own_torch and HEADER.search(subject.source) is not None,
+    }
+    parts = [repr(about.parcel.belongings.script)]
+    parts += [f"settings=jitviz.{settings!r}"] * bool(overrides(settings))
+    return ", ".join(parts + [f"{name}={value!r}" for name, value in given.items() if value])
+
+
+def _alone(record: Record, position: int) -> Record:
+    run = dataclasses.replace(record.runs[position], baseline=None, purpose="replay")
+    return Record(record.subject, (run,))
+
+
+def _output(record: Record, picture: str = "") -> Any:
+    return new_output("display_data", record_bundle(record, picture))

@@ -1,0 +1,91 @@
+"""The `.html` export: the workbench without its kernel, with all that it shows made in advance."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import plotly.offline
+from markupsafe import Markup
+
+from jitviz.errors import JitvizError
+from jitviz.ir.choices import Choice, choices_of_check, choices_of_run
+from jitviz.record.record import Record
+from jitviz.render import summary
+from jitviz.render.cards import findings_html
+from jitviz.render.exports.reproduction import Reproduction
+from jitviz.render.figure import latency_figure
+from jitviz.render.graph_tour import Tour
+from jitviz.render.icicle import icicle_figure
+from jitviz.render.releases import COLUMNS, release_conclusions, release_rows
+from jitviz.render.remedies import diagnosed, remedy_rows
+from jitviz.render.snapshot import explorer_of
+from jitviz.render.templating import asset, fill, one_module, shared_styles
+
+_GRAPHS = 6
+_VIEWS_OF_THE_FIRST = 16
+_PLACED_FINDINGS = 12
+
+
+def page_text(about: Reproduction) -> str:
+    record, position = about.parcel.record, about.position
+    shown = summary.shown_runs(record)
+    tours = dict(_tours(record, position))
+    data: dict[str, Any] = {
+        "first": position,
+        "runs": {
+            str(at): {
+                "findings": findings_html(record, at, is_live=False),
+                "environment": summary.environment_text(record.runs[at]),
+                "output": record.runs[at].output,
+            }
+            for at in shown
+        }
+        or {"null": {"findings": findings_html(record, None, is_live=False)}},
+        "figure": latency_figure(record) if any(run.calls for run in record.runs) else None,
+        "stacks": {
+            f"{at}/{record.runs[at].profiles.index(profile)}": icicle_figure(profile, name)
+            for at in shown
+            for name, profile in summary.longest_profiles(record.runs[at])
+        },
+        "places": {
+            number: [finding.graph_key, tours[finding.graph_key].visit(finding.places)]
+            for number, finding in list(enumerate(record.findings))[:_PLACED_FINDINGS]
+            if finding.places and finding.graph_key in tours
+        },
+    }
+    data["graphs"] = [tour.plain(key) for key, tour in tours.items()]
+    scripts = map(asset, ("viewport.js", "draw_plot.js", "graph_page.js", "exports/page.js"))
+    return fill(
+        "exports/page.html",
+        name=record.subject.name,
+        sources=about.sources if record.runs else {},
+        arguments=record.subject.arguments,
+        releases=release_rows(record),
+        release_columns=COLUMNS,
+        conclusions=release_conclusions(record),
+        remedies=Markup(
+            fill("remedies.html", rows=remedy_rows(record, diagnosed(record)), is_live=False)
+        ),
+        runs=Markup(fill("runs.html", rows=summary.timing_rows(record), selected=position)),
+        data=data,
+        styles=Markup(shared_styles() + asset("panel.css")),
+        plotly=Markup(plotly.offline.get_plotlyjs() if record.runs else ""),
+        script=Markup(one_module(*scripts)),
+    )
+
+
+def _tours(record: Record, position: int | None) -> Iterator[tuple[str, Tour]]:
+    """The main graph, those that findings are in, and then the others of its run."""
+    own = choices_of_check(record) if position is None else choices_of_run(record, position)
+    every = [*own, *(c for at in summary.shown_runs(record) for c in choices_of_run(record, at))]
+    placed = [c for c in own if any(f.places and f.graph_key == c.key for f in record.findings)]
+    plans = [choice for choice in own if choice.graph.origin == "plan"]
+    chosen: dict[str, Choice] = {c.key: c for c in (*every[:1], *placed, *plans[:1], *own)}
+    for number, choice in enumerate(list(chosen.values())[:_GRAPHS]):
+        try:
+            tour = Tour(explorer_of(choice), choice.label)
+            tour.go_inside(0 if number else _VIEWS_OF_THE_FIRST)
+        except JitvizError:  # too large to draw, which must not cost the rest of the page
+            continue
+        yield choice.key, tour

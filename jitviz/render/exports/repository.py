@@ -1,0 +1,81 @@
+"""The export to a folder: a repository to push, which Binder builds and Colab opens."""
+
+from __future__ import annotations
+
+import functools
+import io
+import shlex
+from dataclasses import replace
+
+from jitviz.record.parcel import Attachment
+from jitviz.record.saved import write_parcel
+from jitviz.render.exports.addresses import Repository
+from jitviz.render.exports.markdown import block, text
+from jitviz.render.exports.notebook import notebook_text
+from jitviz.render.exports.reproduction import FOLDER, Reproduction
+from jitviz.render.exports.script import script_text
+from jitviz.render.exports.wheel import own_wheel
+from jitviz.render.templating import fill
+
+NOTEBOOK = "reproduction.ipynb"
+_SCRIPT = "reproduce.py"
+_SAVED = "investigation.jitviz"
+_HOST = "3.12", "2.14"
+"""The Python, and the torch to stay below, for a jitviz that replays on another release."""
+
+
+def repository_files(
+    about: Reproduction, install_from: str, repository: Repository | None
+) -> dict[str, Attachment]:
+    parcel, torch = about.parcel, about.torch
+    python, beyond = _HOST
+    wanted = []
+    if torch and about.python and not about.has_its_own_torch:
+        python, beyond = about.python, f"{torch.major}.{torch.minor + 1}"
+        wanted = list(parcel.belongings.packages)
+    files: dict[str, bytes] = {}
+    if install_from:
+        wanted.append(f"jitviz @ {install_from}")
+    else:
+        name, wheel = own_wheel()
+        files[f"binder/{name}"] = wheel
+        wanted.append(f"./binder/{name}")
+    saved = io.BytesIO()
+    write_parcel(replace(parcel, attached={}), saved)
+    texts = {
+        "README.md": _readme(about, repository),
+        NOTEBOOK: notebook_text(about, install_from, False, repository),
+        _SCRIPT: script_text(about, embeds_data=False),
+        "binder/environment.yml": fill(
+            "exports/environment.yml.jinja", python=python, beyond=beyond
+        ),
+        "binder/postBuild": "#!/usr/bin/env bash\nset -euo pipefail\n\n"
+        f"python -m pip install --no-cache-dir -- {shlex.join(wanted)}\n",
+    }
+    files |= {
+        name: (content.rstrip("\n") + "\n").encode(errors="backslashreplace")
+        for name, content in texts.items()
+    }
+    files[_SAVED] = saved.getvalue()
+    made = {
+        n: Attachment(len(data), functools.partial(io.BytesIO, data)) for n, data in files.items()
+    }
+    return made | {f"{FOLDER}/{name}": each for name, each in parcel.attached.items()}
+
+
+def _readme(about: Reproduction, repository: Repository | None) -> str:
+    faults = [each for each in about.findings if each.severity != "note"]
+    return fill(
+        "exports/README.md.jinja",
+        name=text(about.name),
+        ran_on=about.ran_on,
+        binder=repository and repository.binder(NOTEBOOK),
+        colab=repository and repository.colab(NOTEBOOK),
+        faults=[(text(each.rule), text(each.message)) for each in faults],
+        gaps=list(map(text, about.gaps)),
+        cure=about.cure and block(about.cure.code, "python"),
+        notebook=NOTEBOOK,
+        script=_SCRIPT,
+        saved=_SAVED,
+        folder=FOLDER * bool(about.parcel.attached),
+    )

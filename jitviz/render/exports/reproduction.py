@@ -1,0 +1,187 @@
+"""The run that an export is about, and what it takes to make that run again."""
+
+from __future__ import annotations
+
+import base64
+import re
+import textwrap
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from packaging.version import InvalidVersion, Version
+
+from jitviz.errors import JitvizError
+from jitviz.record.anonymous import home_pattern
+from jitviz.record.finding import Finding
+from jitviz.record.parcel import Parcel
+from jitviz.record.remedy import Remedy
+from jitviz.record.run import Run
+from jitviz.record.settings import Settings, overrides
+from jitviz.record.source_text import for_utf8
+from jitviz.record.units import counted, listed, size
+from jitviz.render import summary
+
+FOLDER = "jitviz-files"
+"""Where a reproduction keeps its files, so that it overwrites nobody's."""
+MAX_EMBEDDED = 10 * 2**20
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    parcel: Parcel
+    position: int | None
+    """None for a graph that was only checked."""
+
+    @classmethod
+    def of(cls, parcel: Parcel, run: int | None) -> Reproduction:
+        record = parcel.record
+        if run is None:
+            return cls(parcel, summary.telling_run(record))
+        if type(run) is not int or not -len(record.runs) <= run < len(record.runs):
+            raise JitvizError(
+                f"There is no such run: the investigation has {counted(len(record.runs), 'run')}."
+            )
+        position = run % len(record.runs)
+        if position not in summary.shown_runs(record):
+            raise JitvizError("That run only served a diagnosis. Choose the one that it served.")
+        if not summary.is_of_the_latest_script(record, position):
+            raise JitvizError(
+                "The script has been edited since that run. Replay it, and export that."
+            )
+        return cls(parcel, position)
+
+    @property
+    def run(self) -> Run:
+        if self.position is None:
+            raise JitvizError(
+                "This graph was only checked, so there is no script to reproduce it with. "
+                "Export it as .html or .md, or replay the model first."
+            )
+        return self.parcel.record.runs[self.position]
+
+    @property
+    def name(self) -> str:
+        """The subject's, with nothing that means something in Markdown, Python or a shell."""
+        return plain_word(self.parcel.record.subject.name)
+
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        """By file name. The script comes last."""
+        belongings, subject = self.parcel.belongings, self.parcel.record.subject
+        source, device = subject.source, self.run.settings.device
+        if device and subject.kind == "model" and _took_effect(self.run, "device"):
+            source = re.sub(r"(?m)^device = .*", f"device = {device!r}", source)
+        texts = {**belongings.modules, belongings.script: source}
+        return {name: for_utf8(text) for name, text in texts.items()}
+
+    @property
+    def findings(self) -> list[Finding]:
+        return summary.findings_in(self.parcel.record, self.position)
+
+    @property
+    def cure(self) -> Remedy | None:
+        own = (each for each in self.parcel.record.remedies if each.baseline == self.position)
+        return next((each for each in own if each.verdict == "cure"), None)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.applicable(self.run)
+
+    def applicable(self, run: Run) -> Settings:
+        """Those of its settings that took effect, and that are not the model file's business."""
+        is_model = self.parcel.record.subject.kind == "model"
+        kept: dict[str, Any] = {
+            name: value
+            for name, value in overrides(run.settings).items()
+            if _took_effect(run, name) and not (is_model and name.startswith(("trace_", "device")))
+        }
+        return Settings(**kept)
+
+    @property
+    def torch(self) -> Version | None:
+        """Without its build. None if the run never got as far as importing it."""
+        return _version(self.run.environment.get("torch") or self.run.release)
+
+    @property
+    def has_its_own_torch(self) -> bool:
+        return self.torch is not None and self.run.has_its_own_torch
+
+    @property
+    def python(self) -> str:
+        version = _version(self.run.environment.get("python", ""))
+        return f"{version.major}.{version.minor}" if version else ""
+
+    @property
+    def ran_on(self) -> str:
+        return f"torch {self.torch or 'unknown'} and Python {self.python or 'unknown'}"
+
+    @property
+    def gaps(self) -> list[str]:
+        """Why it may not run elsewhere. They hold only plain words."""
+        parcel, found = self.parcel, []
+        if parcel.left_out:
+            found.append(f"It needs {listed(parcel.left_out)}, which the sender left out.")
+        if lacking := parcel.belongings.lacking:
+            found.append(f"It may need {listed(map(plain_word, lacking[:12]))}: not included.")
+        traced = [name for name in overrides(self.run.settings) if name.startswith("trace_")]
+        if traced and parcel.record.subject.kind == "model":
+            found.append(f"Its model was traced without the run's {listed(traced)}.")
+        return found
+
+    def embedded_data(self) -> dict[str, list[str]]:
+        """Each attachment as lines of base64."""
+        if self.parcel.attached_size > MAX_EMBEDDED:
+            raise JitvizError(
+                f"{self.parcel.contents} cannot go inside a script or a notebook, which holds up "
+                f"to {size(MAX_EMBEDDED)}. Export to a folder, or save a .jitviz file."
+            )
+        found = {}
+        for name, attachment in self.parcel.attached.items():
+            with attachment.open() as file:
+                found[name] = base64_lines(file.read())
+        return found
+
+
+def words_to_the_sender(parcel: Parcel, carries_weights: bool) -> list[str]:
+    found = []
+    if carries_weights and parcel.attached:
+        found.append(
+            f"It holds {parcel.contents}. A .pt file reveals the weights, the model's source code "
+            "and the paths of the files that it was made from; inputs reveal your data."
+        )
+    elif carries_weights and parcel.left_out:
+        found.append(
+            f"It lacks {listed(parcel.left_out)}, which a replay needs. Weights and inputs go in "
+            "only on request: weights=True, or --weights."
+        )
+    if carries_weights and parcel.belongings.lacking:
+        found.append(f"It does not carry {listed(parcel.belongings.lacking)}. Send that too.")
+    sources = {parcel.belongings.script: parcel.record.subject.source, **parcel.belongings.modules}
+    if personal := [name for name, text in sources.items() if home_pattern().search(text)]:
+        found.append(f"A home folder is named in {listed(personal)}, which went in unchanged.")
+    return found
+
+
+def plain_word(text: str) -> str:
+    return re.sub(r"[^\w./:+-]+|:/+", "-", text)[:80]
+
+
+def base64_lines(data: bytes) -> list[str]:
+    text = base64.b64encode(data).decode()
+    return [text[start : start + 4000] for start in range(0, len(text), 4000)] or [""]
+
+
+def comment(text: str) -> str:
+    return textwrap.fill(text, 100, initial_indent="# ", subsequent_indent="# ")
+
+
+def _took_effect(run: Run, name: str) -> bool:
+    return name not in run.effects or run.effects[name].applied
+
+
+def _version(text: str) -> Version | None:
+    try:
+        return Version(Version(text).base_version)
+    except InvalidVersion:
+        return None

@@ -1,0 +1,63 @@
+"""Temporary folders that do not outlive this process, however it ends.
+
+A killed kernel runs no clean-up. So they all lie in one folder, which a small process removes once
+its pipe from this one closes.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from pathlib import Path
+from typing import ClassVar
+
+from jitviz.record.writing import writing_errors
+
+_SWEEP = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
+
+
+class Swept:
+    """A new folder, which goes when it is closed, when nothing refers to it, or when we die."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        with writing_errors(path.parent if path else "A temporary folder (see TMPDIR)"):
+            if path is not None:
+                path.mkdir()
+            self.path = path or Path(tempfile.mkdtemp(prefix="jitviz-"))
+        sweeper = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _SWEEP, self.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # or what kills the kernel's group would kill it too
+        )
+        self.close = weakref.finalize(self, _remove, self.path, os.getpid(), sweeper)
+
+
+class Scratch:
+    """A folder within the process's own, which goes when it is closed or nothing refers to it."""
+
+    _lock = threading.RLock()
+    _shared: ClassVar[weakref.WeakValueDictionary[int, Swept]] = weakref.WeakValueDictionary()
+
+    def __init__(self) -> None:
+        with self._lock:
+            root = self._shared.get(os.getpid())
+            if root is None or not root.path.is_dir():  # a system clears old temporary files
+                root = self._shared[os.getpid()] = Swept()
+        with writing_errors("A temporary folder (see TMPDIR)"):
+            self.path = Path(tempfile.mkdtemp(dir=root.path))
+        self.close = weakref.finalize(self, _remove, self.path, os.getpid(), root)
+
+
+def _remove(path: Path, owner: int, keeper: subprocess.Popen[bytes] | Swept) -> None:
+    if os.getpid() == owner:  # and not a fork of it
+        shutil.rmtree(path, ignore_errors=True)
+        if isinstance(keeper, subprocess.Popen):
+            keeper.kill()
+            keeper.communicate()

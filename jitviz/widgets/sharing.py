@@ -1,0 +1,65 @@
+"""An investigation on its way out, through the browser, and one that has come in from a file."""
+
+from __future__ import annotations
+
+import io
+import re
+import shlex
+import unicodedata
+from typing import Any, NamedTuple
+
+from jitviz.errors import JitvizError
+from jitviz.investigation import Investigation
+from jitviz.record.source_text import for_utf8
+from jitviz.record.units import listed, size
+from jitviz.render.exports.files import Export
+from jitviz.runner.received import Received
+
+MAX_DOWNLOAD = 100 * 2**20
+
+
+class Download(NamedTuple):
+    name: str
+    content: bytes
+    remarks: list[str]
+
+
+def download_of(investigation: Investigation, asked: dict[str, Any], run: int | None) -> Download:
+    """`asked` has the format, whether weights are wanted, and the repository's address."""
+    repository = asked["repository"].strip() if asked["format"] == ".zip" else ""
+    how = Export.checked(asked["format"], run, repository=repository or None)
+    parcel = investigation._parcel(how, asked["weights"])
+    if parcel.attached_size > MAX_DOWNLOAD:
+        raise JitvizError(
+            f"{parcel.contents} is over the {size(MAX_DOWNLOAD)} that a download holds. "
+            "Write it in a cell: workbench.investigation.export(path, weights=True)."
+        )
+    content = io.BytesIO()
+    how.to_file(parcel, content)
+    subject = parcel.record.subject.name.rpartition(":")[2]
+    stem = re.sub(r"\.\w+$|[^\w-]+", "", subject) or "model"
+    return Download(f"jitviz-{stem}{how.format}", content.getvalue(), how.remarks(parcel))
+
+
+def notice(received: Received) -> dict[str, Any]:
+    parcel = received.parcel
+    words = "Opened from a file. Nothing has been run here. "
+    if received.obstacle:
+        return {"words": words + received.obstacle, "canRun": False}
+    words += "Run replays the code below with your rights, so read it first."
+    if parcel.belongings.data:
+        words += f" It also loads {listed(parcel.belongings.data)}, which can hold code too."
+    return {"words": words, "canRun": True}
+
+
+def all_code(received: Received) -> str:
+    """With every character that could hide or reorder some of it spelt out."""
+    subject, belongings = received.subject, received.parcel.belongings
+    command = shlex.join([belongings.script, *subject.arguments])
+    files = {command: subject.source, **belongings.modules} if subject.source else {}
+    text = "\n".join(f"# ── {name}\n{for_utf8(source)}" for name, source in files.items())
+    return re.sub(r"[^\n\t -~]", _visible, text)
+
+
+def _visible(found: re.Match[str]) -> str:
+    return ascii(found[0])[1:-1] if unicodedata.category(found[0])[0] in "CZ" else found[0]

@@ -1,0 +1,51 @@
+import { download, element } from "./dom.js";
+
+const FORMATS = [
+  [".jitviz", "Investigation", "reopens in this workbench"],
+  [".html", "Page", "offline, for any browser"],
+  [".md", "Issue", "a body to paste on GitHub"],
+  [".py", "Script", "needs only torch"],
+  [".ipynb", "Notebook", "for Colab or Binder"],
+  [".zip", "Repository", "to push, with badges"],
+];
+
+export const SHARING = `
+<div class="jv-sharing" hidden>
+  <div class="jv-formats"></div>
+  <div class="jv-foot jv-muted">
+    <label class="jv-control"><input type="checkbox" class="jv-weights">with weights and inputs</label>
+    <span class="jv-hint jv-grow">A .pt file reveals weights, source code and file paths.</span>
+    <label>repository <input class="jv-repository" size="22" placeholder="OWNER/NAME on GitHub"></label>
+  </div>
+  <div class="jv-sent" role="status"></div>
+</div>`;
+
+/** Offer the exports. Of several views of one workbench, only the one that asked downloads. */
+export function offerExports(model, root, signal) {
+  const part = (selector) => root.querySelector(selector);
+  let isWaiting = false;
+  const wait = (is, words) => {
+    isWaiting = is;
+    part(".jv-formats").inert = is;
+    part(".jv-sent").textContent = words;
+  };
+  for (const [format, title, purpose] of FORMATS) {
+    const heading = element("b", {}, title, " ", element("code", {}, format));
+    const choice = element("button", { "data-format": format }, heading, element("span", { class: "jv-muted" }, purpose));
+    choice.addEventListener("click", () => {
+      const value = { format, weights: part(".jv-weights").checked, repository: part(".jv-repository").value };
+      model.send({ action: "export", value });
+      wait(true, "Preparing it…");
+    });
+    part(".jv-formats").append(choice);
+  }
+  const onMessage = (message, buffers) => {
+    if (!isWaiting) return;
+    if (message.download) {
+      download(message.download, buffers[0]);
+      wait(false, [`Downloaded ${message.download}. Read it before you send it.`, ...message.remarks].join("\n"));
+    } else if (message.answered === "export") wait(false, "");
+  };
+  model.on("msg:custom", onMessage);
+  signal.addEventListener("abort", () => model.off("msg:custom", onMessage));
+}
