@@ -10,9 +10,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jitviz.record.datum import Datum
+from jitviz.record.finding import Finding
 from jitviz.record.record import Record
 
-_PATH_START = r"(?<![\w.~-])"
+_PATH_START = r"(?<![\w.~…-])"
 _SLASH = r"(?:/|\\{1,2})"
 _NAME = r"""[^\s/\\"'<>|,;:()\[\]]+"""
 # A saved model names the folders of whoever made it.
@@ -35,10 +36,11 @@ def anonymous(record: Record, folders: Iterable[str], with_numbers: bool) -> Rec
     """Paths within `folders` become relative. The script is the user's own text, and stays."""
     home, inside = home_pattern(), re.compile(rf"{_PATH_START}(?:{_one_of(folders)}){_SLASH}")
     done: dict[int, Any] = {}
+    quotations: dict[str, str] = {}
 
     @functools.cache
     def text(words: str) -> str:
-        return _ENVIRONMENT.sub("…/", home.sub("~", inside.sub("", words)))
+        return home.sub("~", inside.sub("", _ENVIRONMENT.sub("…/", words)))
 
     def cleaned(value: Any) -> Any:
         if isinstance(value, str):
@@ -51,7 +53,10 @@ def anonymous(record: Record, folders: Iterable[str], with_numbers: bool) -> Rec
 
     def rebuilt(value: Any) -> Any:
         if isinstance(value, Datum) and value.kind == "tensor" and value.shape:
-            return value if with_numbers else value._replace(value=None)
+            if with_numbers or value.value is None:
+                return value
+            quotations[f"{value} {value.value}"] = str(value)
+            return value._replace(value=None)
         if isinstance(value, Mapping):
             return {cleaned(key): cleaned(item) for key, item in value.items()}
         if dataclasses.is_dataclass(value):
@@ -61,4 +66,12 @@ def anonymous(record: Record, folders: Iterable[str], with_numbers: bool) -> Rec
 
     result: Record = cleaned(record)
     subject = dataclasses.replace(result.subject, source=record.subject.source)
-    return dataclasses.replace(result, subject=subject)
+    findings = tuple(_unquoted(finding, quotations) for finding in result.findings)
+    return dataclasses.replace(result, subject=subject, findings=findings)
+
+
+def _unquoted(finding: Finding, quotations: Mapping[str, str]) -> Finding:
+    message, evidence = finding.message, finding.evidence
+    for quoted, bare in quotations.items():
+        message, evidence = message.replace(quoted, bare), evidence.replace(quoted, bare)
+    return dataclasses.replace(finding, message=message, evidence=evidence)

@@ -124,9 +124,13 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Parcel:
     @contextlib.contextmanager
     def opened(name: str) -> Iterator[IO[bytes]]:
         try:
-            with archive.open(data[name]) as content:
+            content = archive.open(data[name])
+        except _DAMAGE as error:
+            raise _damaged(path, f" (its {name})") from error
+        try:
+            with content:
                 yield content
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:  # an OSError is the writer's
             raise _damaged(path, f" (its {name})") from error
 
     attached = {

@@ -1,6 +1,9 @@
-"""The two comments that tell how a script is to be run: its coding and its PEP 723 header."""
+"""What a script's text tells without being run: its coding, its PEP 723 header, its imports."""
 
+import ast
 import re
+import warnings
+from collections.abc import Iterator
 
 HEADER = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
 _CODING = re.compile(r"^([ \t\f]*#.*?coding[:=][ \t]*)[-\w.]+")
@@ -10,3 +13,24 @@ def for_utf8(source: str) -> str:
     """Written as UTF-8, it means what it reads as, whatever coding it came in."""
     lines = re.sub(r"\r\n?", "\n", source).split("\n", 2)
     return "\n".join([*(_CODING.sub(r"\1utf-8", line) for line in lines[:2]), *lines[2:]])
+
+
+def parsed(source: str) -> ast.Module:
+    """Empty if it is no Python, or none for this version."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return ast.parse(source)
+        except (SyntaxError, ValueError, RecursionError):
+            return ast.Module([], [])
+
+
+def imports_in(tree: ast.AST, path: str = "") -> Iterator[list[str]]:
+    """Each dotted name, in parts. A relative one starts from `path`, the importing file's."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (each.name.split(".") for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = path.split("/")[: -node.level] if node.level else []
+            module = [*package, *(node.module.split(".") if node.module else ())]
+            yield from ([*module, each.name] for each in node.names)

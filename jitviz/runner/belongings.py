@@ -8,8 +8,7 @@ import os
 import re
 import sys
 import tokenize
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -18,6 +17,7 @@ from packaging.utils import canonicalize_name
 from jitviz.errors import JitvizError
 from jitviz.record.parcel import Belongings, is_plain_path
 from jitviz.record.record import Subject
+from jitviz.record.source_text import imports_in, parsed
 from jitviz.runner import pins
 from jitviz.runner.files import MODEL_SUFFIXES
 
@@ -38,9 +38,10 @@ def belongings_of(
     pending, room = [(script, subject.source)], MAX_SOURCE
     while pending:
         name, source = pending.pop()
-        nodes = list(ast.walk(_parsed(source)))
+        tree = parsed(source)
+        nodes = ast.walk(tree)
         named += [n.value for n in nodes if isinstance(n, ast.Constant) and type(n.value) is str]
-        for parts in _imports(nodes, name):
+        for parts in imports_in(tree, name):
             found = list(_files_of(parts, import_folder))
             imported.update(parts[:1] if not found else ())
             for path in (each for each in found if each not in (script, *modules, *lacking)):
@@ -64,31 +65,12 @@ def data_file(name: str, import_folder: Path, cwd: Path) -> Path | None:
     return next(filter(os.path.isfile, (cwd / name, import_folder / name)), None)
 
 
-def _parsed(source: str) -> ast.Module:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            return ast.parse(source)
-        except (SyntaxError, ValueError):
-            return ast.Module([], [])
-
-
 def _source_of(path: Path) -> str | None:
     try:
         with tokenize.open(path) as file:
             return file.read()
     except (OSError, SyntaxError, UnicodeDecodeError):
         return None
-
-
-def _imports(nodes: Sequence[ast.AST], importer: str) -> Iterator[list[str]]:
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            yield from (each.name.split(".") for each in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            package = importer.split("/")[: -node.level] if node.level else []
-            module = [*package, *(node.module.split(".") if node.module else ())]
-            yield from ([*module, each.name] for each in node.names)
 
 
 def _files_of(parts: list[str], folder: Path) -> Iterator[str]:

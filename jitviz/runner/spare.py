@@ -7,8 +7,8 @@ import atexit
 import os
 import sys
 import threading
-import warnings
 
+from jitviz.record.source_text import imports_in, parsed
 from jitviz.runner.process import WorkerProcess
 
 # What a script can do before `import torch` that changes what the import means.
@@ -18,12 +18,7 @@ _HARMLESS_IMPORTS = sys.stdlib_module_names | {"numpy"}
 
 def needs_cold_worker(source: str) -> bool:
     """Whether the script might mean something else in a process that already has torch."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            statements = ast.parse(source).body
-    except (SyntaxError, ValueError):  # perhaps valid for the Python that will run it
-        return True
+    statements = parsed(source).body
     for statement in statements:
         if (
             isinstance(statement, ast.Import | ast.ImportFrom)
@@ -32,12 +27,11 @@ def needs_cold_worker(source: str) -> bool:
             return False
         if any(map(_may_shape_the_import, ast.walk(statement))):
             return True
-    return False
+    return not statements  # it may be valid for the Python that will run it
 
 
 def _imported(node: ast.Import | ast.ImportFrom) -> list[str]:
-    names = [each.name for each in node.names] if isinstance(node, ast.Import) else [node.module]
-    return [(name or "").partition(".")[0] for name in names]
+    return [parts[0] for parts in imports_in(node)]
 
 
 def _may_shape_the_import(node: ast.AST) -> bool:

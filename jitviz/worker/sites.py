@@ -17,6 +17,7 @@ _TORCH_FILE = re.compile(r"-packages[/\\]torch[/\\]|^code/__torch__|^<")
 LIBRARY_FILE = re.compile(r"-packages[/\\]|[/\\](lib(64)?/python3\.\d+|Lib)[/\\]")
 _QUOTED = re.compile(r'^ *File "(.+)", line (\d+)', re.MULTILINE)
 _TRACED = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
+_STAND_IN = re.compile(r"^(.+\(\d+\): )<lambda>\n(?=\1)", re.MULTILINE)  # see builds.py
 _MARKED = re.compile(r"^(.*)\n *~+(?:[ .]*<--- HERE)?$", re.MULTILINE)
 
 
@@ -26,7 +27,8 @@ def is_ours(file: str) -> bool:
 
 def without_our_lines(text: str) -> str:
     """A traced node's error quotes the whole stack that traced it."""
-    return "".join(line for line in text.splitlines(True) if not is_ours(line))
+    kept = "".join(line for line in text.splitlines(True) if not is_ours(line))
+    return _STAND_IN.sub("", kept)
 
 
 @functools.lru_cache(maxsize=None)

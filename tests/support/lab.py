@@ -49,7 +49,8 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def jupyterlab(folder, browser, kernel_environment=None):
+def jupyterlab(folder, browser, packages=None):
+    """`packages` is a folder whose modules and extensions come before the installed ones."""
     private = {
         f"JUPYTER{name}_DIR": str(folder / ".jupyter" / name)
         for name in ("_CONFIG", "_RUNTIME", "_DATA", "LAB_SETTINGS", "LAB_WORKSPACES")
@@ -59,13 +60,10 @@ def jupyterlab(folder, browser, kernel_environment=None):
         path = folder / ".jupyter" / "LAB_SETTINGS" / package / f"{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(values))
-    kernel = folder / ".jupyter" / "_DATA" / "kernels" / "python3" / "kernel.json"
-    kernel.parent.mkdir(parents=True)
-    launch = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-    about = {"argv": launch, "display_name": "Python 3", "language": "python"}
-    kernel.write_text(json.dumps(about | {"env": kernel_environment or {}}))
     environment = os.environ | private | {"IPYTHONDIR": str(folder / ".jupyter" / "ipython")}
-    environment["JUPYTER_PREFER_ENV_PATH"] = "0"
+    if packages:
+        environment["PYTHONPATH"] = str(packages)
+        environment["JUPYTER_PATH"] = str(packages / "share" / "jupyter")
 
     def start(arguments, **options):
         command = [sys.executable, "-m", "jupyterlab", "--allow-root", *arguments]

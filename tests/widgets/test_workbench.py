@@ -34,7 +34,7 @@ def toggle(cell, setting, choice, run):
 
 
 def test_watch_the_stall_and_toggle_it_away(notebook_of):
-    notebook = notebook_of("import jitviz", nbformat.read(QUICK_START, 4).cells[2].source)
+    notebook = notebook_of("import jitviz", nbformat.read(QUICK_START, 4).cells[3].source)
     notebook.run(0)
     notebook.start(1)
     cell = notebook.cell(1)
@@ -114,8 +114,8 @@ def test_run_all_then_reopen_without_a_kernel(lab):
     shutil.copy(QUICK_START, lab.folder / "all.ipynb")
     notebook = lab.open("all.ipynb")
     notebook.command("notebook:run-all-cells")
-    expect(notebook.finished(6).locator(".jv-box", has_text="benchmark=False")).to_be_visible()
-    toggle(notebook.cell(2), "optimize", "false", run=2)
+    expect(notebook.finished(7).locator(".jv-box", has_text="benchmark=False")).to_be_visible()
+    toggle(notebook.cell(3), "optimize", "false", run=2)
     notebook.save()
     notebook.close()
 
@@ -125,11 +125,11 @@ def test_run_all_then_reopen_without_a_kernel(lab):
     for name in ("all.ipynb", "untrusted.ipynb"):
         reopened = lab.open(name)
         reopened.shut_down_kernel()
-        report = reopened.cell(2).locator(".jv-report")
+        report = reopened.cell(3).locator(".jv-report")
         expect(report).to_be_visible()
         expect(report).to_contain_text("warmup-stall")
         expect(report.locator("tr", has_text="2: optimize=false")).to_contain_text("finished")
-        pictures = [*report.locator("img").all(), reopened.cell(6).locator("img")]
+        pictures = [*report.locator("img").all(), reopened.cell(7).locator("img")]
         assert [each.evaluate("image => image.naturalWidth > 100") for each in pictures] == [
             True
         ] * 3
@@ -142,7 +142,7 @@ def test_nbconvert_gives_finished_results(tmp_path):
     cells = nbformat.read(tmp_path / QUICK_START.name, 4).cells
     stalled, cured, drawn = (
         [output.data for output in cells[index].outputs if "text/html" in output.get("data", {})]
-        for index in (2, 4, 6)
+        for index in (3, 5, 7)
     )
     assert [len(each) for each in (stalled, cured, drawn)] == [1, 1, 1]
     assert "warmup-stall" in stalled[0]["text/html"]

@@ -30,8 +30,8 @@ _Item = TypeVar("_Item")
 def issue_text(reproduction: Reproduction) -> str:
     """The script is the last thing to be cut."""
     bare = replace(reproduction, parcel=replace(reproduction.parcel, attached={}))
-    rooms = [(30_000, MAX_BYTES), (8_000, MAX_BYTES), (1_500, MAX_BYTES)]
-    rooms += [(1_500, MAX_BYTES * share // 10) for share in (8, 6, 4, 2)] + [(200, 1000), (40, 40)]
+    rooms = [(room, MAX_BYTES) for room in (30_000, 8_000, 1_500, 400)]
+    rooms += [(400, MAX_BYTES * share // 10) for share in (8, 6, 4, 2)] + [(40, 40)]
     for room, script_room in rooms:
         body = "\n\n".join(filter(None, _Issue(bare, room, script_room).parts())) + "\n"
         if len(body.encode(errors="backslashreplace")) <= MAX_BYTES:

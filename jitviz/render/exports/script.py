@@ -6,12 +6,12 @@ import ast
 import json
 import re
 import sys
-import warnings
+from collections.abc import Callable
 
 from packaging.version import Version
 
 from jitviz.record.settings import AT_START, DECLARED, overrides
-from jitviz.record.source_text import HEADER
+from jitviz.record.source_text import HEADER, imports_in, parsed
 from jitviz.render.exports.reproduction import FOLDER, Reproduction, comment, plain_word
 from jitviz.render.templating import fill
 
@@ -23,10 +23,13 @@ _SETTER = re.compile(r"^(torch[\w.]*)\.(\w+)\((.*)\)$", re.MULTILINE)
 def script_text(reproduction: Reproduction, embeds_data: bool = True) -> str:
     """Without `embeds_data`, it looks for the data files in a folder beside it."""
     source = reproduction.sources[reproduction.parcel.belongings.script]
-    lines = HEADER.sub("", source, count=1).lstrip("\n").split("\n")
-    start = _first_line_that_may_import_torch("\n".join(lines))
-    parts = _header(reproduction), "\n".join(lines[:start]), _stand_in(reproduction, embeds_data)
-    return "\n\n".join(filter(None, (*map(str.rstrip, parts), "\n".join(lines[start:]))))
+    source = HEADER.sub("", source, count=1).lstrip("\n")
+    opening, rest = _split(source, lambda at, statement: not _must_come_first(at, statement))
+    early, rest = _split(rest, lambda at, statement: _may_import_torch(statement))
+    parts = _header(reproduction), opening, _surroundings(reproduction, embeds_data), early
+    return "\n\n".join(
+        [*filter(None, (p.strip("\n") for p in parts)), _stand_in(reproduction), rest]
+    )
 
 
 def _header(reproduction: Reproduction) -> str:
@@ -54,8 +57,19 @@ def _header(reproduction: Reproduction) -> str:
     )
 
 
-def _stand_in(reproduction: Reproduction, embeds_data: bool) -> str:
-    parcel, run, torch = reproduction.parcel, reproduction.run, reproduction.torch
+def _surroundings(reproduction: Reproduction, embeds_data: bool) -> str:
+    parcel = reproduction.parcel
+    return fill(
+        "exports/surroundings.py.jinja",
+        arguments=list(parcel.record.subject.arguments),
+        modules={n: reproduction.sources[n].splitlines(True) for n in parcel.belongings.modules},
+        data=reproduction.embedded_data() if embeds_data else {},
+        folder="" if embeds_data or not parcel.attached else FOLDER,
+    )
+
+
+def _stand_in(reproduction: Reproduction) -> str:
+    run, torch = reproduction.run, reproduction.torch
     given = overrides(reproduction.settings)
     at_start = (DECLARED[n].code(v) for n, v in given.items() if DECLARED[n].applied == AT_START)
 
@@ -73,36 +87,32 @@ def _stand_in(reproduction: Reproduction, embeds_data: bool) -> str:
         wraps_trace=any(name.startswith("trace_") for name in given),
         restores_names=bool(torch and torch >= _FIRST_WITHOUT_PUBLIC_NAMES),
         patience=round(min(run.timeout or run.seconds, 86400), 1) if is_stuck else 0,
-        arguments=list(parcel.record.subject.arguments),
-        modules={n: reproduction.sources[n].splitlines(True) for n in parcel.belongings.modules},
-        data=reproduction.embedded_data() if embeds_data else {},
-        folder="" if embeds_data or not parcel.attached else FOLDER,
     )
 
 
-def _first_line_that_may_import_torch(source: str) -> int:
-    """From 0. What comes before it, such as setting a variable, must still come first."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            statements = ast.parse(source).body
-        except (SyntaxError, ValueError, RecursionError):
-            return 0
-    start = 0
-    for statement in statements:
-        if any(map(_may_import_torch, ast.walk(statement))):
+def _split(source: str, is_the_place: Callable[[int, ast.stmt], bool]) -> tuple[str, str]:
+    """Before the first statement that is the place, with the comments that lead up to it."""
+    last = None
+    for at, statement in enumerate(parsed(source).body):
+        if is_the_place(at, statement):
             break
-        start = statement.end_lineno or start
-    else:
-        return start
-    shares_a_line = [each.lineno - 1 for each in statements if each.end_lineno == statement.lineno]
-    return min([start, *shares_a_line])
+        last = statement
+    if last is None:
+        return "", source
+    lines, end = source.split("\n"), last.end_lineno or 0
+    line = lines[end - 1].encode()
+    own, others = line[: last.end_col_offset].decode(), line[last.end_col_offset :].decode()
+    if others.lstrip().startswith(";"):
+        lines[end - 1 : end] = own, others.lstrip(" \t;")
+    return "\n".join(lines[:end]), "\n".join(lines[end:]).lstrip("\n")
 
 
-def _may_import_torch(node: ast.AST) -> bool:
-    if isinstance(node, ast.Import | ast.ImportFrom):
-        names = (
-            [each.name for each in node.names] if isinstance(node, ast.Import) else [node.module]
-        )
-        return any((name or "").partition(".")[0] not in sys.stdlib_module_names for name in names)
-    return False
+def _must_come_first(position: int, statement: ast.stmt) -> bool:
+    is_text = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+    return (is_text and not position) or getattr(statement, "module", "") == "__future__"
+
+
+def _may_import_torch(statement: ast.stmt) -> bool:
+    """What comes before it, such as setting a variable, must still come before torch's import."""
+    imported = (parts[:1] for parts in imports_in(statement))
+    return any(not sys.stdlib_module_names.issuperset(each) for each in imported)

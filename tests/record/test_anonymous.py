@@ -1,0 +1,31 @@
+import pytest
+
+from jitviz.record.anonymous import anonymous
+from jitviz.record.datum import Datum
+from tests.support import made_up
+
+
+@pytest.mark.parametrize(
+    ("said", "sent"),
+    [
+        ('File "/data/me/work/a.py", line 3', 'File "a.py", line 3'),
+        ("in /data/me, and /data/me/notes.txt.", "in ~, and ~/notes.txt."),
+        ("file:///data/me/x /data/me.", "file://~/x ~."),
+        ("/data/me/env/lib/site-packages/torch/a.py(3)", "…/site-packages/torch/a.py(3)"),
+        ("/home/bob/m.py /Users/eve/m.py", "~/m.py ~/m.py"),
+        (r"C:\Users\bob\m.py 'C:\\Users\\bob\\m.py'", r"~\m.py '~\\m.py'"),
+        ("/data/meter /x/data/me https://a.b/home/c", "/data/meter /x/data/me https://a.b/home/c"),
+    ],
+)
+def test_folders_are_left_out(said, sent, monkeypatch):
+    monkeypatch.setenv("HOME", "/data/me")
+    record = made_up.record(made_up.run(0.1, output=said, notes=(said,)))
+    (run,) = anonymous(record, ["/data/me/work", "/"], with_numbers=False).runs
+    assert (run.output, run.notes) == (sent, (sent,))
+
+
+def test_numbers_go_only_on_request():
+    small = Datum("tensor", "[0.25, 4]", (), "float32", (2,))
+    record = made_up.record(made_up.run(0.1, outputs={"f": Datum("list", 1, (small,))}))
+    kept, dropped = (anonymous(record, [], each).runs[0].outputs["f"] for each in (True, False))
+    assert (kept.items, dropped.items) == ((small,), (small._replace(value=None),))

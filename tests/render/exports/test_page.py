@@ -1,0 +1,68 @@
+import pytest
+from playwright.sync_api import expect
+
+import jitviz
+from tests.support.saved import VERSION_1
+
+
+@pytest.fixture
+def page_of(browser, tmp_path):
+    context, troubles = browser.new_context(offline=True), []
+
+    def show(name):
+        path = jitviz.load_investigation(VERSION_1 / f"{name}.jitviz").export(tmp_path / "a.html")
+        page = context.new_page()
+        page.on("pageerror", troubles.append)
+        page.on("console", lambda message: troubles.append(message.text))
+        page.on("request", lambda asked: asked.url == path.as_uri() or troubles.append(asked.url))
+        page.goto(path.as_uri())
+        return page
+
+    yield show
+    context.close()
+    assert troubles == []
+
+
+def test_offline_it_has_the_plot_the_findings_and_a_graph_to_explore(page_of):
+    page = page_of("stall")
+    expect(page.locator(".legendtext")).to_have_count(6)
+    expect(page.locator('[data-rule="warmup-stall"]')).to_contain_text("Verified: optimize=false")
+    expect(page.get_by_role("button", name="Apply")).to_have_count(0)
+    page.get_by_text("stacks ›").first.click()
+    expect(page.locator(".jv-icicle")).to_contain_text("EliminateDeadCode")
+
+    box = page.locator(".jv-box", has_text="self_attn")
+    box.click()
+    expect(page.locator(".jv-inspector")).to_contain_text("need_weights")
+    before = box.bounding_box()
+    page.mouse.down()
+    page.mouse.move(before["x"] + before["width"] / 2 - 40, before["y"] + before["height"] / 2)
+    page.mouse.up()
+    assert box.bounding_box()["x"] == pytest.approx(before["x"] - 40, abs=2)
+    page.get_by_label("zoom in").click()
+    assert box.bounding_box()["width"] == pytest.approx(1.25 * before["width"], rel=0.02)
+    box.dblclick()
+    expect(page.locator(".jv-box", has_text="multi_head_attention_forward")).to_be_visible()
+    page.locator(".jv-crumbs button").first.click()
+    expect(box).to_be_visible()
+
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator(".jv-plot .main-svg").first).to_have_css(
+        "background-color", "rgb(22, 25, 30)"
+    )
+
+
+def test_a_row_chooses_its_run_and_a_finding_its_node(page_of):
+    page = page_of("script")
+    expect(page.locator(".jv-findings h5").first).to_have_text("Findings in run 3: as written")
+    page.locator('[data-rule="baked-backend-flag"] .jv-card-title').click()
+    expect(page.locator(".jv-inspector h4")).to_contain_text("conv")
+    page.locator(".jv-runs tr", has_text="threads=1").first.click()
+    expect(page.locator(".jv-findings h5").first).to_have_text("Findings in run 1: threads=1")
+
+
+def test_a_checked_graph_has_no_plot(page_of):
+    page = page_of("checked")
+    expect(page.locator('[data-rule="baked-backend-flag"]')).to_be_visible()
+    expect(page.locator(".jv-box", has_text="benchmark=False")).to_be_visible()
+    expect(page.locator(".jv-chart")).to_be_hidden()

@@ -1,0 +1,38 @@
+"""The files of each released format version, and ways to tamper with them."""
+
+import io
+import json
+import zipfile
+from pathlib import Path
+
+from jitviz.render.exports.files import Export
+
+VERSION_1 = Path(__file__).parents[1] / "record" / "version_1"
+
+
+def members_of(path):
+    with zipfile.ZipFile(path) as archive:
+        contents = {name: archive.read(name) for name in archive.namelist()}
+    return {n: json.loads(data) if n.endswith(".json") else data for n, data in contents.items()}
+
+
+def write_members(path, members):
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content if isinstance(content, bytes) else json.dumps(content))
+    return path
+
+
+def exported(investigation, format, weights=False, **options):
+    how, file = Export.checked(format, **options), io.BytesIO()
+    how.to_file(investigation._parcel(how, weights), file)
+    return file.getvalue()
+
+
+def all_bytes(content):
+    """Also those within zips."""
+    if not content.startswith(b"PK"):
+        return content
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        theirs = (name for name in archive.namelist() if not name.endswith(".whl"))
+        return b"\n".join(all_bytes(archive.read(name)) for name in theirs)

@@ -1,0 +1,65 @@
+"""Out through the browser, and in from a file."""
+
+import shutil
+import zipfile
+
+from playwright.sync_api import expect
+
+import jitviz
+from tests.support.saved import VERSION_1
+
+
+def download(notebook, cell, format, folder):
+    with notebook.page.expect_download() as started:
+        cell.locator(f'[data-format="{format}"]').click()
+    started.value.save_as(folder / started.value.suggested_filename)
+    return folder / started.value.suggested_filename
+
+
+def test_export_downloads_each_format_and_leaves_nothing_with_the_kernel(
+    notebook_of, lab, tmp_path
+):
+    notebook = notebook_of(
+        "import jitviz, torch\njitviz.investigate(torch.nn.ReLU(), torch.ones(1))"
+    )
+    cell, before = notebook.run(0), set(lab.folder.glob("[!.]*"))
+    cell.get_by_role("button", name="Export").click()
+    for format in (".html", ".md", ".py", ".ipynb"):
+        assert b"ReLU" in download(notebook, cell, format, tmp_path).read_bytes()
+    expect(cell.locator(".jv-sent")).to_contain_text("It lacks model.pt")
+
+    cell.get_by_label("with weights and inputs").check()
+    saved = download(notebook, cell, ".jitviz", tmp_path)
+    assert (saved.name, len(jitviz.load_investigation(saved).runs[0].calls)) == (
+        "jitviz-ReLU.jitviz",
+        10,
+    )
+    expect(cell.locator(".jv-sent")).to_contain_text("reveals the weights")
+
+    cell.locator(".jv-repository").fill("no such thing")
+    cell.locator('[data-format=".zip"]').click()
+    expect(cell.locator(".jv-panel .jv-failure")).to_contain_text("OWNER/NAME")
+    cell.locator(".jv-repository").fill("me/it")
+    packed = zipfile.ZipFile(download(notebook, cell, ".zip", tmp_path))
+    assert b"gh/me/it" in packed.read("README.md") and packed.read("jitviz-files/model.pt")
+    assert set(lab.folder.glob("[!.]*")) == before
+
+
+def test_a_received_one_shows_its_script_and_waits_for_run(notebook_of, lab):
+    shutil.copy(VERSION_1 / "stall.jitviz", lab.folder)
+    notebook = notebook_of('import jitviz, sys\njitviz.load_investigation("stall.jitviz")')
+    cell = notebook.run(0)
+    expect(cell.locator(".legendtext")).to_have_count(6)
+    expect(cell.locator(".jv-frame-title", has_text="layers.0–11 ×12")).to_be_visible()
+    expect(cell.locator(".jv-received pre")).to_be_in_viewport()
+    expect(cell.locator(".jv-received pre")).to_contain_text("torch.jit.script(")
+    expect(cell.get_by_role("button", name="Diagnose")).to_be_disabled()
+
+    cell.locator('[data-verdict="cure"]').get_by_role("button", name="Apply").click()
+    expect(cell.locator('[data-setting="optimize"][aria-pressed="true"]')).to_have_text("off")
+    runs = "jitviz.Workbench._open[-1].investigation.runs"
+    assert notebook.evaluate(f"[len({runs}), 'torch' in sys.modules]") == [7, False]
+    cell.get_by_role("button", name="▶ Run").click()
+    expect(cell.locator(".jv-status")).to_contain_text("run 8 finished")
+    expect(cell.locator(".jv-received")).to_be_hidden()
+    expect(cell.locator(".jv-good")).to_contain_text("The warmup-stall of run 1 is gone")
