@@ -1,6 +1,8 @@
 """Each notebook runs top to bottom with nothing downloaded, and shows what its text claims."""
 
+import importlib.metadata
 import re
+import subprocess
 
 import nbformat
 import pytest
@@ -102,3 +104,17 @@ def test_it_is_saved_clean_with_links_that_lead_somewhere(path):
     assert all((FOLDER / link).exists() for link in re.findall(r"\]\(([^)]+)\)", text))
     if path not in (NOTEBOOKS[0], NOTEBOOKS[-1]):
         assert [part for part in PARTS if part not in text] == []
+
+
+def test_they_share_a_set_up_cell_that_never_installs_by_name(monkeypatch):
+    firsts = [nbformat.read(path, 4).cells[1].source for path in NOTEBOOKS]
+    (set_up,), asked = set(firsts), []
+    monkeypatch.setattr(subprocess, "run", lambda command, **_: asked.append(command[-1]))
+    given = set_up.replace('SOURCE = ""', 'SOURCE = "../clone"')
+    exec(given, {})
+    monkeypatch.setattr(importlib.metadata, "distributions", lambda name: [])
+    for source in (set_up, given.replace("../clone", "jitviz")):
+        with pytest.raises(RuntimeError, match="Set JITVIZ_SOURCE"):
+            exec(source, {})
+    exec(given, {})
+    assert asked == ["../clone"]

@@ -155,7 +155,7 @@ class Session:
                 if work.wait(PAINT_INTERVAL):
                     self.advance()
             except KeyboardInterrupt:
-                self.was_interrupted = True
+                self.was_interrupted, paint = True, lambda: None
                 self.stop()
             except BaseException:
                 self.stop()

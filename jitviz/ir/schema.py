@@ -69,4 +69,4 @@ def split_top_level(text: str) -> list[str]:
     return [part.strip() for part in [*parts, text[start:]] if part.strip()]
 
 
-_TOKENS = re.compile(r'"(?:[^"\\]|\\.)*"|[()\[\],]')
+_TOKENS = re.compile(r'(?<!\\)"(?:[^"\\]|\\.)*"|[()\[\],]')

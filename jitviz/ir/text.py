@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from jitviz.errors import JitvizError
 from jitviz.ir.schema import closing, parse_schema
 from jitviz.ir.text_values import python_type, read_constant, read_string, read_value
-from jitviz.record.graph import MAX_NESTING, Block, Graph, Method, Node, Site, Value
+from jitviz.record.graph import MAX_NESTING, MAX_NODES, Block, Graph, Method, Node, Site, Value
 from jitviz.record.units import counted, size
 
 SchemaSource = Callable[[str], Sequence[str]]
@@ -24,9 +24,9 @@ MAX_TEXT = 64 * 2**20
 _MARGIN = re.compile(r"^(?:[\s>\ufeff]|\[(?:DUMP|UPDATE|DEBUG) [^\]]*\])*")
 _HEADER = re.compile(r"(?:^with (\S+) = |(?<![\w.]))graph\((?=\s*(?:%|\)|$))")
 _NAME = r"%([^\s,()]+)"
-_DEFINITION = re.compile(_NAME + r" : ")
+_DEFINITION = re.compile(rf"(?<![^\s,()]){_NAME} : ")  # from a word's start only, to stay linear
 _OPERATION = re.compile(r"(?:^| )= (\^?[\w.]+(?:::[\w.]+)?)")
-_SOURCE = re.compile(r" # (.*):([0-9]{1,9}):[0-9]+$")
+_SOURCE = re.compile(r"(.*):([0-9]{1,9}):[0-9]+")
 _SCOPE = re.compile(r", scope: (\S+)")
 
 
@@ -36,8 +36,11 @@ def looks_like_ir(text: str) -> bool:
 
 def parse_text(text: str, schemas: SchemaSource, name: str = "pasted graph") -> Graph:
     """Each graph in the text becomes an entry, so that a before and after can be compared."""
-    if len(text) > MAX_TEXT:
-        raise JitvizError(f"The IR text is over {size(MAX_TEXT)}. Open the saved model instead.")
+    if len(text) > MAX_TEXT or text.count("\n") > MAX_NODES:
+        raise JitvizError(
+            f"The IR text is over {size(MAX_TEXT)} or {counted(MAX_NODES, 'line')}. "
+            "Open the saved model instead."
+        )
     methods: dict[str, Method] = {}
     entries: dict[str, str] = {}
     warnings: list[str] = []
@@ -167,7 +170,8 @@ class _Reader:
             return self._opaque(line, line[: operation.start()])
         inputs = self._uses(line[start:end])
         outputs = tuple(self._define_all(line[: operation.start()]))
-        source, scope = _SOURCE.search(line, end), _SCOPE.search(line, end)
+        source = _SOURCE.fullmatch(line[end:].partition(" # ")[2])
+        scope = _SCOPE.search(line, end)
         node = Node(
             self._node_count,
             kind,
@@ -234,7 +238,7 @@ class _Reader:
 def _read_scope(text: str) -> tuple[tuple[str, str], ...]:
     """`Net/Conv2d[conv1]` in the first releases, `__module.a/__module.a.b` later."""
     if not text.startswith("__module"):
-        steps = re.findall(r"([^/\[\]]+)\[([^/\[\]]+)\]", text)
+        steps = re.findall(r"(?<![^/\[\]])([^/\[\]]+)\[([^/\[\]]+)\]", text)
         return tuple((name, class_name) for class_name, name in steps)
     paths = [part.removeprefix("__module") for part in text.split("/") if part != "__module"]
     outers = ["", *paths]

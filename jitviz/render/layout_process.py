@@ -1,19 +1,34 @@
 """Lay out the DOT on stdin. In a process, since Graphviz holds the GIL and ignores signals."""
 
+import contextlib
 import faulthandler
 import json
 import os
 import sys
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def _dying_with_the_reader() -> Iterator[None]:
+    """Linux sends a deadly SIGIO once nobody can read our answer. Elsewhere, time runs out."""
+    faulthandler.dump_traceback_later(float(sys.argv[1]) + 5, exit=True)
+    if sys.platform == "linux":
+        import fcntl
+
+        fcntl.fcntl(1, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(1, fcntl.F_SETFL, os.O_ASYNC)
+        yield
+        fcntl.fcntl(1, fcntl.F_SETFL, 0)  # it would send one for each read, too
+    else:
+        yield
 
 
 def main() -> None:
     import pygraphviz
 
     dot = sys.stdin.buffer.read().decode()
-    # Ends this process even if the one that started it is gone.
-    faulthandler.dump_traceback_later(float(sys.argv[1]) + 5, exit=True)
-    graph = pygraphviz.AGraph(string=dot)
-    laid_out = json.loads(graph.draw(format="json0", prog="dot"))
+    with _dying_with_the_reader():
+        laid_out = json.loads(pygraphviz.AGraph(string=dot).draw(format="json0", prog="dot"))
     objects = laid_out.get("objects", [])
     edges = laid_out.get("edges", [])
     geometry = {

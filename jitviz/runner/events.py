@@ -35,6 +35,7 @@ class RunLog:
     def __init__(self, blank: Run) -> None:
         self.output = Output()
         self.is_ready = False
+        self.call_count = 0
         self.unusable = ""
         self.clock_start: float | None = None
         """When the time limit began to count. None while the worker starts or imports torch."""
@@ -100,6 +101,7 @@ class RunLog:
 
     def take(self, line: bytes, now: float) -> None:
         if line.startswith((b'["call"', b'["return"')):
+            self.call_count += line[2] == ord("c")
             self._unread.append(line)  # until someone looks: a busy host slows the worker's calls
             return
         self._catch_up()

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from jitviz.errors import JitvizError
-from jitviz.record.run import Effect, Purpose, Run
+from jitviz.record.run import MAX_CALLS, Effect, Purpose, Run
 from jitviz.record.settings import Settings, overrides
 from jitviz.record.units import parse_size
 from jitviz.runner.process import find_python
@@ -62,8 +62,10 @@ class Options:
             raise JitvizError(
                 f"A memory cap of {max_memory!r} is too small to be meant. Give a unit, as in '2G'."
             )
-        if repeat is not None and (type(repeat) is not int or repeat < 0):
-            raise JitvizError(f"repeat must be a whole number from 0, not {repeat!r}.")
+        if repeat is not None and (type(repeat) is not int or not 0 <= repeat <= MAX_CALLS):
+            raise JitvizError(
+                f"repeat must be a whole number from 0 to {MAX_CALLS:,}, not {repeat!r}."
+            )
         return cls(
             find_python(python),
             float(seconds),

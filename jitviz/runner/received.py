@@ -23,7 +23,7 @@ from jitviz.record.writing import writing_errors
 from jitviz.runner import pins
 from jitviz.runner.job import DEFAULT_TIMEOUT, Launch, Options
 from jitviz.runner.replayable import model_launch, script_launch, shareable
-from jitviz.runner.scratch import Scratch
+from jitviz.runner.scratch import TEMPORARY, Scratch
 
 
 def recorded_release(run: Run) -> str | None:
@@ -93,7 +93,7 @@ class Received:
     def _unpacked(self) -> Scratch:
         folder, belongings = Scratch(), self.parcel.belongings
         sources = {belongings.script: self.subject.source, **belongings.modules}
-        with writing_errors("A temporary folder (see TMPDIR)"):
+        with writing_errors(TEMPORARY):
             for name in (*sources, *self.parcel.attached):
                 (folder.path / name).parent.mkdir(parents=True, exist_ok=True)
             for name, source in sources.items():

@@ -17,13 +17,15 @@ from jitviz.record.record import Record, Subject
 from jitviz.record.run import Effect
 from jitviz.record.settings import Settings, overrides
 from jitviz.record.source_text import for_utf8
+from jitviz.record.units import size
 from jitviz.record.writing import writing_errors
 from jitviz.runner.inputs import Inputs
 from jitviz.runner.job import Launch
-from jitviz.runner.scratch import Scratch
+from jitviz.runner.scratch import TEMPORARY, Scratch
 from jitviz.runner.spare import needs_cold_worker
 
 DEFAULT_MODEL_CALLS = 10
+MAX_SCRIPT = 64 * 2**20
 _EAGER_CALLS = 12
 _MODEL, _INPUTS, _SCRIPT = "model.pt", "inputs.pt", "replay.py"
 
@@ -87,6 +89,10 @@ class Script:
 
     def _source(self) -> str:
         try:
+            if self._path.stat().st_size > MAX_SCRIPT:
+                raise JitvizError(
+                    f"{self._path} is over {size(MAX_SCRIPT)}. Move its data to a file of its own."
+                )
             with tokenize.open(self._path) as file:
                 return file.read()
         except OSError as error:
@@ -101,7 +107,7 @@ class Cell(Script):
     def __init__(self, source: str, arguments: tuple[str, ...] = ()) -> None:
         self._folder = Scratch()
         path = self._folder.path / "cell.py"
-        with writing_errors(path):
+        with writing_errors(TEMPORARY):
             path.write_text(for_utf8(source), encoding="utf-8")
         super().__init__(path, arguments, "cell")
 
@@ -165,7 +171,8 @@ class Model:
         eager_results = ""
         if eager and self._save_eager and settings.device is None:
             eager_results = str(folder / "eager.pt")
-            self._save_eager(Path(eager_results), self._eager_calls, settings)
+            with writing_errors(TEMPORARY):
+                self._save_eager(Path(eager_results), self._eager_calls, settings)
         decided = {**launch.decided, **again}
         return dataclasses.replace(launch, decided=decided, eager_results=eager_results)
 
@@ -184,7 +191,7 @@ class Model:
         if repr(flags) not in self._prepared:
             scratch, model = Scratch(), self._model
             folder, is_saved = scratch.path, isinstance(model, Path)
-            with writing_errors(f"The model's temporary copy in {folder.parents[1]} (see TMPDIR)"):
+            with writing_errors(TEMPORARY):
                 provenance = None if isinstance(model, Path) else model(folder / _MODEL, flags)
                 if self._save_inputs is not None:
                     self._save_inputs(folder / _INPUTS)

@@ -18,6 +18,7 @@ from typing import ClassVar
 
 from jitviz.record.writing import writing_errors
 
+TEMPORARY = "A file in the temporary folder, which TMPDIR sets,"
 _SWEEP = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
 
 
@@ -25,7 +26,7 @@ class Swept:
     """A new folder, which goes when it is closed, when nothing refers to it, or when we die."""
 
     def __init__(self, path: Path | None = None) -> None:
-        with writing_errors(path.parent if path else "A temporary folder (see TMPDIR)"):
+        with writing_errors(path.parent if path else TEMPORARY):
             if path is not None:
                 path.mkdir()
             self.path = path or Path(tempfile.mkdtemp(prefix="jitviz-"))
@@ -50,7 +51,7 @@ class Scratch:
             root = self._shared.get(os.getpid())
             if root is None or not root.path.is_dir():  # a system clears old temporary files
                 root = self._shared[os.getpid()] = Swept()
-        with writing_errors("A temporary folder (see TMPDIR)"):
+        with writing_errors(TEMPORARY):
             self.path = Path(tempfile.mkdtemp(dir=root.path))
         self.close = weakref.finalize(self, _remove, self.path, os.getpid(), root)
 

@@ -14,7 +14,7 @@ from typing import IO
 
 from jitviz.errors import JitvizError
 from jitviz.ir.room import room_to_work
-from jitviz.record.run import Call, Outcome, Run
+from jitviz.record.run import MAX_CALLS, Call, Outcome, Run
 from jitviz.record.units import duration
 from jitviz.runner.events import RunLog
 from jitviz.runner.job import Job
@@ -108,6 +108,9 @@ class Supervisor:
             outcome = self._outcome(cause, status)
             run = self._log.snapshot(outcome, ended)
         run = dataclasses.replace(self._with_samples(run), peak_memory=self._peak_memory)
+        if len(run.calls) > MAX_CALLS:
+            note = f"jitviz records up to {MAX_CALLS:,} calls, and so ended the run. Make fewer."
+            run = dataclasses.replace(run, calls=run.calls[:MAX_CALLS], notes=(*run.notes, note))
         added = run.unfinished
         if isinstance(added, Call) and added.origin == "repeat" and outcome != "stopped":
             how = _exit_text(status) if status else outcome.replace("-", " ")
@@ -137,6 +140,8 @@ class Supervisor:
             self._peak_memory = max(self._peak_memory, memory)
             if memory > self._job.max_memory:
                 return "out-of-memory"
+            if self._log.call_count > MAX_CALLS:
+                return "stopped"
             if self._log.is_measured and self._job.brief.ends_early:
                 return "stopped"  # nothing more is wanted of it, and Python takes long to exit
             if self._is_hopeless and now > next_verdict and not self._log.is_measured:

@@ -6,10 +6,15 @@ Nothing here calls a compiled model, and every module is left as it was found.
 from __future__ import annotations
 
 import contextlib
+import errno
 import inspect
+import io
 import itertools
 import math
+import os
+import shutil
 import warnings
+from pathlib import Path
 from typing import Any, Iterator
 
 import torch
@@ -20,6 +25,7 @@ from .describe import describe, detached_copy, map_tensors
 from .twins import outcome_of
 
 name_of = compat.name_of
+_BUFFERED_BYTES = 128 * 2**20
 
 
 class Refusal(Exception):
@@ -97,7 +103,7 @@ def save_eager_outcomes(
     for at, outcome in enumerate(outcomes):  # the quickest with its inputs
         alike = outcomes[at % len(calls) :: len(calls)]
         outcome["seconds"] = min(other.get("seconds", math.inf) for other in alike)
-    torch.save(outcomes, path)
+    _save_values(outcomes, path)
 
 
 @contextlib.contextmanager
@@ -138,6 +144,25 @@ def _without_deprecations() -> Iterator[None]:
         yield
 
 
+def _save_values(values: Any, path: str) -> None:
+    content = io.BytesIO()
+    torch.save(values, content)
+    Path(path).write_bytes(content.getbuffer())
+
+
+def _write_model(compiled: Any, path: str) -> None:
+    """On a full disk torch's own writer aborts the process, which here is the user's kernel."""
+    state = compiled.state_dict().values() if isinstance(compiled, torch.nn.Module) else ()
+    dense = (each for each in state if is_tensor(each) and each.layout == torch.strided)
+    size = sum({each.data_ptr(): each.numel() * each.element_size() for each in dense}.values())
+    if size < _BUFFERED_BYTES:
+        Path(path).write_bytes(compiled.save_to_buffer())
+    elif shutil.disk_usage(Path(path).parent).free < size + _BUFFERED_BYTES:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    else:
+        compiled.save(path)  # a buffer would take several times its memory
+
+
 def save_model(compiled: Any, path: str) -> None:
     if isinstance(compiled, torch.jit.ScriptModule):
         _refuse_python_hooks(compiled)
@@ -145,7 +170,7 @@ def save_model(compiled: Any, path: str) -> None:
             raise Refusal("torch cannot load what optimize_for_inference made, once it is saved")
     try:
         with _without_deprecations():
-            compiled.save(path)
+            _write_model(compiled, path)
     except RuntimeError as error:
         said = str(error).strip().split("\n")[0]
         if "undefined Tensor" in said:
@@ -164,7 +189,7 @@ def save_calls(compiled: Any, calls: list[tuple[Any, Any]], path: str) -> None:
     plain = [
         (_plain(args), _plain(_with_defaults(compiled, args, kwargs))) for args, kwargs in calls
     ]
-    torch.save(plain, path)
+    _save_values(plain, path)
 
 
 def _with_defaults(compiled: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:

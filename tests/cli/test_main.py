@@ -134,3 +134,23 @@ def test_versions_the_gallery_and_the_cache(python_with, script):
     assert report["changes"][0]["before"] == "1.12.0"
     assert "torch 1.12.0; Python 3." in jitviz("cache").stdout
     assert len(json.loads(jitviz("gallery", "--json").stdout)["cases"]) == 6
+
+
+def test_a_run_is_saved_and_the_file_is_exported_or_printed(tmp_path):
+    saved = tmp_path / "a.jitviz"
+    checked = jitviz("check", "gallery:baked-cudnn-flag", "-o", saved, "--json")
+    assert checked.stderr.endswith(f"Wrote {saved}.\n")
+    assert (
+        json.loads(jitviz("export", saved, "--json").stdout)["findings"]
+        == (json.loads(checked.stdout)["findings"])
+    )
+    done = jitviz("export", saved, "-o", f"{tmp_path}/it.d/", "--repository", "me/it", "--json")
+    assert json.loads(done.stdout)["warnings"] == []
+    assert "gh/me/it" in (tmp_path / "it.d" / "README.md").read_text()
+    for arguments, message in [
+        (("replay", "nowhere.py", "-o", "a.pdf"), "must end in .jitviz"),
+        (("export", saved, "-o", tmp_path / "a.py", "--run", "2"), "has 1 run"),
+        (("export", saved, "-o", tmp_path / "a.ipynb", "--install-from", "jitviz"), "no package"),
+    ]:
+        refused = jitviz(*arguments)
+        assert (refused.returncode, message in refused.stderr) == (2, True), refused.stderr

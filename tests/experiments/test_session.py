@@ -1,6 +1,11 @@
+import signal
+
 import jitviz
 from jitviz import Settings
+from jitviz.experiments import steps
+from jitviz.experiments.pacing import Pace
 from jitviz.experiments.session import Session
+from jitviz.rules.registry import findings_of
 from jitviz.runner.job import Options
 from jitviz.runner.replayable import Script
 from tests.support.waiting import until
@@ -64,3 +69,28 @@ def test_a_run_from_before_an_edit_is_no_control(script):
     session.wait()
     assert [run.outcome for run in session.record.runs] == ["finished", "raised", "raised"]
     assert {finding.severity for finding in session.record.findings} == {"error"}
+
+
+def test_an_interrupt_while_a_run_is_judged_loses_neither_it_nor_its_findings(script, monkeypatch):
+    def interrupted(record, position):
+        signal.raise_signal(signal.SIGINT)
+        return findings_of(record, position)
+
+    monkeypatch.setattr(steps, "findings_of", interrupted)
+    diagnosis = jitviz.diagnose(script(ENDLESS), timeout=2)
+    assert [run.outcome for run in diagnosis.runs] == ["timed-out"]
+    assert [finding.rule for finding in diagnosis.findings] == ["hang"]
+
+
+def test_painting_takes_a_bounded_share_however_slow_it_gets():
+    now = painting = 0.0
+
+    def paint():
+        nonlocal now, painting
+        now, painting = now + 0.3, painting + 0.3
+
+    pace = Pace(lambda: now)
+    while now < 100:
+        pace.perhaps(paint)
+        now += 0.1
+    assert 15 < painting < 21

@@ -170,3 +170,32 @@ def test_damaged_text_gives_a_picture_or_our_error(damage):
             explorer.reveal(item)
             assert explorer.inspect() is not None
         assert explorer.scene() is not None
+
+
+@pytest.mark.parametrize("unit", ["%", " # ", '\\"', "(", "a", "a[", "Dict(", "?", "1, "])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "{}",
+        "%y : {} = aten::relu(%x)",
+        "%y : int[] = prim::Constant[value={}]()",
+        "%y : Tensor = aten::relu(%x), scope: {}",
+    ],
+)
+def test_a_long_line_is_no_hang(line, unit):
+    """A pattern that starts again at each character would take minutes."""
+    graph = graph_from_text(f"graph(%x : Tensor):\n{line.format(unit * 100_000)}\nreturn (%x)")
+    assert len(graph.methods["forward"].nodes) == 1
+
+
+@pytest.mark.parametrize(
+    ("unit", "count", "limit"),
+    [
+        ("x", 2**26, "64 MiB"),
+        ("x\n", 2_000_000, "2,000,000 lines"),
+        ("= prim::If(%x)\nblock0():\n", 501, "500 blocks"),
+    ],
+)
+def test_text_past_a_limit_is_refused(unit, count, limit):
+    with pytest.raises(JitvizError, match=limit):
+        graph_from_text("graph(%x : Tensor):\n" + unit * count)

@@ -1,20 +1,22 @@
 """Each way that a run can end, and what is kept of it."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
 
-import psutil
 import pytest
 
 import jitviz
 from jitviz import JitvizError, Settings
+from jitviz.runner import supervisor as supervisor_module
 from jitviz.runner.job import Job, Options
 from jitviz.runner.replayable import Script
 from jitviz.runner.spare import spare
 from jitviz.runner.supervisor import Supervisor
+from tests.support.leftovers import is_gone
 from tests.support.waiting import until
 
 MODEL = """\
@@ -41,13 +43,6 @@ print("pid", os.getpid())
 def supervised(path, **options):
     job = Job(Script(path).launch(Settings()), Settings(), Options.checked(**options))
     return Supervisor(job)
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize(
@@ -90,11 +85,45 @@ def test_a_running_call_grows_and_stop_keeps_it(script):
         ("sys.exit('no good')", "raised", ""),
         ("os._exit(3)", "crashed", "exit status 3"),
         ("os.abort()", "crashed", "SIGABRT"),
+        ("os.kill(os.getpid(), 9)", "crashed", "SIGKILL"),
+        ("import ctypes; ctypes.string_at(0)", "crashed", "SIGSEGV"),
+        ("input()", "raised", ""),
+        ("assert sys.stdin.read() == ''", "finished", ""),
     ],
 )
 def test_a_script_that_ends_itself(script, ending, outcome, exit):
     (run,) = jitviz.replay(script(MODEL + ending), repeat=0).runs
     assert (run.outcome, run.exit, len(run.calls)) == (outcome, exit, 1)
+    assert [graph.name for graph in run.graphs.values()] == ["work"]
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_data_loader_workers_do_not_outlive_a_crash(script, start):
+    path = script(f"""
+        import multiprocessing, os, torch
+        if __name__ == "__main__":
+            model = torch.jit.script(torch.nn.ReLU())
+            loader = torch.utils.data.DataLoader(
+                torch.ones(4, 1), num_workers=2, persistent_workers=True,
+                multiprocessing_context={start!r},
+            )
+            for batch in loader:
+                model(batch)
+            print("children", *(each.pid for each in multiprocessing.active_children()))
+            os.abort()
+    """)
+    (run,) = jitviz.replay(path).runs
+    assert (run.exit, len(run.calls)) == ("SIGABRT", 4)
+    children = re.search(r"children (\d+) (\d+)", run.output).groups()
+    until(lambda: all(is_gone(int(pid)) for pid in children))
+
+
+def test_a_run_is_ended_at_the_limit_on_calls(script, monkeypatch):
+    monkeypatch.setattr(supervisor_module, "MAX_CALLS", 500)
+    endless = jitviz.replay(script(MODEL + "while True: work(torch.ones(2), 'once')"))
+    (run,) = endless.runs
+    assert (run.outcome, len(run.calls), endless.findings) == ("stopped", 500, ())
+    assert "records up to 500 calls" in run.notes[0]
 
 
 def test_a_flood_of_output_keeps_its_start_and_end(script):

@@ -130,6 +130,7 @@ def test_a_model_that_cannot_be_saved_faithfully_is_refused(make, reason):
         (("gallery:second-call-stall",), {"timeout": -1}, "above 0"),
         (("gallery:second-call-stall",), {"max_memory": 512}, "Give a unit"),
         (("gallery:second-call-stall",), {"settings": {"optimize": False}}, "jitviz.Settings"),
+        (("gallery:second-call-stall",), {"repeat": 10**7}, "to 2,000,000"),
         (("nowhere.py",), {}, "does not exist"),
         (("import torch\nprint(1)",), {}, "%%jitviz cell"),
     ],

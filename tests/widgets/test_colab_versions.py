@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import uv
+from playwright.sync_api import expect
 
 from tests.support import lab as lab_support
 from tests.widgets import test_sharing, test_workbench
@@ -33,7 +34,21 @@ def test_the_kernel_has_them(notebook_of):
     assert found == list(COLAB.values())
 
 
+def test_an_interrupt_stops_the_first_run_and_the_button_the_next(notebook_of):
+    """This front end, like Colab's, gives a widget no way to interrupt."""
+    notebook = notebook_of("import jitviz", test_workbench.ENDLESS)
+    notebook.run(0)
+    notebook.start(1)
+    cell = notebook.cell(1)
+    status = cell.locator(".jv-status")
+    expect(status).to_contain_text("call 1 of spin running")
+    notebook.command("notebook:interrupt-kernel")
+    notebook.finished(1).get_by_role("button", name="▶ Run").click()
+    expect(status).to_contain_text("call 1 of spin running")
+    cell.get_by_role("button", name="Stop").click()
+    expect(status).to_contain_text("run 2 stopped")
+
+
 test_the_main_job = test_workbench.test_watch_the_stall_and_toggle_it_away
-test_stopping = test_workbench.test_stop_ends_an_endless_loop_and_the_next_cell_runs
 test_receiving = test_sharing.test_a_received_one_shows_its_script_and_waits_for_run
 test_sending = test_sharing.test_export_downloads_each_format_and_leaves_nothing_with_the_kernel

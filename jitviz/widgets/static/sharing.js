@@ -14,7 +14,7 @@ export const SHARING = `
   <div class="jv-formats"></div>
   <div class="jv-foot jv-muted">
     <label class="jv-control"><input type="checkbox" class="jv-weights">with weights and inputs</label>
-    <span class="jv-hint jv-grow">A .pt file reveals weights, source code and file paths.</span>
+    <span class="jv-grow">A .pt file reveals weights, source code and file paths.</span>
     <label>repository <input class="jv-repository" size="22" placeholder="OWNER/NAME on GitHub"></label>
   </div>
   <div class="jv-sent" role="status"></div>

@@ -1,0 +1,97 @@
+"""However a host ends, nothing that jitviz started or made stays behind."""
+
+import gc
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+
+import psutil
+import pytest
+import torch
+
+import jitviz
+from jitviz.render import layout
+from jitviz.runner.spare import spare
+from jitviz.worker import live
+from tests.support.leftovers import BUSY, Leftovers
+from tests.support.waiting import until
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_a_host_that_is_ended_in_a_diagnosis(how, script, tmp_path):
+    leftovers = Leftovers(tmp_path)
+    host = subprocess.Popen([sys.executable, script(BUSY)], env=os.environ | leftovers.variables)
+    leftovers.wait_for_all_kinds(host.pid)
+    host.send_signal(how)
+    host.wait()
+    until(leftovers.are_gone)
+
+
+def test_a_repair_that_is_killed_leaves_nothing_beside_its_output(tmp_path):
+    torch.jit.script(torch.nn.ReLU()).save(tmp_path / "a.pt")
+    command = [sys.executable, "-m", "jitviz", "repair", "a.pt", "-o", "b.pt"]
+    host = subprocess.Popen(command, cwd=tmp_path)
+    until(lambda: len(psutil.Process(host.pid).children()) > 2)
+    assert len(list(tmp_path.iterdir())) == 2
+    host.kill()
+    host.wait()
+    until(lambda: [path.name for path in tmp_path.iterdir()] == ["a.pt"])
+
+
+def test_a_layout_ends_when_nobody_is_left_to_read_it(monkeypatch):
+    monkeypatch.setattr(layout, "_LAST_TIME_LIMIT", 3600)
+    tangle = "".join(f"n{a} -> n{(a * b + b) % 997};" for a in range(997) for b in range(2, 9))
+    with layout._start() as process:
+        process.stdin.write(f"digraph {{{tangle}}}".encode())
+        process.stdin.close()
+        until(lambda: psutil.Process(process.pid).cpu_times().user > 1)
+        process.stdout.close()
+        assert process.wait(60) == -signal.SIGIO
+
+
+def test_nothing_piles_up_in_200_runs(script, tmp_path, monkeypatch):
+    """Most are of a script that imports no torch, which are as much work for the host."""
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+    quick, me = script("import os\nprint(os.environ is None)"), psutil.Process()
+
+    def run(number):
+        if number % 50 == 0:
+            assert jitviz.diagnose(torch.nn.ReLU(), torch.ones(1)).runs[0].calls
+        elif number % 10 == 0:
+            jitviz.investigate(quick).close()
+        else:
+            assert jitviz.replay(quick).runs[0].output == "False\n"
+
+    def held():
+        gc.collect()
+        until(lambda: not any(t.name.startswith("jitviz") for t in threading.enumerate()))
+        return me.num_fds(), me.num_threads(), len(me.children()), os.listdir(tempfile.tempdir)
+
+    run(0), run(10)
+    before, objects = held(), len(gc.get_objects())
+    for number in range(200):
+        run(number)
+    assert held() == before
+    assert len(gc.get_objects()) - objects < 2000
+    assert (spare.pid, jitviz.Workbench._open) == (None, [])
+
+
+def test_a_model_is_written_once_for_all_its_replays_and_goes_with_its_investigation(monkeypatch):
+    written, save = [], live.save_model
+    monkeypatch.setattr(live, "save_model", lambda m, path: written.append(path) or save(m, path))
+    bench = jitviz.investigate(torch.jit.script(torch.nn.Linear(1, 1)), torch.ones(1))
+    for start in (bench._session.start, bench._session.diagnose):
+        start(jitviz.Settings(optimize=False))
+        bench._session.wait()
+    kept = bench.investigation
+    bench.close()
+    del bench, start
+    gc.collect()
+    assert (len(kept.runs), list(map(os.path.exists, written))) == (3, [True])
+    del kept
+    gc.collect()
+    assert not os.path.exists(written[0])
