@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from jitviz.errors import JitvizError
 from jitviz.investigation import Investigation
 from jitviz.record.source_text import for_utf8
-from jitviz.record.units import listed, size
+from jitviz.record.units import counted, listed, size
 from jitviz.render.exports.files import Export
 from jitviz.runner.received import Received
 
@@ -46,7 +46,8 @@ def notice(received: Received) -> dict[str, Any]:
     words = "Opened from a file. Nothing has been run here. "
     if received.obstacle:
         return {"words": words + received.obstacle, "canRun": False}
-    words += "Run replays the code below with your rights, so read it first."
+    lines = counted(len(all_code(received).splitlines()), "line")
+    words += f"Run replays the {lines} below with your rights, so read them first."
     if parcel.belongings.data:
         words += f" It also loads {listed(parcel.belongings.data)}, which can hold code too."
     return {"words": words, "canRun": True}

@@ -49,8 +49,7 @@ class Export:
         found = words_to_the_sender(parcel, self.can_hold_weights)
         if self.format in (FOLDER, ".zip") and not self.repository:
             found.append(
-                "Its README has no Binder or Colab badge. For those, give the repository that it "
-                "will be pushed to: repository=, or --repository."
+                "Its README has no Binder or Colab badge, since no repository was given for it."
             )
         return found
 

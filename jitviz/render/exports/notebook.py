@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any
 
 import nbformat
@@ -42,8 +43,10 @@ def notebook_text(
         new_markdown_cell(" ".join([introduction, *map(text, about.gaps)])),
         new_code_cell(_set_up(about, install_from, embeds_data, repository), metadata=_FOLDED),
         new_markdown_cell("## The script"),
-        *(
-            new_code_cell(f"%%writefile {name}\n{source if source.strip() else '# empty'}")
+        *(  # by way of `..`, so that without the set-up it fails, and replaces nobody's file
+            new_code_cell(
+                f"%%writefile ../{FOLDER}/{name}\n{source if source.strip() else '# empty'}"
+            )
             for name, source in about.sources.items()
         ),
         new_markdown_cell(f"## What happens\n\n{_on_releases(about)}"),
@@ -105,7 +108,7 @@ def _arguments(about: Reproduction, settings: Settings) -> str:
     subject, run = about.parcel.record.subject, about.run
     given: dict[str, object] = {
         "argv": list(subject.arguments),
-        "timeout": run.timeout and min(run.timeout, 86400),
+        "timeout": run.timeout and math.ceil(min(run.timeout, 86400)),
         "torch_version": str(about.torch) * about.has_its_own_torch,
         "pinned": about.has_its_own_torch and HEADER.search(subject.source) is not None,
     }

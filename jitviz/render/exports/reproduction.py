@@ -153,7 +153,7 @@ def words_to_the_sender(parcel: Parcel, carries_weights: bool) -> list[str]:
     elif carries_weights and parcel.left_out:
         found.append(
             f"It lacks {listed(parcel.left_out)}, which a replay needs. Weights and inputs go in "
-            "only on request: weights=True, or --weights."
+            "only on request: weights=True, --weights, or the box under Export."
         )
     if carries_weights and parcel.belongings.lacking:
         found.append(f"It does not carry {listed(parcel.belongings.lacking)}. Send that too.")

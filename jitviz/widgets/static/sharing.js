@@ -1,12 +1,12 @@
 import { download, element } from "./dom.js";
 
 const FORMATS = [
-  [".jitviz", "Investigation", "reopens in this workbench"],
-  [".html", "Page", "offline, for any browser"],
-  [".md", "Issue", "a body to paste on GitHub"],
+  [".jitviz", "Everything", "reopens here"],
+  [".html", "Page", "works offline"],
+  [".md", "Issue", "to paste on GitHub"],
   [".py", "Script", "needs only torch"],
   [".ipynb", "Notebook", "for Colab or Binder"],
-  [".zip", "Repository", "to push, with badges"],
+  [".zip", "Repository", "to push"],
 ];
 
 export const SHARING = `
