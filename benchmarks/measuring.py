@@ -29,14 +29,14 @@ def side_by_side(ours, theirs, rounds):
     return tuple(statistics.median(column) for column in zip(*pairs, strict=True))
 
 
-def report(what, ours, against, theirs, goal, met=None):
-    met = ours / theirs <= goal if met is None else met
-    _missed.extend([what] * (not met))
-    print(
-        f"{what}: {duration(ours)}; {against}: {duration(theirs)}; "
-        f"ratio {ours / theirs:.3f}, goal {goal}: {'met' if met else 'MISSED'}",
-        flush=True,
-    )
+def report(what, ours, against, theirs, goal, met=None, unit=duration):
+    figures = f"{unit(ours)}; {against}: {unit(theirs)}; ratio {ours / theirs:.3f}, goal {goal}"
+    hold(f"{what}: {figures}", ours / theirs <= goal if met is None else met)
+
+
+def hold(what, is_met):
+    _missed.extend([what] * (not is_met))
+    print(f"{what}: {'met' if is_met else 'MISSED'}", flush=True)
 
 
 def finish():

@@ -16,6 +16,7 @@ from jitviz.ir.room import room_to_work
 from jitviz.opening import Reopened, open_workbench, painted, session_for
 from jitviz.record.settings import Settings, has_grad
 from jitviz.render import layout
+from jitviz.runner.files import locate
 from jitviz.runner.inputs import from_values
 from jitviz.runner.job import Options
 from jitviz.runner.targets import Target, graph_from_text
@@ -289,12 +290,11 @@ def load_investigation(path: str | os.PathLike[str]) -> Investigation:
 
     In a notebook it displays as the workbench, where Run replays it.
     """
-    received = Target(path).received() if isinstance(path, str | os.PathLike) else None
-    if received is None:
-        raise JitvizError(
-            f"{path} is not a saved investigation. Give a .jitviz file, from Investigation.save, "
-            "-o FILE.jitviz or the Export button."
-        )
+    wanted = "a .jitviz file, from Investigation.save, -o FILE.jitviz or the Export button"
+    if not isinstance(path, str | os.PathLike):
+        raise JitvizError(f"load_investigation takes the path of {wanted}.")
+    if (received := Target(locate(path, wanted)).received()) is None:
+        raise JitvizError(f"{path} is not a saved investigation. Give {wanted}.")
     return Reopened(received)
 
 

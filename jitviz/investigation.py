@@ -85,7 +85,7 @@ class Investigation:
             path: Its ending sets the format: `.html` (an offline page), `.md` (an issue's body),
                 `.py` (a script that needs only torch), `.ipynb` (a notebook for Colab or Binder),
                 `/` (a repository to push) or `.zip` (the same, packed).
-            weights: Put in the model and its inputs.
+            weights: Put in the model and its inputs, or the files that a script reads.
             run: The position in `runs` of the one to reproduce. By default, the first with a fault.
             repository: Where the repository will be, as "OWNER/NAME" on GitHub, for its badges.
             install_from: An address to install jitviz from. By default the export brings it along.
@@ -106,7 +106,7 @@ class Investigation:
     def _write(self, path: str | os.PathLike[str], how: Export, weights: bool | None) -> Path:
         destination, parcel = destination_of(path), self._parcel(how, weights)
         how.to_path(parcel, destination)
-        for remark in how.remarks(parcel):
+        for remark in how.remarks(parcel, bool(weights)):
             warnings.warn(f"{destination}: {remark}", stacklevel=3)
         return destination
 

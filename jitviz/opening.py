@@ -59,12 +59,12 @@ def _reopen(received: Received, settings: Settings, options: Options) -> Workben
     from jitviz.experiments.session import Session
     from jitviz.widgets.workbench import Workbench
 
-    record = received.parcel.record
+    record, brief = received.parcel.record, Brief()
     if (position := telling_run(record)) is not None:
         run = record.runs[position]
-        options = received.options_like(run, options)
+        options, brief = received.options_like(run, options), Brief(seeded=run.seeded)
         settings = settings if overrides(settings) else run.settings
-    workbench = Workbench(Session(received, options, so_far=record), settings)
+    workbench = Workbench(Session(received, options, brief, record), settings)
     workbench._reopen()
     return workbench
 

@@ -30,6 +30,30 @@ def test_a_host_that_is_ended_in_a_diagnosis(how, script, tmp_path):
     until(leftovers.are_gone)
 
 
+def test_a_fork_of_a_killed_host_holds_nothing_back(script, tmp_path):
+    leftovers = Leftovers(tmp_path)
+    forking = """
+    import os, signal, sys
+    def fork(*_):
+        if not os.fork():
+            sys.stdin.read()
+            os._exit(0)
+        print("forked", flush=True)
+    signal.signal(signal.SIGUSR1, fork)
+"""
+    command, pipe = [sys.executable, script(forking + BUSY)], subprocess.PIPE
+    with subprocess.Popen(
+        command, env=os.environ | leftovers.variables, stdin=pipe, stdout=pipe
+    ) as host:
+        leftovers.wait_for_all_kinds(host.pid)
+        host.send_signal(signal.SIGUSR1)
+        assert host.stdout.readline() == b"forked\n"
+        host.kill()
+        until(
+            lambda: leftovers.are_gone(but="layout_process.py")
+        )  # which is idle, and ends with it
+
+
 def test_a_repair_that_is_killed_leaves_nothing_beside_its_output(tmp_path):
     torch.jit.script(torch.nn.ReLU()).save(tmp_path / "a.pt")
     command = [sys.executable, "-m", "jitviz", "repair", "a.pt", "-o", "b.pt"]

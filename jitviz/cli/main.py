@@ -193,6 +193,8 @@ def _run(
     specs: tuple[str, ...],
     given: dict[str, Any],
 ) -> Investigation:
+    if given["weights"] and given["output"] is None:
+        raise JitvizError("--weights says what goes into a file. Name that with -o.")
     settings, options = read_run_options(given)
     subject = Target(target, from_specs(specs), argv=given["argv"])
     session = session_for(subject, options, plans=given["output"] is not None)

@@ -34,16 +34,20 @@ def output_options(command: Callable[..., int]) -> Callable[..., int]:
         help="Write it as .jitviz, .html, .md, .py or .ipynb, or as a repository: DIR/ or .zip.",
     )
     weights = click.option(
-        "--weights", is_flag=True, help="Put the model and its inputs in what is written."
+        "--weights/--no-weights",
+        default=None,
+        help="Put the model and its inputs, or the files that a script reads, in what is written.",
     )
     return output(weights(command))
 
 
-def write(investigation: Investigation, output: str, weights: bool, **more: Any) -> list[str]:
+def write(
+    investigation: Investigation, output: str, weights: bool | None, **more: Any
+) -> list[str]:
     """Gives what the sender should know, having told them."""
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always", UserWarning)
-        investigation.export(output, weights=weights or None, **more)
+        investigation.export(output, weights=weights, **more)
     remarks = [str(each.message) for each in said if each.category is UserWarning]
     for line in (f"Wrote {output}.", *remarks):
         click.echo(terminal.printable(line), err=True)
@@ -58,7 +62,7 @@ def write(investigation: Investigation, output: str, weights: bool, **more: Any)
 @click.option("--install-from", metavar="ADDRESS", help="Install jitviz from here, not bring it.")
 @json_option
 def export(
-    file: str, output: str | None, weights: bool, run: int | None, as_json: bool, **more: Any
+    file: str, output: str | None, weights: bool | None, run: int | None, as_json: bool, **more: Any
 ) -> int:
     """Write a saved investigation for someone who has no jitviz. Without -o, print its report.
 

@@ -45,6 +45,18 @@ class _If(NamedTuple):
     arms: tuple[_Block, ...]
 
 
+class _Scope(NamedTuple):
+    frame: Frame
+    values: dict[int, _Value]
+    into: _Block
+    """The block of the frozen graph that nodes go into."""
+    known: ChainMap[Hashable, list[_Value]]
+    """The expressions that have been computed on the way here."""
+
+    def inside(self, block: _Block) -> _Scope:
+        return self._replace(into=block, known=self.known.new_child())
+
+
 def endless_pairs(root: Frame) -> list[tuple[Spot, Spot]]:
     """Each raising If at which the pass would hang, after the one that makes it so."""
     first = _Freezer(root, frozenset())
@@ -97,43 +109,30 @@ class _Freezer:
         methods = root.graph.methods.values()
         self._assigned = {n.name for m in methods for n in m.nodes if n.kind == "prim::SetAttr"}
         body = root.method.body
-        self._run(root, body, {}, [self._new(root, p) for p in body.params], self.top, ChainMap())
+        params = [self._new(root, value) for value in body.params]
+        self._run(_Scope(root, {}, self.top, ChainMap()), body, params)
 
     def _new(self, frame: Frame, value: int) -> _Value:
         self._made += 1
         is_tensor = frame.method.values[value].type == "Tensor"
         return _Value(self._made, Tensor(None) if is_tensor else SCALAR)
 
-    def _run(
-        self,
-        frame: Frame,
-        block: Block,
-        values: dict[int, _Value],
-        params: list[_Value],
-        into: _Block,
-        known: ChainMap[Hashable, list[_Value]],
-    ) -> list[_Value]:
+    def _run(self, at: _Scope, block: Block, params: list[_Value]) -> list[_Value]:
+        frame, values = at.frame, at.values
+
         def value_of(value: int) -> _Value:
             return values.get(value) or self._new(frame, value)
 
         values.update(zip(block.params, params, strict=False))
         for node in block.nodes:
-            results = self._node(frame, node, values, list(map(value_of, node.inputs)), into, known)
+            results = self._node(at, node, list(map(value_of, node.inputs)))
             made = results or [self._new(frame, value) for value in node.outputs]
             values.update(zip(node.outputs, made, strict=False))
         return list(map(value_of, block.returns))
 
-    def _node(
-        self,
-        frame: Frame,
-        node: Node,
-        values: dict[int, _Value],
-        inputs: list[_Value],
-        into: _Block,
-        known: ChainMap[Hashable, list[_Value]],
-    ) -> list[_Value] | None:
+    def _node(self, at: _Scope, node: Node, inputs: list[_Value]) -> list[_Value] | None:
         """None for results that are like no others."""
-        kind = node.kind
+        frame, kind = at.frame, node.kind
         if node.constant is not None:
             return _constant(node.constant, (frame.method, node.id))
         if kind == "prim::GetAttr":
@@ -143,13 +142,13 @@ class _Freezer:
             datum = Datum("bool", False) if node.name == "training" else origin.datum
             return _constant(datum, origin.path)
         if kind == "prim::If" and len(node.blocks) == 2 and inputs:
-            return self._if(frame, node, values, inputs[0], into, known)
+            return self._if(at, node, inputs[0])
         if kind == "prim::Loop" and node.blocks and len(inputs) >= 2:
-            return self._loop(frame, node, values, inputs, into, known)
+            return self._loop(at, node, inputs)
         if kind != "prim::fork" and (callee := frame.callee(node)):
             passed = inputs[kind == "prim::CallFunction" :]
-            return self._run(callee, callee.method.body, {}, passed, into, known)
-        into.raises |= kind == "prim::RaiseException"
+            return self._run(at._replace(frame=callee, values={}), callee.method.body, passed)
+        at.into.raises |= kind == "prim::RaiseException"
         if kind in PASS_THROUGH:
             return inputs
         if node.writes_first_input:
@@ -165,51 +164,35 @@ class _Freezer:
         made = [self._new(frame, value) for value in node.outputs]
         if not is_pure or not self._changed.isdisjoint([*identities, *(m.identity for m in made)]):
             return made
-        shared = known.get((kind, node.schema, identities))
-        return shared or known.setdefault((kind, node.schema, identities), made)
+        shared = at.known.get((kind, node.schema, identities))
+        return shared or at.known.setdefault((kind, node.schema, identities), made)
 
-    def _if(
-        self,
-        frame: Frame,
-        node: Node,
-        values: dict[int, _Value],
-        condition: _Value,
-        into: _Block,
-        known: ChainMap[Hashable, list[_Value]],
-    ) -> list[_Value]:
+    def _if(self, at: _Scope, node: Node, condition: _Value) -> list[_Value]:
         if (taken := truth(condition.fact)) is not None:
-            return self._run(frame, node.blocks[not taken], values, [], into, known)
+            return self._run(at, node.blocks[not taken], [])
         arms = _Block(), _Block()
-        into.inner.append(_If((frame, node), condition.identity, arms))
+        at.into.inner.append(_If((at.frame, node), condition.identity, arms))
         results = [
-            self._run(frame, block, values, [], arm, known.new_child())
+            self._run(at.inside(arm), block, [])
             for block, arm in zip(node.blocks, arms, strict=True)
         ]
         return [
-            _merged(condition, first, second) or self._new(frame, value)
+            _merged(condition, first, second) or self._new(at.frame, value)
             for value, first, second in zip(node.outputs, *results, strict=False)
         ]
 
-    def _loop(
-        self,
-        frame: Frame,
-        node: Node,
-        values: dict[int, _Value],
-        inputs: list[_Value],
-        into: _Block,
-        known: ChainMap[Hashable, list[_Value]],
-    ) -> list[_Value] | None:
-        body, (trips, condition, *carried) = node.blocks[0], inputs
+    def _loop(self, at: _Scope, node: Node, inputs: list[_Value]) -> list[_Value] | None:
+        frame, body, (trips, condition, *carried) = at.frame, node.blocks[0], inputs
         count = trips.fact.value if isinstance(trips.fact, Known) else None
         goes_on = body.returns[:1] == node.inputs[1:2] or _is_constant(frame, body.returns[:1])
         if type(count) is int and truth(condition.fact) and goes_on:
             for trip in range(min(count, _UNROLLED_TRIPS)):
                 params = [_Value(repr(Known(trip)), Known(trip)), *carried]
-                carried = self._run(frame, body, values, params, into, known)[1:]
+                carried = self._run(at, body, params)[1:]
             return carried if count <= _UNROLLED_TRIPS else None
-        into.inner.append(inside := _Block())
+        at.into.inner.append(inside := _Block())
         params = [self._new(frame, value) for value in body.params]
-        leaving = self._run(frame, body, values, params, inside, known.new_child())[1:]
+        leaving = self._run(at.inside(inside), body, params)[1:]
         return [
             entering if param.identity == left.identity else self._new(frame, value)
             for value, entering, param, left in zip(

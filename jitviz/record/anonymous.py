@@ -65,7 +65,11 @@ def anonymous(record: Record, folders: Iterable[str], with_numbers: bool) -> Rec
         return getattr(value, "_make", type(value))([cleaned(item) for item in value])
 
     result: Record = cleaned(record)
-    subject = dataclasses.replace(result.subject, source=record.subject.source)
+    given = record.subject.arguments
+    arguments = tuple(
+        text(each + "." if inside.search(each) and each[-1] == "/" else each) for each in given
+    )
+    subject = dataclasses.replace(result.subject, source=record.subject.source, arguments=arguments)
     findings = tuple(_unquoted(finding, quotations) for finding in result.findings)
     return dataclasses.replace(result, subject=subject, findings=findings)
 

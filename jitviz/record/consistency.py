@@ -1,4 +1,4 @@
-"""What every view takes for granted of a record, checked for one that came from a file."""
+"""What every view takes for granted of a record, checked on its way into and out of a file."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sized
 
 from jitviz.record.datum import Datum
 from jitviz.record.graph import MAX_NESTING, MAX_NODES, Block, Graph, Method
-from jitviz.record.parcel import Belongings, is_plain_path
+from jitviz.record.parcel import Belongings, is_data_path, is_plain_path
 from jitviz.record.record import Record
 from jitviz.record.run import Call, Run
 from jitviz.record.settings import overrides
@@ -45,6 +45,7 @@ def check_belongings(belongings: Belongings) -> None:
     _require(all(map(is_plain_path, names)) and len({*names}) == len(names), "a file's name")
     sources = (belongings.script, *belongings.modules)
     _require(all(name.endswith(".py") and " " not in name for name in sources), "a file's name")
+    _require(all(map(is_data_path, belongings.data)), "a file's name")
     _require("/" not in belongings.script, "the script's name")
     _require(all(re.fullmatch(r"\w[ -~]*", each) for each in belongings.packages), "a package")
 
@@ -97,7 +98,7 @@ def _check_data(data: Iterable[Datum], depth: int = 0) -> None:
         value = datum.value
         fits = type(value) in _SCALARS.get(datum.kind, (str,))
         _require(fits or (value is None and not datum.is_container), "a value")
-        _require(not isinstance(value, int) or value.bit_length() < 1000, "a value")
+        _require(not isinstance(value, int) or value.bit_length() < 1000, "a huge number")
         _require(depth < MAX_NESTING and _are_amounts(*datum.shape or ()), "a value")
         _check_data(datum.items, depth + 1)
 
@@ -109,7 +110,10 @@ def check_graph(graph: Graph) -> None:
     for module in graph.modules:
         _require(_within(module.children.values(), graph.modules), "a module")
         _check_data(module.attributes.values())
-    _require(sum(len(each.nodes) for each in graph.methods.values()) <= MAX_NODES, "a graph's size")
+    _require(
+        sum(len(each.nodes) for each in graph.methods.values()) <= MAX_NODES,
+        f"over {MAX_NODES:,} nodes",
+    )
     for method in graph.methods.values():
         _check_method(method)
 
@@ -124,7 +128,7 @@ def _check_method(method: Method) -> None:
         defined.update(values)
 
     def follow(block: Block, depth: int) -> None:
-        _require(depth <= MAX_NESTING, "the nesting of blocks")
+        _require(depth <= MAX_NESTING, f"blocks nested over {MAX_NESTING} deep")
         define(block.params)
         for node in block.nodes:
             _require(defined.issuperset(node.inputs), "a node's inputs")

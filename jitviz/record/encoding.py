@@ -19,6 +19,7 @@ from jitviz.record.run import MAX_CALLS, Call, Run
 from jitviz.record.units import counted
 
 _Type = TypeVar("_Type")
+_NOT_SAVED = ("rewritten", "files")
 _CALL_FIELDS = typing.get_type_hints(Call)
 
 
@@ -44,7 +45,7 @@ def encoded(record: Record) -> tuple[bytes, list[bytes]]:
         return graphs.setdefault(as_json(graph), len(graphs))
 
     runs = [
-        _fields(run)
+        {name: value for name, value in _fields(run).items() if name not in _NOT_SAVED}
         | {
             "calls": list(_changes(run.calls)),
             "graphs": {key: stored(graph) for key, graph in run.graphs.items()},

@@ -13,6 +13,7 @@ from jitviz.record.datum import Datum
 MAX_NODES = 2_000_000
 MAX_NESTING = 500
 """Of blocks within blocks."""
+_NOTEBOOK_CELL = re.compile(r"ipykernel_\d+/\d+\.py$|^<ipython-input-")
 _WRITES_FIRST = re.compile(r"[^(]*\((?:Dict\([^)]*\))?[^, ]*!")
 
 
@@ -26,7 +27,9 @@ class Site(NamedTuple):
     """In a stack, any library counts."""
 
     def __str__(self) -> str:
-        return f"{self.file.replace(chr(92), '/').rsplit('/', 1)[-1]}:{self.line}"
+        path = self.file.replace("\\", "/")
+        name = "notebook cell" if _NOTEBOOK_CELL.search(path) else path.rpartition("/")[2]
+        return f"{name}:{self.line}"
 
 
 class Value(NamedTuple):

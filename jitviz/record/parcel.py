@@ -11,12 +11,18 @@ from typing import IO, NamedTuple
 from jitviz.record.record import Record
 from jitviz.record.units import listed, size
 
+_IMPORTABLE = (".py", ".pyc", ".pyw", ".pyd", ".so")
 _PART = r"\w(?:[\w .+=-]{0,120}[\w+=-])?"
 
 
 def is_plain_path(name: str) -> bool:
     """Whether it stays within the folder that it is put in, and means nothing to any shell."""
     return re.fullmatch(rf"{_PART}(?:/{_PART}){{0,20}}", name) is not None
+
+
+def is_data_path(name: str) -> bool:
+    """Python imports no such file, so none can take the place of code that a receiver has read."""
+    return is_plain_path(name) and not name.lower().endswith(_IMPORTABLE)
 
 
 @dataclass(frozen=True)
@@ -29,9 +35,11 @@ class Belongings:
     packages: tuple[str, ...] = ()
     """Requirements besides torch."""
     data: tuple[str, ...] = ()
-    """The files of weights and inputs, which are carried only on request."""
+    """Weights, inputs and whatever else it reads, which are carried only on request."""
     lacking: tuple[str, ...] = ()
     """Imports and other files that it seems to need, and that are never carried."""
+    edited: tuple[str, ...] = ()
+    """Modules and data that have changed since they were run or read."""
 
 
 class Attachment(NamedTuple):

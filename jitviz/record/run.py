@@ -159,7 +159,11 @@ class Run:
     untyped_in_loops: Mapping[str, LoopTypes] = field(default_factory=dict)
     """For each callable, on torch 1.0."""
     rewritten: Mapping[str, Any] | None = None
-    """For a repair's run, what worker/rewrite.py reported."""
+    """For a repair's run, what worker/rewrite.py reported. It is not saved."""
+    files: Mapping[str, int] = field(default_factory=dict)
+    """The user's own that it ran or read, with their times of change. They are not saved."""
+    seeded: bool = False
+    """Whether the random numbers of Python, NumPy and torch began at seed 0."""
 
     @property
     def was_skipped(self) -> bool:

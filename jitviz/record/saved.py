@@ -21,6 +21,7 @@ from jitviz.errors import JitvizError
 from jitviz.record import consistency, encoding
 from jitviz.record.graph import Graph
 from jitviz.record.parcel import Attachment, Belongings, Parcel
+from jitviz.record.record import Record
 from jitviz.record.units import size
 
 VERSION = 1
@@ -39,21 +40,25 @@ class _Manifest:
 
 
 def write_parcel(parcel: Parcel, file: IO[bytes]) -> None:
-    """It writes nothing that `read_parcel` would refuse for its size."""
+    """It writes nothing that `read_parcel` would refuse."""
     manifest = {
         "version": VERSION,
         "written_by": importlib.metadata.version("jitviz"),
         "belongings": parcel.belongings,
     }
     try:
+        consistency.check_belongings(parcel.belongings)
+        consistency.check_record(parcel.record)
+        for graph in _graphs_of(parcel.record):
+            consistency.check_graph(graph)
         record, graphs = encoding.encoded(parcel.record)
         members = {MANIFEST: encoding.as_json(manifest), _RECORD: record}
         members |= {f"graphs/{at}.json": graph for at, graph in enumerate(graphs)}
         _limit(sum(map(len, members.values())), parcel.attached_size)
-    except encoding.TooLarge as excess:
+    except (encoding.TooLarge, consistency.Inconsistent) as excess:
         raise JitvizError(
-            f"This investigation has {excess}, which is more than a .jitviz file holds. Export it "
-            "as .html or .md, or replay less of it."
+            f"This investigation has what a .jitviz file cannot hold: {excess}. Export it as "
+            ".html or .md, or replay less of it."
         ) from None
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in members.items():
@@ -62,6 +67,12 @@ def write_parcel(parcel: Parcel, file: IO[bytes]) -> None:
             stored = zipfile.ZipInfo(f"data/{name}")
             with attachment.open() as source, archive.open(stored, "w", force_zip64=True) as copy:
                 shutil.copyfileobj(source, copy)
+
+
+def _graphs_of(record: Record) -> Iterator[Graph]:
+    yield from [record.checked.graph] if record.checked else ()
+    for run in record.runs:
+        yield from (*run.graphs.values(), *run.plans.values())
 
 
 def read_parcel(path: Path) -> Parcel:

@@ -38,7 +38,7 @@ def find(case: Case) -> Iterator[Finding]:
 
 def _finding(case: Case, entry: Entry) -> Finding:
     baked = devices.baked_in(entry)
-    call = devices.failed_call(case, entry) or case.differing_call(entry, "device")
+    call = devices.failed_call(case, entry) or case.eager.differing_call(entry, "device")
     used = {each.device for _, each in [*entry.inputs_of(call), *entry.state.items()]}
     biting = [each for each in baked if used - {devices.device_of(each)}] if call else []
     shown = biting or baked

@@ -52,7 +52,7 @@ def _troubled_call(case: Case, entry: Entry) -> Call | None:
     failure = case.run.failure
     if failure and _ABOUT_DTYPES.search(gist(failure)) and (call := case.failed_call(entry)):
         return call
-    return case.differing_call(entry, "dtype")
+    return case.eager.differing_call(entry, "dtype")
 
 
 def _finding(case: Case, entry: Entry, baked: list[Baked]) -> Finding:

@@ -10,12 +10,12 @@ from typing import Any
 from jitviz.ir.choices import assumed_for
 from jitviz.ir.flow import Assumptions
 from jitviz.ir.labels import clipped
-from jitviz.record.comparison import Comparison
 from jitviz.record.finding import Finding
 from jitviz.record.graph import Graph, Site
 from jitviz.record.record import Record
 from jitviz.record.run import Build, Call, Run
 from jitviz.record.settings import Settings
+from jitviz.rules.against_eager import AgainstEager
 from jitviz.rules.entry import Entry
 
 
@@ -47,10 +47,11 @@ class Case:
         found = []
         for key, graph in run.graphs.items():
             is_final = key not in used or graph.provenance.source == key
+            public = _public_methods(graph)
             for method in graph.entries:
                 calls = called.get((key, method), [])
                 own = next((call for call in calls if call.origin == "script"), None)
-                if own or (is_final and (calls or method in _public_methods(graph))):
+                if own or (is_final and (calls or method in public)):
                     assumed = assumed_for(run, own or next(iter(calls), None))
                     spans: list[Build | Call] = [*run.builds, *calls[:1]]
                     site = next((each.location for each in spans if each.graph == key), None)
@@ -67,45 +68,22 @@ class Case:
             Entry(key, graph, entry.method, entry.assumed, (), entry.built_at)
         )
 
-    @property
-    def comparison(self) -> Run | None:
-        """The run in which this one's calls were held against eager mode."""
+    @cached_property
+    def eager(self) -> AgainstEager:
+        """The run's own comparison, if it made one, or that of the run which served it."""
         if any(each.against == "eager" for each in self.run.comparisons):
-            return self.run
-        return None if self.position is None else self.record.comparison_for(self.position)
-
-    @property
-    def differences(self) -> list[Comparison]:
-        compared = self.comparison.comparisons if self.comparison else ()
-        return [each for each in compared if (each.against, each.verdict) == ("eager", "differs")]
-
-    @property
-    def difference_that_raised(self) -> Comparison | None:
-        """That of the call whose exception ended the run, if eager mode returns for it."""
-        failed = about(self.run.failure.span if self.run.failure else None)
-        raising = (each for each in self.differences if each.aspect == "raises")
-        return next((each for each in raising if each.key in failed), None)
+            return AgainstEager(self.run, self.run)
+        serving = None if self.position is None else self.record.comparison_for(self.position)
+        return AgainstEager(self.run, serving or Run("stopped"))
 
     def remedies_for(self, stage: str) -> tuple[Settings, ...]:
         if stage == "optimize":
             return self.with_settings(optimize=False), self.with_settings(fuser=False)
         return (self.with_settings(trace_as_script=True),) if stage == "trace" else ()
 
-    def differing_call(self, entry: Entry, aspect: str) -> Call | None:
-        keys = {each.key for each in self.differences if each.aspect == aspect}
-        return next((call for call in entry.calls if call.key in keys), None)
-
-    def eager_error(self, span: Call | Build | None) -> str:
-        """What eager mode raises for this call, if it does."""
-        for each in self.comparison.comparisons if self.comparison else ():
-            if each.against == "eager" and each.key in about(span):
-                return each.detail if each.verdict == "eager raises" else ""
-        return ""
-
     def failed_call(self, entry: Entry) -> Call | None:
-        span = self.run.failure.span if self.run.failure else None
-        is_its = isinstance(span, Call) and (span.graph, span.method) == (entry.key, entry.method)
-        return span if is_its and isinstance(span, Call) else None
+        call = self.run.failure.call if self.run.failure else None
+        return call if call and (call.graph, call.method) == (entry.key, entry.method) else None
 
     def with_settings(self, **changes: Any) -> Settings:
         return dataclasses.replace(self.run.settings, **changes)

@@ -51,7 +51,7 @@ def _finding(case: Case, entry: Entry, constant: dict[int, Sources], count: int)
     reached = {path for each in constant.values() for path in each.attributes}
     # A lookup table that is cut to the input's length leaves no weights unused.
     is_cut_off = entry.state.keys() - reached or not any(c.input_shapes for c in constant.values())
-    is_sure = (is_all and is_cut_off) or case.differing_call(entry, "values")
+    is_sure = (is_all and is_cut_off) or case.eager.differing_call(entry, "values")
     which = "The output" if count == 1 else f"Output {listed(constant)}"
     spots = [
         spot for each in constant.values() for spot in each.captured or filter(None, [each.place])

@@ -59,7 +59,7 @@ def find(case: Case) -> Iterator[Finding]:
     else:
         return
     inputs = f"inputs {inputs_text(span)}; grad {span.grad}" if isinstance(span, Call) else ""
-    if said := case.eager_error(span):
+    if said := case.eager.error(span):
         message += f" Eager mode raises {said}."
     is_optimized = isinstance(span, Call) and span.optimize and not said and span.index > 1
     yield Finding(

@@ -46,10 +46,10 @@ _REMEDIES = {
 
 
 def find(case: Case) -> Iterator[Finding]:
-    for each in case.differences:
+    for each in case.eager.differences:
         if each.aspect == "requires_grad" and each.key in case.run.leaked_grad:
             continue  # grad-mode-carryover says more
-        if each is case.difference_that_raised:
+        if each is case.eager.difference_that_raised:
             continue  # and so does exception
         calls = case.run.calls_by_callable.get(each.callable, [])
         call = next((call for call in calls if call.index == each.index), None)

@@ -47,7 +47,7 @@ def find(case: Case) -> Iterator[Finding]:
         )
         return
     message = f"{sentence(failure.span or 'the script')} raised {gist(failure)}"
-    if difference := case.difference_that_raised:
+    if difference := case.eager.difference_that_raised:
         message += f" Eager mode returns. The first stage at fault is {difference.stage}."
     stage = difference.stage if difference else "optimize" * _returned_unoptimized(case, failure)
     settings = case.remedies_for(stage)
@@ -84,7 +84,7 @@ def _ended(text: str) -> str:
 def _returned_unoptimized(case: Case, failure: Failure) -> bool:
     """Whether a call in the warm-up failed on inputs like those that had just worked."""
     span = failure.span
-    if not isinstance(span, Call) or not span.optimize or case.eager_error(span):
+    if not isinstance(span, Call) or not span.optimize or case.eager.error(span):
         return False
     earlier = case.run.calls_by_callable[span.callable][: span.index - 1]
     return 1 < span.index <= WARM_UP_CALLS and earlier[-1].inputs == span.inputs
@@ -97,7 +97,7 @@ def _raises_alike(control: Run, failure: Failure) -> bool:
 
 def _remedy(case: Case, failure: Failure) -> str:
     span = failure.span
-    if case.eager_error(span):
+    if case.eager.error(span):
         return "Eager mode raises for these inputs too, so TorchScript is not at fault."
     was_optimized = any(build.kind == "optimize_for_inference" for build in case.run.builds)
     if isinstance(span, Build) and span.kind == "load" and was_optimized:

@@ -34,7 +34,7 @@ _MANY_ITEMS = 1000
 
 
 def find(case: Case) -> Iterator[Finding]:
-    for race in case.comparison.races if case.comparison else ():
+    for race in case.eager.races:
         if all(race.compiled < max(race.eager * by, race.eager + more) for by, more in _NOTABLE):
             continue
         calls = case.run.calls_by_callable.get(race.callable, [])

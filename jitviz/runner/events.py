@@ -68,6 +68,7 @@ class RunLog:
         self._comparisons: dict[tuple[str, int, str], Comparison] = {}
         self._races: list[Race] = []
         self._untyped_in_loops: dict[str, LoopTypes] = {}
+        self._files: dict[str, int] = {}
         self._rewritten: dict[str, Any] | None = None
 
     def stretch(self) -> Stretch | None:
@@ -167,6 +168,7 @@ class RunLog:
             races=tuple(self._races),
             untyped_in_loops=dict(self._untyped_in_loops),
             rewritten=self._rewritten,
+            files=dict(self._files),
         )
         return run if outcome == "running" else with_idle_settings(run, self._has_traced)
 
@@ -283,6 +285,9 @@ class RunLog:
 
     def _on_rewritten(self, report: dict[str, Any]) -> None:
         self._rewritten = report
+
+    def _on_read(self, path: str, changed_ns: int) -> None:
+        self._files[path] = changed_ns
 
     def _on_typed(self, name: str, text: str) -> None:
         self._untyped_in_loops[name] = decode.untyped_in_loops(text)

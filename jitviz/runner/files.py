@@ -17,6 +17,8 @@ _GALLERY = Path(__file__).parent.parent / "gallery"
 MODEL_SUFFIXES = (".pt", ".pth", ".ptl", ".pt2", ".ts", ".jit", ".bin", ".zip", ".torchscript")
 _SAVE_IT = "Save TorchScript with torch.jit.script(model).save(path), or pass the nn.Module itself."
 
+_ANY_TARGET = "a .py script, a saved TorchScript model or gallery:NAME"
+
 FileKind = Literal["script", "model", "ir", "saved"]
 
 
@@ -38,7 +40,7 @@ def gallery_case(name: str) -> GalleryCase:
     return GalleryCase(name, lines[0], lines[-1].strip())
 
 
-def locate(target: str | os.PathLike[str]) -> Path:
+def locate(target: str | os.PathLike[str], wanted: str = _ANY_TARGET) -> Path:
     text = os.fspath(target)
     if text.startswith(GALLERY_PREFIX):
         name, names = text.removeprefix(GALLERY_PREFIX), gallery_names()
@@ -53,9 +55,7 @@ def locate(target: str | os.PathLike[str]) -> Path:
     path = Path(os.path.expanduser(text))
     if not os.path.isfile(path):
         problem = "is a folder" if os.path.isdir(path) else "does not exist"
-        raise JitvizError(
-            f"{text} {problem}. Give a .py script, a saved TorchScript model or gallery:NAME."
-        )
+        raise JitvizError(f"{text} {problem}. Give {wanted}.")
     return path
 
 
@@ -70,7 +70,7 @@ def kind_of(path: Path) -> FileKind:
     if not start:
         raise JitvizError(f"{path} is empty. Save or download it again.")
     if start.startswith(b"PK"):
-        return "saved" if path.suffix.lower() == ".jitviz" else _kind_of_archive(path)
+        return _kind_of_archive(path)
     if start.startswith(b"version https://git-lfs"):
         raise JitvizError(f"{path} is a Git LFS pointer, not the file itself. Run: git lfs pull")
     if path.suffix.lower() == ".jitviz":
@@ -100,6 +100,12 @@ def _kind_of_archive(path: Path) -> FileKind:
         raise JitvizError(f"{path} is cut short or damaged. Save or download it again.") from error
     if "jitviz.json" in names:  # renamed, as GitHub makes people do
         return "saved"
+    if "investigation.jitviz" in names:
+        raise JitvizError(
+            f"{path} is an exported repository. Unpack it for its investigation.jitviz."
+        )
+    if path.suffix.lower() == ".jitviz":
+        raise JitvizError(f"{path} is not a saved investigation. If it is a model, name it .pt.")
     members = {name.partition("/")[2] for name in names}
     if members & {"constants.pkl", "model.json"}:
         return "model"

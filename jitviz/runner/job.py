@@ -158,6 +158,7 @@ class Job:
             max_memory=self.max_memory,
             release=self._release,
             in_own_python=self.python == sys.executable,
+            seeded=self.brief.seeded,
             purpose=self.brief.purpose,
             baseline=self.brief.baseline,
         )

@@ -6,6 +6,7 @@ import contextlib
 import os
 import signal
 import sys
+import weakref
 
 
 class Lifeline:
@@ -14,6 +15,7 @@ class Lifeline:
     def __init__(self) -> None:
         self.reader, self.writer = os.pipe()
         self._open_ends = [self.reader, self.writer]
+        _LIFELINES.add(self)
 
     def tie(self, pid: int) -> None:
         """Have Linux kill the child's group when our end closes, however we die.
@@ -31,3 +33,16 @@ class Lifeline:
     def close(self) -> None:
         while self._open_ends:
             os.close(self._open_ends.pop())
+
+
+_LIFELINES: weakref.WeakSet[Lifeline] = weakref.WeakSet()
+
+
+def _let_go() -> None:
+    """A fork of the kernel, such as a DataLoader's worker, must not keep the kernel's children."""
+    for lifeline in list(_LIFELINES):
+        lifeline.close()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_let_go)

@@ -45,6 +45,11 @@ class LiveModel:
         origin = provenance["steps"][0] if provenance else "unknown"
         with room_to_work():
             read = live.read(compiled, origin, self._method)
+            if not read["entries"]:
+                raise JitvizError(
+                    f"{read['name']} has no compiled method. Give it a forward, or pass one of "
+                    "its submodules."
+                )
             return decode.graph(read | {"provenance": provenance})
 
     def replayable(self, rounds: int | None) -> Model:

@@ -46,9 +46,9 @@ class Received:
         """Why it cannot be replayed, if it cannot."""
         if self.parcel.record.checked:
             return "This graph was only checked, so there is no script to replay."
-        missing = [n for n in self.parcel.left_out if not os.path.isfile(f"{self._cwd}/{n}")]
+        missing = self.parcel.left_out
         if self.subject.kind != "model" or not missing:
-            return ""  # a script may well write the file itself
+            return ""  # for a script, they may be in the current folder
         return (
             f"It was saved without {listed(missing)}, so it cannot be replayed. "
             "Ask for it to be saved with weights=True."

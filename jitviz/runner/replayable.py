@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import time
 import tokenize
 import zlib
 from collections.abc import Callable, Iterable
@@ -62,6 +63,7 @@ class Script:
         self._arguments = arguments
         self._name = name or path.name
         self._cwd = os.getcwd()
+        self._made_at = time.time()
         self.subject = self._read()
 
     def launch(self, settings: Settings, eager: bool = False) -> Launch:
@@ -69,14 +71,17 @@ class Script:
         return script_launch(self._path, self.subject, settings, self._cwd, self._import_folder())
 
     def pack(self, record: Record, weights: bool) -> Parcel:
-        from jitviz.runner.belongings import belongings_of, data_file
+        from jitviz.runner.belongings import Whereabouts, belongings_of
 
         folders = Path(self._import_folder()), Path(self._cwd)
-        record = shareable(Parcel(record), (self._path.parent, *folders), weights).record
+        own = (run for run in record.runs if run.baseline is None)
+        read = {path: at for run in own for path, at in run.files.items()}
         ran_here = all(run.in_own_python for run in record.runs)
-        belongings = belongings_of(record.subject, self._path.name, *folders, ran_here)
-        paths = {name: data_file(name, *folders) for name in belongings.data if weights}
-        return Parcel(record, belongings, {n: _attachment(at) for n, at in paths.items() if at})
+        where = Whereabouts(self._path, *folders, read, self._made_at, ran_here)
+        belongings = belongings_of(record.subject, where)
+        paths = {name: where.find(name) for name in belongings.data if weights}
+        parcel = Parcel(record, belongings, {n: _attachment(at) for n, at in paths.items() if at})
+        return shareable(parcel, (self._path.parent, *folders), weights)
 
     def refresh(self) -> None:
         self.subject = self._read()

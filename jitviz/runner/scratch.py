@@ -13,10 +13,12 @@ import sys
 import tempfile
 import threading
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar
 
 from jitviz.record.writing import writing_errors
+from jitviz.runner.lifeline import Lifeline
 
 TEMPORARY = "A file in the temporary folder, which TMPDIR sets,"
 _SWEEP = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
@@ -30,14 +32,21 @@ class Swept:
             if path is not None:
                 path.mkdir()
             self.path = path or Path(tempfile.mkdtemp(prefix="jitviz-"))
+        lifeline = Lifeline()
         sweeper = subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _SWEEP, self.path],
-            stdin=subprocess.PIPE,
+            stdin=lifeline.reader,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,  # or what kills the kernel's group would kill it too
         )
-        self.close = weakref.finalize(self, _remove, self.path, os.getpid(), sweeper)
+
+        def dismiss() -> None:
+            sweeper.kill()
+            sweeper.wait()
+            lifeline.close()
+
+        self.close = weakref.finalize(self, _remove, self.path, os.getpid(), dismiss)
 
 
 class Scratch:
@@ -53,12 +62,11 @@ class Scratch:
                 root = self._shared[os.getpid()] = Swept()
         with writing_errors(TEMPORARY):
             self.path = Path(tempfile.mkdtemp(dir=root.path))
-        self.close = weakref.finalize(self, _remove, self.path, os.getpid(), root)
+        self.close = weakref.finalize(self, _remove, self.path, os.getpid(), lambda: root)
 
 
-def _remove(path: Path, owner: int, keeper: subprocess.Popen[bytes] | Swept) -> None:
+def _remove(path: Path, owner: int, then: Callable[[], object]) -> None:
+    """`then` also keeps alive what the folder depends on."""
     if os.getpid() == owner:  # and not a fork of it
         shutil.rmtree(path, ignore_errors=True)
-        if isinstance(keeper, subprocess.Popen):
-            keeper.kill()
-            keeper.communicate()
+        then()

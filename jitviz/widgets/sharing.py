@@ -38,7 +38,9 @@ def download_of(investigation: Investigation, asked: dict[str, Any], run: int | 
     how.to_file(parcel, content)
     subject = parcel.record.subject.name.rpartition(":")[2]
     stem = re.sub(r"\.\w+$|[^\w-]+", "", subject) or "model"
-    return Download(f"jitviz-{stem}{how.format}", content.getvalue(), how.remarks(parcel))
+    return Download(
+        f"jitviz-{stem}{how.format}", content.getvalue(), how.remarks(parcel, asked["weights"])
+    )
 
 
 def notice(received: Received) -> dict[str, Any]:
@@ -57,7 +59,7 @@ def all_code(received: Received) -> str:
     """With every character that could hide or reorder some of it spelt out."""
     subject, belongings = received.subject, received.parcel.belongings
     command = shlex.join([belongings.script, *subject.arguments])
-    files = {command: subject.source, **belongings.modules} if subject.source else {}
+    files = {command: subject.source, **belongings.modules} if received.parcel.record.runs else {}
     text = "\n".join(f"# ── {name}\n{for_utf8(source)}" for name, source in files.items())
     return re.sub(r"[^\n\t -~]", _visible, text)
 

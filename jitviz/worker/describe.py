@@ -21,7 +21,7 @@ def describe(value: Any, contents: bool = False, depth: int = 0) -> tuple[Any, .
         return ("none",)
     if isinstance(value, bool):
         return "bool", value
-    if isinstance(value, int):
+    if isinstance(value, int) and value.bit_length() <= 64:
         return "int", int(value)
     if isinstance(value, float):
         return "float", float(value) if contents else None

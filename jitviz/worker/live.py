@@ -152,7 +152,14 @@ def _save_values(values: Any, path: str) -> None:
 
 def _write_model(compiled: Any, path: str) -> None:
     """On a full disk torch's own writer aborts the process, which here is the user's kernel."""
-    state = compiled.state_dict().values() if isinstance(compiled, torch.nn.Module) else ()
+    is_module = isinstance(compiled, torch.nn.Module)
+    state = list(compiled.state_dict().values()) if is_module else []
+    if compiled._c._has_method("forward") if is_module else hasattr(compiled, "graph"):
+        # A frozen model's weights are constants.
+        nodes = compiled.graph.findAllNodes("prim::Constant")
+        state += [
+            n.t("value") for n in nodes if n.hasAttribute("value") and n.kindOf("value") == "t"
+        ]
     dense = (each for each in state if is_tensor(each) and each.layout == torch.strided)
     size = sum({each.data_ptr(): each.numel() * each.element_size() for each in dense}.values())
     if size < _BUFFERED_BYTES:

@@ -16,6 +16,7 @@ from typing import Any
 from . import sites
 from .channel import Channel
 from .import_hook import TorchImportHook
+from .own_files import OwnFiles
 
 
 def main() -> None:
@@ -29,17 +30,19 @@ def main() -> None:
         importlib.import_module(".watch", __package__)
     channel.send("ready")
     job = channel.read_job()
+    files = OwnFiles(channel)
 
     def watch_torch() -> None:
         from .watch import Watcher
 
         # Exit handlers run once the script's threads are done, and its own handlers come first.
-        atexit.register(Watcher(channel, job).finish)
+        atexit.register(Watcher(channel, job, files).finish)
 
     if "torch" in sys.modules:
         watch_torch()
     else:
         sys.meta_path.insert(0, TorchImportHook(lambda: channel.send("importing"), watch_torch))
+    files.watch()
     _run_script(channel, job)
 
 

@@ -15,12 +15,14 @@ from .channel import Channel
 from .eager import EagerComparison
 from .kept_results import MAX_CALLS, KeptResults
 from .overrides import Overrides
+from .own_files import OwnFiles
 from .rewrite import rewrite
 from .targets import Target, Targets
 
 
 class Watcher:
-    def __init__(self, channel: Channel, job: dict[str, Any]) -> None:
+    def __init__(self, channel: Channel, job: dict[str, Any], files: OwnFiles) -> None:
+        self._files = files
         self._channel = channel
         self._job = job
         self._deadline = time.perf_counter() + job["timeout"]
@@ -70,6 +72,7 @@ class Watcher:
                 self._send_plan(compiled.name, held)
 
     def _built(self, subject: Any, result: Any, target: Target, source: Target | None) -> None:
+        self._files.note(subject)  # a path, if it was loaded: torch opens that in C++
         if self._eager is not None:
             with contextlib.suppress(Exception):  # then its calls are "not comparable"
                 self._eager.built(subject, result, target, source)

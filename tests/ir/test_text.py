@@ -185,7 +185,7 @@ def test_damaged_text_gives_a_picture_or_our_error(damage):
 def test_a_long_line_is_no_hang(line, unit):
     """A pattern that starts again at each character would take minutes."""
     graph = graph_from_text(f"graph(%x : Tensor):\n{line.format(unit * 100_000)}\nreturn (%x)")
-    assert len(graph.methods["forward"].nodes) == 1
+    assert len(graph.methods["forward"].body.returns) == 1
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ def inflating(path):
         (lambda path: path.write_bytes(b""), "is empty"),
         (lambda path: path.write_text("<html>Not found"), "not a saved investigation"),
         (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1"), "lfs pull"),
-        (lambda path: torch.save({}, path), "lacks jitviz.json"),
+        (lambda path: torch.save({}, path), "not a saved investigation"),
         (inflating, "over 512 MiB of runs and graphs"),
         (
             changed("record.json", lambda r: r["runs"][0]["calls"].extend([{}] * 2_000_000)),
@@ -152,6 +152,7 @@ def inflating(path):
         ),
         (changed("jitviz.json", lambda m: m["belongings"].update(script="../a.py")), "file's name"),
         (changed("jitviz.json", lambda m: m["belongings"].update(data=["/a.pt"])), "file's name"),
+        (changed("jitviz.json", lambda m: m["belongings"].update(data=["a.pyc"])), "file's name"),
         (changed("record.json", lambda r: r["findings"][0].update(run=99)), "a finding's run"),
         (changed("record.json", lambda r: r["runs"][0]["settings"].update(device="a'")), "damaged"),
         (lambda path: None, "does not exist"),
@@ -167,14 +168,14 @@ def test_what_could_not_be_opened_is_not_written(tmp_path, monkeypatch):
     investigation = Investigation(made_up.record(made_up.run(*[0.1] * 9)))
     before = investigation.save(tmp_path / "a.jitviz").read_bytes()
     monkeypatch.setattr(encoding, "MAX_CALLS", 8)
-    with pytest.raises(JitvizError, match=r"more than a \.jitviz file holds"):
+    with pytest.raises(JitvizError, match="cannot hold: over 8 calls"):
         investigation.save(tmp_path / "a.jitviz")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
 
 
 @pytest.mark.parametrize("name", ["a.jitviz", "a.html", "a.md", "a.ipynb", "a.zip", "folder"])
 def test_a_full_disk_leaves_what_was_there(name, tmp_path):
-    old = {} if name == "folder" else {name: b"what was there"}
+    old = {} if name == "folder" else {name: b'"jitviz_export" investigation.jitviz'}
     for each, content in old.items():
         (tmp_path / each).write_bytes(content)
     program = (

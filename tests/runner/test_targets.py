@@ -140,6 +140,12 @@ def test_bad_arguments_name_the_way_out(arguments, keywords, message):
         jitviz.replay(*arguments, **keywords)
 
 
+def test_a_module_with_nothing_compiled_cannot_be_drawn():
+    for function in (jitviz.show, jitviz.check):
+        with pytest.raises(JitvizError, match="no compiled method"):
+            function(nn.Module())
+
+
 def zip_of_notes(path):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("notes.txt", "")

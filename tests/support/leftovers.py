@@ -46,5 +46,6 @@ class Leftovers:
         until(has_all)
         assert list(self.folder.rglob("model.pt"))
 
-    def are_gone(self):
-        return all(map(is_gone, self._commands)) and not list(self.folder.iterdir())
+    def are_gone(self, but="nothing at all"):
+        started = (pid for pid, command in self._commands.items() if but not in command)
+        return all(map(is_gone, started)) and not list(self.folder.iterdir())

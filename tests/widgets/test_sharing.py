@@ -41,7 +41,7 @@ def test_export_downloads_each_format_and_leaves_nothing_with_the_kernel(
     expect(cell.locator(".jv-panel .jv-failure")).to_contain_text("OWNER/NAME")
     cell.locator(".jv-repository").fill("me/it")
     packed = zipfile.ZipFile(download(notebook, cell, ".zip", tmp_path))
-    assert b"gh/me/it" in packed.read("README.md") and packed.read("jitviz-files/model.pt")
+    assert b"gh/me/it" in packed.read("README.md") and packed.read("model.pt")
     assert set(lab.folder.glob("[!.]*")) == before
 
 

@@ -21,6 +21,12 @@ from jitviz.render.exports.reproduction import Reproduction, words_to_the_sender
 
 FOLDER = "/"
 FORMATS = (".jitviz", ".html", ".md", ".py", ".ipynb", ".zip")
+_SIGNS = {
+    ".py": b"_as_jitviz_ran_it()",
+    ".ipynb": b'"jitviz_export"',
+    ".zip": b"investigation.jitviz",
+}
+"""How our own are known, among the kinds of file that are people's work or models."""
 _TO_READ = (".html", ".md")
 
 
@@ -45,8 +51,8 @@ class Export:
     def can_hold_weights(self) -> bool:
         return self.format not in _TO_READ
 
-    def remarks(self, parcel: Parcel) -> list[str]:
-        found = words_to_the_sender(parcel, self.can_hold_weights)
+    def remarks(self, parcel: Parcel, asked_for_weights: bool) -> list[str]:
+        found = words_to_the_sender(parcel, self.can_hold_weights, asked_for_weights)
         if self.format in (FOLDER, ".zip") and not self.repository:
             found.append(
                 "Its README has no Binder or Colab badge, since no repository was given for it."
@@ -58,7 +64,6 @@ class Export:
             with room_to_work():
                 _write_folder(self._repository(parcel), destination)
             return
-        _refuse_to_replace_a_script(destination)
         with replacing(destination) as file:
             self.to_file(parcel, file)
 
@@ -89,27 +94,28 @@ class Export:
 
 
 def format_of(path: str | os.PathLike[str]) -> str:
+    """Raises if nothing may be written there."""
     destination = destination_of(path)
-    suffix = destination.suffix.lower()
-    if os.fspath(path).endswith(("/", os.sep)) or os.path.isdir(destination) or not suffix:
+    suffix, is_a_name = destination.suffix.lower(), destination.name[:1] not in ".-"
+    is_a_folder = os.fspath(path).endswith(("/", os.sep)) or os.path.isdir(destination)
+    if is_a_folder or (is_a_name and not suffix):
         return FOLDER
     if suffix not in FORMATS:
         raise JitvizError(
             f"{destination} must end in {', '.join(FORMATS)}, which sets the format, "
             "or in / for a repository."
         )
+    if suffix in _SIGNS and os.path.isfile(destination) and not _is_an_export(destination):
+        raise JitvizError(
+            f"{destination} is a file of yours, which an export never replaces. Give another name."
+        )
     return suffix
 
 
-def _refuse_to_replace_a_script(destination: Path) -> None:
-    if destination.suffix.lower() == ".py" and os.path.isfile(destination):
-        with writing_errors(destination):
-            is_an_export = b"_as_jitviz_ran_it()" in destination.read_bytes()
-        if not is_an_export:
-            raise JitvizError(
-                f"{destination} is a script of yours, which an export never replaces. "
-                "Give another name."
-            )
+def _is_an_export(path: Path) -> bool:
+    with writing_errors(path), path.open("rb") as file:
+        start = file.read(2**26)
+    return not start or _SIGNS[path.suffix.lower()] in start
 
 
 def _mode(name: str) -> int:

@@ -106,10 +106,10 @@ class _Issue:
         yield self._block(source, "python", self.script_room)
         if len(source) > self.script_room:
             yield "The script is too long for an issue. Attach it as a file."
-        for path, module in self._few(modules):
-            yield folded(
-                "A module that it imports", f"{text(path)}\n\n{self._block(module, 'python')}"
-            )
+        for path, module in self._few([each for each in modules if each[1].strip()]):
+            yield folded(path, self._block(module, "python"))
+        if about.run.seeded:
+            yield "The random numbers of Python, NumPy and torch were seeded with 0."
         if overrides(about.settings):
             yield f"It was replayed with {text(about.settings)}, that is:"
             yield self._block(snippet(about.settings), "python")
@@ -136,9 +136,10 @@ class _Issue:
             columns = "callable", "calls", "median", "spread", "maximum"
             yield self._table(columns, [[getattr(row, name) for name in columns] for row in own])
         yield from map(self._text, self._few(summary.remarks(record, position)))
-        if run.output.strip():
+        output = run.output.replace(run.failure.traceback, "") if run.failure else run.output
+        if output.strip():
             held = f"{summary.held_text(run)}\n\n" * (run.held > 0.01)
-            yield folded("Output", held + self._block(run.output, room=min(self.room, 6000)))
+            yield folded("Output", held + self._block(output, room=min(self.room, 6000)))
 
     def _stack(self) -> Iterator[str]:
         run = self.about.run
@@ -170,8 +171,8 @@ class _Issue:
             yield self._block(snippet(settings), "python")
         else:
             yield "None has been verified."
-            advice = [each.remedy for each in about.findings if each.severity != "note"]
-            yield from (f"Unverified: {self._text(each)}" for each in self._few(advice) if each)
+            untried = dict.fromkeys(each.settings for each in about.findings if each.settings)
+            yield from (f"Not yet tried: {text(each)}." for each in self._few(list(untried)))
         if rows := remedy_rows(record, about.position):
             cells = [(r.label, r.worst, r.warm_up, r.steady, r.outputs, r.verdict) for r in rows]
             columns = "remedy", "worst call", "warm-up", "steady", "outputs", "verdict"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import re
 from collections.abc import Iterable, Sequence
 
@@ -30,5 +31,4 @@ def table(columns: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
 
 
 def folded(title: str, content: str) -> str:
-    """`title` is our own."""
-    return f"<details><summary>{title}</summary>\n\n{content}\n\n</details>"
+    return f"<details><summary>{html.escape(title)}</summary>\n\n{content}\n\n</details>"

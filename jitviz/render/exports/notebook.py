@@ -21,6 +21,7 @@ from jitviz.render.snapshot import first_picture, record_bundle
 from jitviz.render.templating import fill
 
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+_SEEDED = " If it depends on random numbers, press **Diagnose**, which seeds them as they were."
 _FOLDED = {"jupyter": {"source_hidden": True}, "cellView": "form"}
 
 
@@ -49,7 +50,7 @@ def notebook_text(
             )
             for name, source in about.sources.items()
         ),
-        new_markdown_cell(f"## What happens\n\n{_on_releases(about)}"),
+        new_markdown_cell(f"## What happens\n\n{_on_releases(about)}{_SEEDED * about.run.seeded}"),
         new_code_cell(
             f"import jitviz\n\nworkbench = jitviz.investigate({_arguments(about, about.settings)})",
             outputs=[_output(record, first_picture(record, about.position))],
@@ -64,9 +65,10 @@ def notebook_text(
         cells.append(new_code_cell(code, outputs=[_output(_alone(record, cure.run))]))
     for number, cell in enumerate(cells):
         cell.id = f"cell-{number}"
-    metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}}
+    metadata: dict[str, object] = {"kernelspec": KERNEL, "language_info": {"name": "python"}}
+    metadata["jitviz_export"] = True
     if "gpu" in about.run.environment:
-        metadata["accelerator"] = "GPU"  # type: ignore[assignment]
+        metadata["accelerator"] = "GPU"
     return str(nbformat.writes(new_notebook(cells=cells, metadata=metadata))) + "\n"
 
 
@@ -85,8 +87,8 @@ def _set_up(
         folder=FOLDER,
         subfolders=sorted({path.rpartition("/")[0] for path in files} - {""}),
         data=data,
-        fetched=list(about.parcel.attached) if repository and not embeds_data else [],
-        address=repository and f"{repository.raw}/{FOLDER}/",
+        beside=[name for name in about.parcel.belongings.data if name not in data],
+        address=repository and about.parcel.attached and f"{repository.raw}/",
     )
 
 
@@ -107,12 +109,16 @@ def _on_releases(about: Reproduction) -> str:
 def _arguments(about: Reproduction, settings: Settings) -> str:
     subject, run = about.parcel.record.subject, about.run
     given: dict[str, object] = {
-        "argv": list(subject.arguments),
         "timeout": run.timeout and math.ceil(min(run.timeout, 86400)),
         "torch_version": str(about.torch) * about.has_its_own_torch,
         "pinned": about.has_its_own_torch and HEADER.search(subject.source) is not None,
     }
     parts = [repr(about.parcel.belongings.script)]
+    if arguments := list(subject.arguments):
+        at_home = any(each.startswith("~") for each in arguments)
+        parts += [
+            f"argv=[*map(os.path.expanduser, {arguments!r})]" if at_home else f"argv={arguments!r}"
+        ]
     parts += [f"settings=jitviz.{settings!r}"] * bool(overrides(settings))
     return ", ".join(parts + [f"{name}={value!r}" for name, value in given.items() if value])
 

@@ -7,6 +7,7 @@ import io
 import shlex
 from dataclasses import replace
 
+from jitviz.errors import JitvizError
 from jitviz.record.parcel import Attachment
 from jitviz.record.saved import write_parcel
 from jitviz.render.exports.addresses import Repository
@@ -45,13 +46,19 @@ def repository_files(
     texts = {
         "README.md": _readme(about, repository),
         NOTEBOOK: notebook_text(about, install_from, False, repository),
-        _SCRIPT: script_text(about, embeds_data=False),
+        _SCRIPT: script_text(about, embeds_files=False),
         "binder/environment.yml": fill(
             "exports/environment.yml.jinja", python=python, beyond=beyond
         ),
         "binder/postBuild": "#!/usr/bin/env bash\nset -euo pipefail\n\n"
         f"python -m pip install --no-cache-dir -- {shlex.join(wanted)}\n",
     }
+    own = [*parcel.belongings.modules, *parcel.attached]
+    if taken := [n for n in own if n.partition("/")[0] in (*texts, _SAVED, "binder", FOLDER)]:
+        raise JitvizError(
+            f"A repository has its own use for the name {taken[0]}. Rename that file."
+        )
+    texts |= {name: about.sources[name] for name in parcel.belongings.modules}
     files |= {
         name: (content.rstrip("\n") + "\n").encode(errors="backslashreplace")
         for name, content in texts.items()
@@ -60,7 +67,7 @@ def repository_files(
     made = {
         n: Attachment(len(data), functools.partial(io.BytesIO, data)) for n, data in files.items()
     }
-    return made | {f"{FOLDER}/{name}": each for name, each in parcel.attached.items()}
+    return made | dict(parcel.attached)
 
 
 def _readme(about: Reproduction, repository: Repository | None) -> str:
@@ -77,5 +84,5 @@ def _readme(about: Reproduction, repository: Repository | None) -> str:
         notebook=NOTEBOOK,
         script=_SCRIPT,
         saved=_SAVED,
-        folder=FOLDER * bool(about.parcel.attached),
+        others=list(map(text, [*about.parcel.belongings.modules, *about.parcel.attached])),
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import re
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -25,6 +26,7 @@ from jitviz.render import summary
 FOLDER = "jitviz-files"
 """Where a reproduction keeps its files, so that it overwrites nobody's."""
 MAX_EMBEDDED = 10 * 2**20
+_NAMED = 12
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,9 @@ class Reproduction:
         record = parcel.record
         if run is None:
             return cls(parcel, summary.telling_run(record))
-        if type(run) is not int or not -len(record.runs) <= run < len(record.runs):
+        if type(run) is not int:
+            raise JitvizError("run takes a position in the investigation's runs, such as 0.")
+        if not -len(record.runs) <= run < len(record.runs):
             raise JitvizError(
                 f"There is no such run: the investigation has {counted(len(record.runs), 'run')}."
             )
@@ -121,9 +125,11 @@ class Reproduction:
         """Why it may not run elsewhere. They hold only plain words."""
         parcel, found = self.parcel, []
         if parcel.left_out:
-            found.append(f"It needs {listed(parcel.left_out)}, which the sender left out.")
+            found.append(f"It needs {_named(parcel.left_out)} beside it: not included here.")
         if lacking := parcel.belongings.lacking:
-            found.append(f"It may need {listed(map(plain_word, lacking[:12]))}: not included.")
+            found.append(f"It may need {_named(lacking)}: not included.")
+        if edited := parcel.belongings.edited:
+            found.append(f"Since the run, there have been changes to {_named(edited)}.")
         traced = [name for name in overrides(self.run.settings) if name.startswith("trace_")]
         if traced and parcel.record.subject.kind == "model":
             found.append(f"Its model was traced without the run's {listed(traced)}.")
@@ -143,24 +149,37 @@ class Reproduction:
         return found
 
 
-def words_to_the_sender(parcel: Parcel, carries_weights: bool) -> list[str]:
+def words_to_the_sender(parcel: Parcel, carries_weights: bool, asked: bool) -> list[str]:
     found = []
     if carries_weights and parcel.attached:
         found.append(
             f"It holds {parcel.contents}. A .pt file reveals the weights, the model's source code "
             "and the paths of the files that it was made from; inputs reveal your data."
         )
-    elif carries_weights and parcel.left_out:
+    elif parcel.left_out and asked:
+        unsaved = "The file was saved without; save the original again, with its weights"
+        why = unsaved if carries_weights else "This format holds no files; send a .jitviz too"
+        found.append(f"It lacks {_named(parcel.left_out)}. {why}.")
+    elif parcel.left_out and carries_weights:
         found.append(
-            f"It lacks {listed(parcel.left_out)}, which a replay needs. Weights and inputs go in "
+            f"It lacks {_named(parcel.left_out)}, which a replay needs. Weights and inputs go in "
             "only on request: weights=True, --weights, or the box under Export."
         )
     if carries_weights and parcel.belongings.lacking:
-        found.append(f"It does not carry {listed(parcel.belongings.lacking)}. Send that too.")
+        found.append(f"It does not carry {_named(parcel.belongings.lacking)}. Send that too.")
+    if edited := parcel.belongings.edited:
+        found.append(
+            f"It has {_named(edited)} as it is now, and not as it was run. Replay it first."
+        )
     sources = {parcel.belongings.script: parcel.record.subject.source, **parcel.belongings.modules}
     if personal := [name for name, text in sources.items() if home_pattern().search(text)]:
         found.append(f"A home folder is named in {listed(personal)}, which went in unchanged.")
     return found
+
+
+def _named(names: Sequence[str]) -> str:
+    words = [" ".join(map(plain_word, name.split())) for name in names[:_NAMED]]
+    return listed(words + [f"{len(names) - _NAMED} more"] * (len(names) > _NAMED))
 
 
 def plain_word(text: str) -> str:

@@ -12,21 +12,22 @@ from packaging.version import Version
 
 from jitviz.record.settings import AT_START, DECLARED, overrides
 from jitviz.record.source_text import HEADER, imports_in, parsed
-from jitviz.render.exports.reproduction import FOLDER, Reproduction, comment, plain_word
+from jitviz.render.exports.reproduction import Reproduction, comment, plain_word
 from jitviz.render.templating import fill
 
 _FIRST_WITHOUT_PUBLIC_NAMES = Version("2.16")
+_FIRST_WITHOUT_SHORT_CUT = Version("1.2")
 _FIRST_WITH_NUMPY_2 = Version("2.3")
 _SETTER = re.compile(r"^(torch[\w.]*)\.(\w+)\((.*)\)$", re.MULTILINE)
 
 
-def script_text(reproduction: Reproduction, embeds_data: bool = True) -> str:
-    """Without `embeds_data`, it looks for the data files in a folder beside it."""
+def script_text(reproduction: Reproduction, embeds_files: bool = True) -> str:
+    """Without `embeds_files`, its modules and data must be put beside it."""
     source = reproduction.sources[reproduction.parcel.belongings.script]
     source = HEADER.sub("", source, count=1).lstrip("\n")
     opening, rest = _split(source, lambda at, statement: not _must_come_first(at, statement))
     early, rest = _split(rest, lambda at, statement: _may_import_torch(statement))
-    parts = _header(reproduction), opening, _surroundings(reproduction, embeds_data), early
+    parts = _header(reproduction), opening, _surroundings(reproduction, embeds_files), early
     return "\n\n".join(
         [*filter(None, (p.strip("\n") for p in parts)), _stand_in(reproduction), rest]
     )
@@ -57,14 +58,15 @@ def _header(reproduction: Reproduction) -> str:
     )
 
 
-def _surroundings(reproduction: Reproduction, embeds_data: bool) -> str:
-    parcel = reproduction.parcel
+def _surroundings(reproduction: Reproduction, embeds_files: bool) -> str:
+    belongings = reproduction.parcel.belongings
+    modules = belongings.modules if embeds_files else ()
     return fill(
         "exports/surroundings.py.jinja",
-        arguments=list(parcel.record.subject.arguments),
-        modules={n: reproduction.sources[n].splitlines(True) for n in parcel.belongings.modules},
-        data=reproduction.embedded_data() if embeds_data else {},
-        folder="" if embeds_data or not parcel.attached else FOLDER,
+        arguments=list(reproduction.parcel.record.subject.arguments),
+        modules={name: reproduction.sources[name].splitlines(True) for name in modules},
+        data=reproduction.embedded_data() if embeds_files else {},
+        reads_files=belongings.data or belongings.modules,
     )
 
 
@@ -81,6 +83,8 @@ def _stand_in(reproduction: Reproduction) -> str:
         "exports/stand_in.py.jinja",
         settings=reproduction.settings,
         given=given,
+        has_short_cut=bool(torch and torch < _FIRST_WITHOUT_SHORT_CUT),
+        seeded=run.seeded,
         at_start=[each for code in at_start for each in _SETTER.findall(code)],
         call_flags=cudnn("cudnn_"),
         trace_flags=cudnn("trace_cudnn_"),

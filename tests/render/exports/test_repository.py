@@ -44,7 +44,9 @@ def test_a_repository_has_badges_for_the_address_given_and_for_no_other(tmp_path
     assert "mybinder.org/v2/gh/me/it/main?urlpath=lab/tree/reproduction.ipynb" in readme
     assert "colab.research.google.com/github/me/it/blob/main/reproduction.ipynb" in readme
     assert os.access(folder / "binder" / "postBuild", os.X_OK)
-    assert "/me/it/main/jitviz-files/model.pt" in (folder / "reproduction.ipynb").read_text()
+    assert "githubusercontent.com/me/it/main/" in (folder / "reproduction.ipynb").read_text()
+    said = execute(folder / "reproduction.ipynb", folder, "workbench.investigation.runs[0].outcome")
+    assert said.cells[-1].outputs[0].data["text/plain"] == "'finished'"
     with pytest.raises(JitvizError, match=r"already has .*README\.md"):
         received("stall").export(folder)
     assert (folder / "README.md").read_text() == readme

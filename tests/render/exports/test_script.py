@@ -87,8 +87,47 @@ def test_it_brings_its_modules_and_on_request_its_data(tmp_path):
     done = run(received.export(tmp_path / "whole.py", weights=True))
     assert "größe ['--note', 'two words']" in done.stdout
     assert done.stderr.endswith("RuntimeError: shape '[2, 3]' is invalid for input of size 10\n\n")
-    assert "input.pt" in run(received.export(tmp_path / "bare.py")).stderr
-    assert "which the sender left out" in (tmp_path / "bare.py").read_text().replace("\n# ", " ")
+    (tmp_path / "bare").mkdir()
+    bare = received.export(tmp_path / "bare" / "bare.py")
+    assert "input.pt" in run(bare).stderr
+    assert "It needs input.pt beside it" in bare.read_text().replace("\n# ", " ")
+    (tmp_path / "layers.py").write_text("the reader's own")
+    assert "Another layers.py is already here" in run(tmp_path / "whole.py").stderr
+    assert (tmp_path / "layers.py").read_text() == "the reader's own"
+
+
+@pytest.mark.parametrize("name", ["sent/a.py", "sent/"])
+def test_it_has_a_diagnosiss_seeds_its_own_folder_and_its_home(name, script, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for folder in ("project", "sent"):
+        (tmp_path / folder).mkdir()
+    torch.save(torch.ones(1), tmp_path / "project" / "w.pt")
+    source = """
+        import os, pathlib, random, sys, numpy, torch
+        print(torch.load(pathlib.Path(__file__).parent / "w.pt"), *map(os.path.isdir, sys.argv[1:]))
+        print(random.random(), numpy.random.rand(), torch.rand(1))
+    """
+    argv = [f"{tmp_path}/project/", f"{tmp_path}/sent"]
+    diagnosis = jitviz.diagnose(script(source, "project/a.py"), argv=argv)
+    path = diagnosis.export(f"{tmp_path}/{name}", weights=True, repository="a/b")
+    assert run(path / "reproduce.py" if path.is_dir() else path).stdout == diagnosis.runs[0].output
+
+
+def test_it_counts_each_callables_calls_on_the_first_release(script, tmp_path, python_with):
+    source = """
+        import torch
+        class Net(torch.jit.ScriptModule):
+            @torch.jit.script_method
+            def forward(self, x):
+                return x * 2
+        for model in (Net(), Net()):
+            print([model(torch.ones(1, requires_grad=True)).requires_grad for _ in range(3)])
+    """
+    python, settings = python_with("1.0.1"), Settings(grad="no_grad", grad_first=2)
+    replayed = jitviz.replay(script(source), python=python, settings=settings)
+    printed = run(replayed.export(tmp_path / "a.py"), python).stdout
+    assert re.findall(r"call (\d)", printed) == list("123123")
+    assert re.sub(r".*\] call.*\n", "", printed) == replayed.runs[0].output
 
 
 def test_a_model_runs_on_the_device_that_it_was_put_on(tmp_path):
@@ -141,9 +180,14 @@ def test_it_compiles_however_the_script_begins(source, script, tmp_path):
     ]
 
 
-def test_it_never_replaces_a_script_but_does_an_export(script, tmp_path):
-    own, received = script("print(1)"), jitviz.load_investigation(VERSION_1 / "stall.jitviz")
-    with pytest.raises(JitvizError, match="a script of yours"):
+@pytest.mark.parametrize("ending", [".py", ".ipynb", ".zip"])
+@pytest.mark.filterwarnings("ignore:.*badge")
+def test_an_export_replaces_an_export_but_not_the_users_work(ending, script, tmp_path):
+    own, received = (
+        script("mine", f"own{ending}"),
+        jitviz.load_investigation(VERSION_1 / "model.jitviz"),
+    )
+    with pytest.raises(JitvizError, match="a file of yours"):
         received.export(own)
-    assert own.read_text() == "print(1)"
-    assert received.export(tmp_path / "a.py") == received.export(tmp_path / "a.py")
+    assert own.read_text() == "mine"
+    assert received.export(tmp_path / f"a{ending}") == received.export(tmp_path / f"a{ending}")
