@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-_REST_FOR_EACH_SECOND = 4.0
+_REST_FOR_EACH_SECOND = 2.0
 _LONGEST_REST = 2.0
 
 

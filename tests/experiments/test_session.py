@@ -93,4 +93,4 @@ def test_painting_takes_a_bounded_share_however_slow_it_gets():
     while now < 100:
         pace.perhaps(paint)
         now += 0.1
-    assert 15 < painting < 21
+    assert 25 < painting < 34
