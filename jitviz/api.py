@@ -116,7 +116,8 @@ def diagnose(
 ) -> Investigation:
     """Replay a target, compare it with eager mode, and try the remedies that fit the findings.
 
-    Each step is a fresh process, and `timeout` holds for each. The arguments are those of `replay`.
+    Each step is a fresh process, with `timeout` for itself, or thrice that if it also runs eager
+    mode. The arguments are those of `replay`.
     """
     subject = Target(target, from_values(args, kwargs, calls), capture, argv)
     options = Options.checked(python, timeout, max_memory, repeat, torch_version, pinned, yes)

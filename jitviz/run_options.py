@@ -50,7 +50,6 @@ _OPTIONS = [
         "--pinned", is_flag=True, help="Run in what the script's PEP 723 header asks for."
     ),
     click.option("--yes", is_flag=True, help="Agree to a large download without being asked."),
-    click.option("--agreed", multiple=True, hidden=True),
     click.argument("argv", nargs=-1, metavar="[-- ARGS]"),
 ]
 
@@ -69,5 +68,7 @@ def read_run_options(given: dict[str, Any]) -> tuple[Settings, Options]:
         torch_version=next(iter(given["versions"]), None),
         pinned=given["pinned"],
         yes=given["yes"],
-    ).agreeing_to(given["agreed"])
+    )
+    if context := click.get_current_context(silent=True):  # it holds the answers given so far
+        options = options.agreeing_to(tuple(context.obj or ()))
     return parse_settings(given["assignments"]), options

@@ -8,7 +8,7 @@ import torch
 import jitviz
 from jitviz import Settings
 from jitviz.rules.case import Case
-from jitviz.runner import files, pins
+from jitviz.runner import files, gallery, pins
 from tests.support.torches import ROBERTA
 
 LOOP = "gallery:loop-requires-grad"
@@ -19,13 +19,13 @@ def by_rule(investigation):
     return {finding.rule: finding for finding in investigation.findings}
 
 
-@pytest.mark.parametrize("name", files.gallery_names())
+@pytest.mark.parametrize("name", gallery.names())
 def test_a_case_is_a_plain_script_with_a_header_and_a_command(name):
     source = files.locate(f"gallery:{name}").read_text(encoding="utf-8")
     assert "import jitviz" not in source and "sleep" not in source
     assert ast.parse(source, feature_version=(3, 7)).body
     assert pins.pin_for(None, source).requirements[0].startswith("torch")
-    assert f" gallery:{name}" in files.gallery_case(name).command
+    assert f" gallery:{name}" in gallery.case(name).command
 
 
 @pytest.mark.parametrize(("argv", "value"), [([], "type of token"), (["--small"], "x requires")])

@@ -8,7 +8,7 @@ import click
 
 from jitviz.record.units import size
 from jitviz.render.json_report import VERSION
-from jitviz.runner import files
+from jitviz.runner import gallery as catalogue
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
@@ -17,7 +17,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 @json_option
 def gallery(as_json: bool) -> int:
     """List the cases that can be given as gallery:NAME."""
-    cases = list(map(files.gallery_case, files.gallery_names()))
+    cases = list(map(catalogue.case, catalogue.names()))
     if as_json:
         click.echo(json.dumps({"version": VERSION, "cases": [case._asdict() for case in cases]}))
         return 0

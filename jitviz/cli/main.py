@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import io
 import json
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +25,7 @@ from jitviz.investigation import Investigation
 from jitviz.ir.diff import diff
 from jitviz.ir.frames import Frame
 from jitviz.opening import session_for
+from jitviz.record.finding import is_fault
 from jitviz.record.settings import Settings
 from jitviz.render import layout, terminal
 from jitviz.render.graph_files import checked_destination, save_graph
@@ -206,15 +209,17 @@ def _run(
 
 def _report(investigation: Investigation, given: dict[str, Any]) -> int:
     record = investigation._record
-    if given["as_json"]:
-        click.echo(json.dumps(json_report(record)))
-    elif sys.stdout.isatty():
-        Console().print(terminal.report(record))
-    else:
-        click.echo(terminal.plain_report(record))
-    if given["output"] is not None:
-        write(investigation, given["output"], given["weights"])
-    return int(any(finding.severity != "note" for finding in record.findings))
+    try:
+        if given["as_json"]:
+            click.echo(json.dumps(json_report(record)))
+        elif sys.stdout.isatty():
+            Console().print(terminal.report(record))
+        else:
+            click.echo(terminal.plain_report(record))
+    finally:  # neither must cost the other
+        if given["output"] is not None:
+            write(investigation, given["output"], given["weights"])
+    return int(any(is_fault(finding) for finding in record.findings))
 
 
 jitviz.add_command(export)
@@ -224,23 +229,30 @@ jitviz.add_command(cache)
 
 def _asking_before_downloads() -> Any:
     """A yes starts the command again, with that download agreed to."""
-    arguments = sys.argv[1:]
+    agreed: list[str] = []
     while True:
         try:
-            return jitviz(arguments, standalone_mode=False)
+            return jitviz(standalone_mode=False, obj=agreed)
         except NeedsDownload as need:
             if not (sys.stdin.isatty() and sys.stderr.isatty()):
                 raise
             click.confirm(f"{terminal.printable(need.what)} Download it?", abort=True, err=True)
-            arguments[1:1] = [f"--agreed={name}" for name in need.names]
+            agreed += need.names
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = _asking_before_downloads()
     except JitvizError as error:
         click.echo(f"jitviz: {error}", err=True)
         status = 2
+    except SystemExit:  # click's answer to a pipe that its reader has closed
+        status = 2
+    except OSError as error:  # the system's, such as a full disk behind stdout
+        click.echo(f"jitviz: {error}", err=True)
+        os._exit(2)  # or Python would try to flush stdout again
     except click.ClickException as error:
         error.show()
         status = 2

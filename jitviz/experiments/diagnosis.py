@@ -8,7 +8,7 @@ from collections.abc import Generator, Sequence
 
 from jitviz.experiments import verdicts
 from jitviz.experiments.steps import Ledger, Step
-from jitviz.record.finding import Finding
+from jitviz.record.finding import Finding, is_fault
 from jitviz.record.remedy import Remedy
 from jitviz.record.settings import Settings
 from jitviz.runner.job import Brief
@@ -55,7 +55,7 @@ def diagnosis(ledger: Ledger, settings: Settings, plans: bool) -> Generator[Step
 
 def _candidates(ledger: Ledger, baseline: int) -> dict[Settings, list[Finding]]:
     """Each with the findings that it is meant for. Every finding's first choice comes first."""
-    faults = [f for f in ledger.record.findings if f.run == baseline and f.severity != "note"]
+    faults = [f for f in ledger.record.findings if f.run == baseline and is_fault(f)]
     choices = [(f.settings, f) for f in faults] + [(s, f) for f in faults for s in f.alternatives]
     found: dict[Settings, list[Finding]] = {}
     for settings, finding in choices:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from jitviz.errors import JitvizError
 from jitviz.ir.choices import Choice, choices_of_check, choices_of_graph, choices_of_run
+from jitviz.record.endings import ending_of
 from jitviz.record.record import Record
 from jitviz.record.settings import Settings, has_grad
 from jitviz.render.summary import shown_runs, telling_run
@@ -55,9 +56,8 @@ def run_for_graphs(
     paint: Callable[[Record, str], None],
     brief: Brief,
 ) -> Record:
-    # Not needed for a live model, whose first picture should not wait for them.
+    # Not needed for a live model, whose first picture should not wait for it.
     from jitviz.experiments.session import Session
-    from jitviz.rules.exception import gist
 
     session = Session(replayable, options, brief)
     session.start_alone(settings)
@@ -65,9 +65,8 @@ def run_for_graphs(
     record = session.finished_record()
     run = record.runs[0]
     if not run.graphs:
-        why = f"It raised {gist(run.failure)}" if run.failure else f"Its run {run.outcome}."
         raise JitvizError(
-            f"{record.subject.name} made no TorchScript graph. {why} "
+            f"{record.subject.name} made no TorchScript graph. {ending_of(run)} "
             "jitviz sees what goes through torch.jit.script, trace or load."
         )
     return record

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from jitviz.errors import JitvizError
+from jitviz.record.endings import gist
 from jitviz.record.record import Subject
 from jitviz.record.run import Build, Call, Run
 
@@ -22,6 +23,12 @@ def refuse_unusable_model(subject: Subject, run: Run) -> None:
             f"torch {run.environment.get('torch')} cannot load {subject.name}. If it needs "
             "custom operators, load it in a script that imports them; if a newer torch saved "
             f"it, use that one. torch said:\n{said[:2000]}"
+        )
+    is_before_any_call = failure.span is None and not run.calls and not run.settings.device
+    if is_before_any_call and run.purpose != "release":
+        raise JitvizError(
+            f"The inputs of {subject.name} could not be made in a fresh process. Give plain "
+            f"tensors, or make them in a %%jitviz cell. It raised {gist(failure)}"
         )
     problem, has_signature, signature = said.partition("Declaration: ")
     if isinstance(failure.span, Call) and has_signature and "interpreter" not in problem:

@@ -12,15 +12,15 @@ from typing import Any
 
 from jitviz.errors import JitvizError
 from jitviz.experiments.session import Session
+from jitviz.record.endings import ending_of
 from jitviz.record.graph import Site
 from jitviz.record.record import Record
 from jitviz.record.repair import Change, Repair
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings, overrides
 from jitviz.record.writing import destination_of, draft_beside, writing_errors
-from jitviz.rules.exception import gist
 from jitviz.runner.job import Brief, Options
-from jitviz.runner.replayable import Model
+from jitviz.runner.model import Model
 from jitviz.runner.scratch import Swept
 from jitviz.runner.targets import Target
 
@@ -81,14 +81,10 @@ def _checked_destination(output: str | os.PathLike[str], target: Target) -> Path
 
 def _report(run: Run) -> dict[str, Any]:
     if run.rewritten is None:
-        raise JitvizError(f"The model could not be rewritten, so nothing was written. {_end(run)}")
+        raise JitvizError(
+            f"The model could not be rewritten, so nothing was written. {ending_of(run)}"
+        )
     return dict(run.rewritten)
-
-
-def _end(run: Run) -> str:
-    if run.failure:
-        return f"It raised {gist(run.failure)}"
-    return f"Its run {run.outcome.replace('-', ' ')}."
 
 
 def _change(row: list[Any]) -> Change:
@@ -107,15 +103,15 @@ def _verify(
     after = run(repaired, Settings(device=device), expect_results=str(results))
     unchecked = "It loads. Its outputs are not verified: "
     if not any(build.finished and not build.raised for build in after.builds):
-        raise JitvizError(f"The repaired model does not load, and was not kept. {_end(after)}")
+        raise JitvizError(f"The repaired model does not load, and was not kept. {ending_of(after)}")
     if before is None:
         return False, unchecked + "no inputs were given."
     if device and not after.effects["device"].applied:
         return False, f"{unchecked}{after.effects['device'].reason}."
     if after.outcome != "finished":
         if before.outcome == "finished" and device is None:
-            raise JitvizError(f"The repaired model fails, and was not kept. {_end(after)}")
-        return False, f"{unchecked}a call failed. {_end(after)}"
+            raise JitvizError(f"The repaired model fails, and was not kept. {ending_of(after)}")
+        return False, f"{unchecked}a call failed. {ending_of(after)}"
     if differs := next((each for each in after.comparisons if each.verdict == "differs"), None):
         raise JitvizError(
             f"The repaired model was not kept: in call {differs.index}, {differs.detail}."

@@ -7,18 +7,17 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
-from jitviz.record.finding import Finding
+from jitviz.record.endings import gist, in_words
+from jitviz.record.finding import FOUND_AGAINST_EAGER, Finding, is_fault
 from jitviz.record.record import Record
 from jitviz.record.remedy import VERDICTS, Remedy, Verdict
 from jitviz.record.run import Call, Run
 from jitviz.record.settings import Settings, overrides
 from jitviz.record.units import duration, listed
-from jitviz.record.workload import excess_seconds, steady_of
-from jitviz.rules.exception import gist
+from jitviz.record.workload import JUDGED_CALLS, NOTICEABLE_SECONDS, excess_seconds, steady_of
 from jitviz.rules.registry import GRAPH_RULES, findings_of, name_of
 
 _STALLS = ("warmup-stall", "respecialization")
-_NEED_EAGER = ("differs-from-eager", "slower-than-eager")
 _NEED_GRAPHS = ("device-mismatch", "memory-growth", *map(name_of, GRAPH_RULES))
 _CURED_SHARE = 0.05
 """Of the time that the stall cost, a cure leaves no more than this."""
@@ -40,7 +39,7 @@ class Trial:
         self._baseline = record.runs[baseline]
         self._settings = settings
         self._rules = list(dict.fromkeys(fault.rule for fault in faults))
-        known = [f for f in record.findings if f.run == baseline and f.severity != "note"]
+        known = [f for f in record.findings if f.run == baseline and is_fault(f)]
         self._known = {finding.rule for finding in known}
         self._noted = {f.rule for f in record.findings if f.run == baseline} & {"memory-growth"}
         self._slow_calls = {call for fault in faults for call in fault.calls}
@@ -65,7 +64,9 @@ class Trial:
     @property
     def needs_eager(self) -> bool:
         """Where the outputs are meant to change, eager mode says whether they did so rightly."""
-        return self._recompiles or any(rule in (*_NEED_EAGER, "exception") for rule in self._rules)
+        return self._recompiles or any(
+            rule in (*FOUND_AGAINST_EAGER, "exception") for rule in self._rules
+        )
 
     def is_hopeless(self, run: Run) -> bool:
         if not set(self._rules) <= {*_STALLS, "hang"}:
@@ -82,7 +83,7 @@ class Trial:
         cut_short = run.outcome == "stopped" and self.is_hopeless(run)
         found = findings_of(record, position)
         # Growth that something else could explain is a note, but it has not gone.
-        left = {f.rule for f in found if f.severity != "note" or f.rule == "memory-growth"}
+        left = {f.rule for f in found if is_fault(f) or f.rule == "memory-growth"}
         figures = self._figures(run, cut_short)
         outputs, how = self._outputs(run)
         verdict, reason = self._obstacle(run, cut_short) or self._verdict(run, left, figures)
@@ -132,7 +133,7 @@ class Trial:
 
     def _lost_so_far(self, run: Run) -> float:
         """A remedy may make every call somewhat slower, and that is no stall."""
-        early = [call for call in run.calls[:1000] if call.key not in self._tolerated]
+        early = [call for call in run.calls[:JUDGED_CALLS] if call.key not in self._tolerated]
         allowed = (3 * self._steady.get(call.key, math.inf) + 0.02 for call in early)
         return sum(max(c.seconds - a, 0.0) for c, a in zip(early, allowed, strict=True))
 
@@ -176,7 +177,7 @@ class Trial:
         if refusals:
             return "not tried", f"It does not apply: {refusals[0]}."
         if run.outcome != "finished":
-            return "no cure", f"The run {run.outcome.replace('-', ' ')} too."
+            return "no cure", f"The run {in_words(run.outcome)} too."
         return None
 
     def _still_stalls(self, run: Run) -> tuple[Verdict, str]:
@@ -200,7 +201,11 @@ class Trial:
             new.remove("slow-build")  # it was near the limit before
         stalled = [rule for rule in self._rules if rule in _STALLS]
         excess = excess_seconds(run).items()
-        lost = sum(each for call, each in excess if each > 0.02 and call not in self._tolerated)
+        lost = sum(
+            each
+            for call, each in excess
+            if each > NOTICEABLE_SECONDS and call not in self._tolerated
+        )
         is_left = lost > max(_CURED_SHARE * self._lost, _NEGLIGIBLE_SECONDS)
         if stalled and (is_left or not left.isdisjoint(stalled)):
             if lost > _HOPELESS_SHARE * self._lost:
@@ -215,7 +220,7 @@ class Trial:
         if still := [rule for rule in self._rules if rule in left]:
             return "no cure", f"The {listed(still)} stays."
         if unseen := [
-            r for r in self._rules if r in _NEED_EAGER and not self._is_shown_gone(r, run)
+            r for r in self._rules if r in FOUND_AGAINST_EAGER and not self._is_shown_gone(r, run)
         ]:
             return (
                 "not tried",

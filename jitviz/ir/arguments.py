@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from jitviz.ir.frames import Attribute, Constant, Frame, Origin
-from jitviz.ir.schema import parse_schema
+from jitviz.ir.schema import schema_arguments
 from jitviz.record.datum import Datum
 from jitviz.record.graph import Node
 
@@ -50,13 +50,13 @@ class NamedArgument(NamedTuple):
 
 def argument_names(node: Node) -> list[str]:
     known = _CONTROL_ARGUMENTS.get(node.kind) or [
-        argument.name for argument in parse_schema(node.schema).arguments
+        argument.name for argument in schema_arguments(node.schema)
     ]
     return [known[i] if i < len(known) else f"arg{i}" for i in range(len(node.inputs))]
 
 
 def named_arguments(frame: Frame, node: Node) -> list[NamedArgument]:
-    declared = parse_schema(node.schema).arguments
+    declared = schema_arguments(node.schema)
     found = []
     for position, (name, value) in enumerate(zip(argument_names(node), node.inputs, strict=True)):
         origin = frame.origin(value)

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field, replace
 
 from jitviz.ir.flow import Assumptions
 from jitviz.ir.frames import Place
+from jitviz.record.finding import Finding, is_fault
 from jitviz.record.graph import Graph
 from jitviz.record.record import Record
 from jitviz.record.run import Call, Run
 from jitviz.record.settings import has_grad
 
+_CHECKED = "checked"
 _STAGES = {
     "script": "as scripted",
     "trace": "as traced",
@@ -52,7 +54,7 @@ def choices_of_check(record: Record) -> list[Choice]:
     if (checked := record.checked) is None:
         return []
     assumed = Assumptions(checked.grad, checked.inputs, checked.input_names)
-    first, *others = choices_of_graph("checked", checked.graph, assumed)
+    first, *others = choices_of_graph(_CHECKED, checked.graph, assumed)
     places = (place for f in record.findings if f.method == first.entry for place in f.places)
     return [replace(first, findings=tuple(places)), *others]
 
@@ -70,7 +72,7 @@ def choices_of_run(record: Record, position: int) -> list[Choice]:
         spent[call.graph, call.method] = sum(c.seconds for c in calls if call.origin == "script")
     found = [
         Choice(
-            f"{position}/{key}/{entry}",
+            _key(position, key, entry),
             graph,
             entry,
             assumed_for(run, first_calls.get((key, entry))),
@@ -78,19 +80,28 @@ def choices_of_run(record: Record, position: int) -> list[Choice]:
             tuple(
                 place
                 for finding in record.findings
-                if (finding.run, finding.graph, finding.method) == (position, key, entry)
-                and finding.severity != "note"
+                if key_of(finding) == _key(position, key, entry) and is_fault(finding)
                 for place in finding.places
             ),
         )
         for key, graph in reversed(list(run.graphs.items()))
         for entry in graph.entries
     ]
-    found.sort(key=lambda choice: -spent[int(choice.key.split("/")[1]), choice.entry])
+    by_key = {_key(position, *which): seconds for which, seconds in spent.items()}
+    found.sort(key=lambda choice: -by_key.get(choice.key, 0.0))
     for name, plan in run.plans.items():
         assumed = assumed_for(run, run.calls_by_callable[name][-1])
         found += choices_of_graph(f"{position}/plan {name}", plan, assumed, label)[:1]
     return found
+
+
+def key_of(finding: Finding) -> str:
+    """That of the choice which its places are in."""
+    return _key(finding.run, finding.graph, finding.method)
+
+
+def _key(position: int | None, graph: int | None, entry: str) -> str:
+    return f"{_CHECKED if position is None else f'{position}/{graph}'}/{entry}"
 
 
 def assumed_for(run: Run, call: Call | None) -> Assumptions:

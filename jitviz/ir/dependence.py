@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from jitviz.ir.frames import Attribute, Constant, Frame, Result
-from jitviz.ir.schema import parse_schema
+from jitviz.ir.schema import schema_arguments
 from jitviz.record.graph import Node
 
 _READS_ONLY_THE_SHAPE = ("size", "dim", "numel", "len", "device", "dtype", "is_cuda")
@@ -55,7 +55,7 @@ def _parts(frame: Frame, value: int) -> Iterator[_At]:
 def _written(node: Node) -> list[int]:
     if node.kind == "prim::SetAttr" or node.kind.startswith("prim::Python"):
         return list(node.inputs)
-    declared = parse_schema(node.schema).arguments if "!" in node.schema else ()
+    declared = schema_arguments(node.schema) if "!" in node.schema else ()
     return [value for value, each in zip(node.inputs, declared, strict=False) if each.written]
 
 

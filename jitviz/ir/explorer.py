@@ -186,7 +186,7 @@ class Explorer:
     def breadcrumbs(self) -> list[Item]:
         item = self.selected or self._root
         way = [item, *item.ancestors()][::-1]
-        return [each for each in way if each.can_open and each.kind != "arm"] or way[:1]
+        return [each for each in way if each.can_toggle] or way[:1]
 
     @room_to_work()
     def inspect(self) -> Inspection:
@@ -225,7 +225,7 @@ class Explorer:
         while pending:
             item = pending.popleft()
             inside = opening.inside(item) if item.can_open else []
-            if item.kind != "arm" and item.can_open and not opening.is_open(item):
+            if item.can_toggle and not opening.is_open(item):
                 grown = count - 1 + sum(map(opening.box_count, inside))
                 shows_modules = any(child.has_modules for child in item.children)
                 is_minor = item.op_count < _MAJOR_SHARE * (item.parent or start).op_count
@@ -253,8 +253,8 @@ class Explorer:
                 del self._opened[key]
                 closable.remove(key)
         for item in reversed(way[: way.index(self._root)] if self._root in way else []):
-            is_inner = item.can_open and (item is not needed or item.id in self._opened)
-            if is_inner and item.kind != "arm" and self.opening.box_count() > limit:
+            is_inner = item.can_toggle and (item is not needed or item.id in self._opened)
+            if is_inner and self.opening.box_count() > limit:
                 self._root = item
         if was_too_much:
             self.notice = "Some boxes were folded to keep the picture quick to draw."

@@ -33,11 +33,10 @@ from jitviz.ir.facts import (
 from jitviz.ir.flow_ops import Operation, is_floating, scalar_result
 from jitviz.ir.frames import PASS_THROUGH, Attribute, Frame
 from jitviz.ir.room import room_to_work
-from jitviz.record.datum import Datum
+from jitviz.record.datum import SCALAR_KINDS, Datum
 from jitviz.record.graph import Block, Node
 
 MAX_STEPS = 3_000_000
-_SCALARS = ("none", "bool", "int", "float", "str")
 _TRACKED = (Tensor, Container)
 
 # Two inputs, or an input and a buffer, may be one tensor.
@@ -74,8 +73,7 @@ class GradFlow:
         self.gave_up = False
         self.result_flags: list[Flag] = []
         """Of the tensors that the graph returns, as they are at its end."""
-        methods = root.graph.methods.values()
-        self._assigned = {n.name for m in methods for n in m.nodes if n.kind == "prim::SetAttr"}
+        self._assigned = root.graph.assigned
         self._steps = 0
         self._memory = Memory()
         try:
@@ -151,7 +149,7 @@ class GradFlow:
         given.update(zip(self.root.inputs, inputs[:count], strict=False))
         named = dict(zip(names, inputs[count:], strict=True))
         for value in self.root.inputs:
-            name = self.root.method.values[value].name.partition(".")[0]
+            name = self.root.method.values[value].stem
             if name in named:
                 given[value] = named[name]
         return given
@@ -186,7 +184,7 @@ class GradFlow:
         if self._steps > MAX_STEPS:
             raise _OutOfSteps
         for node in block.nodes:
-            if node.constant is not None and node.constant.kind in _SCALARS:
+            if node.constant is not None and node.constant.kind in SCALAR_KINDS:
                 facts[node.outputs[0]] = Known(node.constant.value)  # a third of all nodes
                 continue
             results = self._node(frame, node, [facts.get(value, UNKNOWN) for value in node.inputs])

@@ -27,7 +27,7 @@ from jitviz.ir.facts import (
     unshared,
 )
 from jitviz.ir.frames import CONSTRUCTORS, PASS_THROUGH, Frame
-from jitviz.ir.schema import parse_schema
+from jitviz.ir.schema import schema_arguments
 from jitviz.record.graph import Node
 
 _SCALAR_OPERATORS: dict[str, Callable[..., Any]] = {
@@ -130,7 +130,7 @@ class Operation:
         """As opposed to an operator on tensors that come in a list, such as cat."""
         if self._name.endswith("Unpack") or self._name in _READS_AN_ITEM:
             return True
-        first = parse_schema(self._node.schema).arguments[:1]
+        first = schema_arguments(self._node.schema)[:1]
         is_tensor_operator = first and first[0].type.startswith(("Tensor", "int", "SymInt"))
         holds_tensors = self._frame.method.values[self._node.inputs[0]].holds_tensor
         return holds_tensors and not is_tensor_operator and self._namespace in _TORCH_NAMESPACES
@@ -138,7 +138,7 @@ class Operation:
     def _from_container(self) -> list[Fact]:
         held = self._memory.now(self._inputs[0])
         others = self._inputs[1:]
-        arguments = parse_schema(self._node.schema).arguments
+        arguments = schema_arguments(self._node.schema)
         if arguments[:1] and arguments[0].written:
             added = [each for fact in others for each in self._items_or_self(fact)]
             self._memory.write_into(self._inputs[0], join_all(added))

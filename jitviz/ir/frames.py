@@ -194,3 +194,6 @@ class Frame:
             return Attribute(path, None)
         module = self.graph.modules[owner.module]
         return Attribute(path, module.attributes.get(name), module.children.get(name))
+
+
+Spot = tuple[Frame, Node]

@@ -63,7 +63,7 @@ def inspect(outline: Outline, item: Item) -> Inspection:
     is_call = node is not None and frame.callee(node) is not None
     arguments = named_arguments(frame, node) if node and op.kind != "merge" else []
     if node and is_call:
-        arguments = _as_the_callee_names_them(frame, arguments, frame.callee(node))
+        arguments = _as_the_callee_names_them(arguments, frame.callee(node))
     title, subtitle = labels.heading(item)
     return Inspection(
         node.kind if node and item.kind == "op" else title,
@@ -79,7 +79,7 @@ def inspect(outline: Outline, item: Item) -> Inspection:
 
 
 def _as_the_callee_names_them(
-    frame: Frame, arguments: list[NamedArgument], callee: Frame | None
+    arguments: list[NamedArgument], callee: Frame | None
 ) -> list[NamedArgument]:
     assert callee is not None
     names = [labels.variable(callee.method.values[value]) for value in callee.method.body.params]
@@ -100,7 +100,7 @@ def _row(flow: GradFlow, frame: Frame, argument: NamedArgument) -> Row:
     about = frame.method.values[argument.value]
     text, remark = f"{labels.variable(about)}: {labels.type_text(about)}", ""
     if isinstance(origin, Attribute):
-        text, remark = argument.text, ""
+        text = argument.text
         if origin.datum:
             inside = f"{frame.module_path}." if frame.module_path else ""
             text = constant_text(argument.name, origin.datum)

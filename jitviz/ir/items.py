@@ -59,6 +59,11 @@ class Item:
     def can_open(self) -> bool:
         return bool(self.children) and self.only_op is None
 
+    @property
+    def can_toggle(self) -> bool:
+        """An arm is open whenever its branch is."""
+        return self.can_open and self.kind != "arm"
+
     def ancestors(self) -> Iterator[Item]:
         """Innermost first."""
         item = self.parent

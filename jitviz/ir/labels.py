@@ -42,7 +42,7 @@ def type_text(value: Value) -> str:
 
 def variable(value: Value) -> str:
     """`x` for `x.12`; a value with no name of its own keeps its number."""
-    name = value.name.partition(".")[0]
+    name = value.stem
     return f"%{name}" if name.isdigit() else name
 
 

@@ -56,7 +56,7 @@ class Outline:
         values, wires = frame.method.values, self._wires.setdefault(frame, {})
         inputs, given = [], self.flow.given_inputs()
         for value in frame.inputs:
-            name = values[value].name.partition(".")[0]
+            name = values[value].stem
             what = f"input, {given.get(value) or type_text(values[value])}"
             inputs.append(Item(f"in{value}", "input", name, what, frame, values=(value,)))
             if self.shows_plumbing or self.flow.is_tensor(frame, value):

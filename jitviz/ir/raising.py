@@ -16,15 +16,13 @@ from typing import NamedTuple
 
 from jitviz.ir.facts import SCALAR, Fact, Known, Memory, Tensor, truth
 from jitviz.ir.flow_ops import scalar_result
-from jitviz.ir.frames import CONSTRUCTORS, PASS_THROUGH, Attribute, Frame
-from jitviz.record.datum import Datum
+from jitviz.ir.frames import CONSTRUCTORS, PASS_THROUGH, Attribute, Frame, Spot
+from jitviz.record.datum import SCALAR_KINDS, Datum
 from jitviz.record.graph import Block, Node
 
 _RANDOM = re.compile(r"rand|dropout|bernoulli|multinomial|normal|poisson|rrelu")
 _UNROLLED_TRIPS = 3
 """torch unrolls more. A third round shows whatever later ones would."""
-
-Spot = tuple[Frame, Node]
 
 
 class _Value(NamedTuple):
@@ -106,8 +104,7 @@ class _Freezer:
         self._changed = changed
         self._made = 0
         self._memory = Memory()
-        methods = root.graph.methods.values()
-        self._assigned = {n.name for m in methods for n in m.nodes if n.kind == "prim::SetAttr"}
+        self._assigned = root.graph.assigned
         body = root.method.body
         params = [self._new(root, value) for value in body.params]
         self._run(_Scope(root, {}, self.top, ChainMap()), body, params)
@@ -214,6 +211,6 @@ def _is_constant(frame: Frame, values: tuple[int, ...]) -> bool:
 
 
 def _constant(datum: Datum, otherwise: Hashable) -> list[_Value]:
-    if datum.kind == "none" or datum.kind in ("bool", "int", "float", "str"):
+    if datum.kind in SCALAR_KINDS:
         return [_Value(repr(Known(datum.value)), Known(datum.value))]
     return [_Value(otherwise, Tensor(None) if datum.kind == "tensor" else SCALAR)]

@@ -104,9 +104,7 @@ class SceneBuilder:
     def _draw(self, item: Item) -> list[Box]:
         opening = self._opening
         title, subtitle = labels.heading(item, opening.is_open(item), opening.is_rolled(item))
-        box = Box(
-            item.id, item.kind, title, subtitle, can_open=item.can_open and item.kind != "arm"
-        )
+        box = Box(item.id, item.kind, title, subtitle, can_open=item.can_toggle)
         box.styles.update(self._marks.get(item, ()))
         if item.is_dead or item.is_plumbing:
             box.styles.add("dead" if item.is_dead else "plumbing")

@@ -16,24 +16,13 @@ class Argument(NamedTuple):
     written: bool = False
 
 
-class Schema(NamedTuple):
-    arguments: tuple[Argument, ...] = ()
-    returns: tuple[Argument, ...] = ()
-
-
 @functools.lru_cache(maxsize=8192)
-def parse_schema(text: str) -> Schema:
+def schema_arguments(text: str) -> tuple[Argument, ...]:
     if "(" not in text:
-        return Schema()
-    end = closing(text, text.index("("))
-    arguments = split_top_level(text[text.index("(") + 1 : end])
-    returns = text[end + 1 :].strip().removeprefix("->").strip()
-    if returns.startswith("(") and closing(returns, 0) == len(returns) - 1:
-        returns = returns[1:-1]
-    return Schema(
-        tuple(_argument(each) for each in arguments if each not in ("*", "...")),
-        tuple(_argument(each) for each in split_top_level(returns)),
-    )
+        return ()
+    start = text.index("(")
+    arguments = split_top_level(text[start + 1 : closing(text, start)])
+    return tuple(_argument(each) for each in arguments if each not in ("*", "..."))
 
 
 def _argument(text: str) -> Argument:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from jitviz.errors import JitvizError
-from jitviz.ir.schema import closing, parse_schema
+from jitviz.ir.schema import closing, schema_arguments
 from jitviz.ir.text_values import python_type, read_constant, read_string, read_value
 from jitviz.record.graph import MAX_NESTING, MAX_NODES, Block, Graph, Method, Node, Site, Value
 from jitviz.record.units import counted, size
@@ -199,7 +199,7 @@ class _Reader:
         given = [self._values[position].type for position in node.inputs]
 
         def misfit(text: str) -> tuple[int, int]:
-            wanted = [argument.type for argument in parse_schema(text).arguments]
+            wanted = [argument.type for argument in schema_arguments(text)]
             wrong = sum(not _fits(*pair) for pair in zip(given, wanted, strict=False))
             return wrong, len(wanted) - len(given)
 

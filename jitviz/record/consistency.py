@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import graphlib
 import re
 from collections.abc import Iterable, Sized
 
@@ -110,12 +111,25 @@ def check_graph(graph: Graph) -> None:
     for module in graph.modules:
         _require(_within(module.children.values(), graph.modules), "a module")
         _check_data(module.attributes.values())
+    _check_module_tree(graph)
     _require(
         sum(len(each.nodes) for each in graph.methods.values()) <= MAX_NODES,
         f"over {MAX_NODES:,} nodes",
     )
     for method in graph.methods.values():
         _check_method(method)
+
+
+def _check_module_tree(graph: Graph) -> None:
+    """A module may be shared, but not hold itself, nor so often that a walk never ends."""
+    children = {at: module.children.values() for at, module in enumerate(graph.modules)}
+    sizes: dict[int, int] = {}
+    try:
+        for at in graphlib.TopologicalSorter(children).static_order():
+            sizes[at] = 1 + sum(sizes[child] for child in children[at])
+            _require(sizes[at] <= MAX_NODES, f"over {MAX_NODES:,} modules")
+    except graphlib.CycleError:
+        raise Inconsistent("a module within itself") from None
 
 
 def _check_method(method: Method) -> None:

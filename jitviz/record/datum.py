@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+SCALAR_KINDS = ("none", "bool", "int", "float", "str")
+
 
 class Datum(NamedTuple):
     """`kind` is tensor, none, bool, int, float, str, device, list, tuple, dict or object."""

@@ -10,10 +10,16 @@ from jitviz.record.settings import Settings
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
+FOUND_AGAINST_EAGER = ("differs-from-eager", "slower-than-eager")
+"""The rules that find nothing without a comparison."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One fault, however many places it has. To be read, not constructed."""
+    """One fault, however many places it has. To be read, not constructed.
+
+    Only the attributes that docs/reference.md lists are public.
+    """
 
     rule: str = ""
     severity: Severity
@@ -39,8 +45,6 @@ class Finding:
     verified: bool = False
     """Whether a replay has shown `settings` to cure it."""
 
-    @property
-    def graph_key(self) -> str:
-        """That of the ir.choices.Choice which `places` are in."""
-        graph = "checked" if self.run is None else f"{self.run}/{self.graph}"
-        return f"{graph}/{self.method}"
+
+def is_fault(finding: Finding) -> bool:
+    return finding.severity != "note"

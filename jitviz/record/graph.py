@@ -43,6 +43,11 @@ class Value(NamedTuple):
     """What IR text says of requires_grad. It holds for inputs and attributes, and no further."""
 
     @property
+    def stem(self) -> str:
+        """`x`, for `x.3`."""
+        return self.name.partition(".")[0]
+
+    @property
     def holds_tensor(self) -> bool:
         return "Tensor" in self.type and not self.type.startswith("__torch__")
 
@@ -153,3 +158,9 @@ class Graph:
     """The root comes first, and is the first argument of each entry. A function has none."""
     warnings: tuple[str, ...] = ()
     provenance: Provenance = field(default_factory=Provenance)
+
+    @cached_property
+    def assigned(self) -> frozenset[str]:
+        """The names of the attributes that some method sets."""
+        nodes = (node for method in self.methods.values() for node in method.nodes)
+        return frozenset(node.name for node in nodes if node.kind == "prim::SetAttr")

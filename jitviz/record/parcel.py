@@ -11,6 +11,9 @@ from typing import IO, NamedTuple
 from jitviz.record.record import Record
 from jitviz.record.units import listed, size
 
+MANIFEST = "jitviz.json"
+"""The member by which a `.jitviz` file is known."""
+IN_A_REPOSITORY = "investigation.jitviz"
 _IMPORTABLE = (".py", ".pyc", ".pyw", ".pyd", ".so")
 _PART = r"\w(?:[\w .+=-]{0,120}[\w+=-])?"
 

@@ -46,6 +46,10 @@ class Profile:
         """How much of the stretch the samples cover."""
         return sum(stack.seconds for stack in self.stacks)
 
+    @property
+    def commonest(self) -> tuple[str, ...]:
+        return max(self.stacks, key=lambda stack: stack.seconds).frames
+
     @cached_property
     def activities(self) -> list[tuple[Activity, Stack]]:
         return [(activity_of(stack.frames), stack) for stack in self.stacks]

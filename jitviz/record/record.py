@@ -11,6 +11,9 @@ from jitviz.record.graph import Graph
 from jitviz.record.remedy import Remedy
 from jitviz.record.run import Run
 
+MODEL_SCRIPT = "replay.py"
+"""The name of the script that jitviz writes for a model."""
+
 
 @dataclass(frozen=True)
 class Subject:

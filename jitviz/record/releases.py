@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from jitviz.record.finding import is_fault
 from jitviz.record.record import Record
 from jitviz.record.run import Build, Run
 from jitviz.record.units import duration, listed
@@ -32,7 +33,7 @@ def compared_releases(record: Record) -> list[int]:
 
 
 def faults_of(record: Record, position: int) -> list[str]:
-    found = (each for each in record.findings if each.run == position and each.severity != "note")
+    found = (each for each in record.findings if each.run == position and is_fault(each))
     return list(dict.fromkeys(finding.rule for finding in found))
 
 

@@ -113,7 +113,10 @@ class Effect:
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """One replay of a subject in a fresh process. To be read, not constructed."""
+    """One replay of a subject in a fresh process. To be read, not constructed.
+
+    Only the attributes that docs/reference.md lists are public.
+    """
 
     outcome: Outcome
     settings: Settings = field(default_factory=Settings)

@@ -20,14 +20,13 @@ import msgspec
 from jitviz.errors import JitvizError
 from jitviz.record import consistency, encoding
 from jitviz.record.graph import Graph
-from jitviz.record.parcel import Attachment, Belongings, Parcel
+from jitviz.record.parcel import MANIFEST, Attachment, Belongings, Parcel
 from jitviz.record.record import Record
 from jitviz.record.units import size
 
 VERSION = 1
 MAX_JSON = 512 * 2**20
 MAX_FILE = 64 * 2**30
-MANIFEST = "jitviz.json"
 _RECORD = "record.json"
 _MAX_MANIFEST = 32 * 2**20
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, ValueError)

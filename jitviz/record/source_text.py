@@ -5,8 +5,14 @@ import re
 import warnings
 from collections.abc import Iterator
 
+FIRST_TORCH_WITH_NUMPY_2 = "2.3"
+"""A header for an older one must ask for an older NumPy."""
 HEADER = re.compile(r"^# /// script[ \t]*\n((?:#(?: .*)?\n)*?)# ///[ \t]*$", re.MULTILINE)
 _CODING = re.compile(r"^([ \t\f]*#.*?coding[:=][ \t]*)[-\w.]+")
+
+
+def has_header(source: str) -> bool:
+    return HEADER.search(source) is not None
 
 
 def for_utf8(source: str) -> str:

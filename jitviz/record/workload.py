@@ -11,9 +11,9 @@ from jitviz.record.run import Call, Run
 
 WARM_UP_CALLS = 3
 """torch profiles in call 1 and optimizes in call 2; a fused kernel may be compiled in call 3."""
-_JUDGED_CALLS = 1000
+JUDGED_CALLS = 1000
 _YARDSTICKS = 24
-_NOTICEABLE_SECONDS = 0.02
+NOTICEABLE_SECONDS = 0.02
 
 
 def warm_up_positions(calls: Sequence[Call]) -> list[int]:
@@ -53,15 +53,15 @@ def excess_seconds(run: Run) -> dict[tuple[str, int], float]:
     found = {}
     for name, calls in run.calls_by_callable.items():
         early = warm_up_positions(calls)
-        later = (calls[early[-1] + 1 :] or calls[-1:])[:_JUDGED_CALLS]
+        later = (calls[early[-1] + 1 :] or calls[-1:])[:JUDGED_CALLS]
         alike: dict[object, list[Call]] = {}
         for call in later:
             alike.setdefault((call.inputs, call.input_names), []).append(call)
         others = later[:: 1 + len(later) // _YARDSTICKS]  # or all shapes would meet all shapes
         usual: dict[object, float | None] = {}
-        for at, call in enumerate(calls[:_JUDGED_CALLS]):
+        for at, call in enumerate(calls[:JUDGED_CALLS]):
             key = call.inputs, call.input_names
-            if key not in usual and (at in early or call.seconds > _NOTICEABLE_SECONDS):
+            if key not in usual and (at in early or call.seconds > NOTICEABLE_SECONDS):
                 usual[key] = expected_seconds(call, [*alike.get(key, ()), *others])
             steady = usual.get(key)
             if steady is not None and call.seconds > steady * (1 if at in early else 2):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,12 +13,20 @@ from typing import IO
 from jitviz.errors import JitvizError
 
 
+def current_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:  # not even torch can be imported there
+        raise JitvizError("The current folder has been deleted. Change to another.") from None
+
+
 def destination_of(path: str | os.PathLike[str]) -> Path:
     """Asked before the work, so that a slip in the name costs no run."""
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
+    text = os.fspath(path) if isinstance(path, str | os.PathLike) else ""
+    if not isinstance(text, str) or not text or re.search("[\0\ud800-\udc7f]", text):
         raise JitvizError(f"{path!r} is no path. Give the name of the file to write.")
     destination = Path(os.path.expanduser(path))
-    if not os.path.isdir(destination.absolute().parent):
+    if not os.path.isdir(Path(current_folder(), destination).parent):
         raise JitvizError(f"The folder {destination.parent} does not exist. Create it first.")
     return destination
 

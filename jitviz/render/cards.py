@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from jitviz.record.finding import Finding
+from jitviz.record.finding import Finding, is_fault
 from jitviz.record.profile import Profile
 from jitviz.record.record import Record
 from jitviz.record.run import Call, Run
@@ -60,7 +60,7 @@ def findings_html(
         is_live=is_live,
         label=run_label(position, run),
         first_label=run_label(0, record.runs[0]),
-        first_findings=[card for card in first if card.finding.severity != "note"],
+        first_findings=[card for card in first if is_fault(card.finding)],
         improvements=summary.improvements(record, position),
         remarks=summary.remarks(record, position),
         bars=[_bar(position, run, profile) for _, profile in summary.longest_profiles(run)],

@@ -8,10 +8,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
+from jitviz.record.endings import in_words
 from jitviz.record.record import Record
 from jitviz.record.run import Call
 from jitviz.record.units import duration
-from jitviz.render.latency import Series, decades, plotted_series
+from jitviz.render.latency import LEAST_SECONDS, Series, decades, plotted_series
 from jitviz.render.summary import call_facts
 
 _MARKED_POINTS = 80
@@ -100,7 +101,7 @@ def _trace(series: Series) -> dict[str, Any]:
         "legendgroup": series.label,
         "meta": [series.run, series.callable],
         "x": [call.index for call in calls],
-        "y": [max(call.seconds, 1e-7) for call in calls],
+        "y": [max(call.seconds, LEAST_SECONDS) for call in calls],
         "hovertext": [_hover(series, call) for call in calls],
         "hoverinfo": "text",
         "line": {"color": series.colour, "width": 1.8},
@@ -143,11 +144,11 @@ def _rings(series: list[Series], ringed: Collection[tuple[int, str, int]]) -> li
 
 
 def _unfinished_label(series: Series, call: Call, outcome: str, right: int) -> dict[str, Any]:
-    state = "raised" if call.finished else outcome.replace("-", " ")
+    state = "raised" if call.finished else in_words(outcome)
     to_the_left = call.index > 0.6 * right
     return {
         "x": call.index,
-        "y": math.log10(max(call.seconds, 1e-7)),
+        "y": math.log10(max(call.seconds, LEAST_SECONDS)),
         "text": f"<b>call {call.index} {state}, {duration(call.seconds)}</b>",
         "font": {"color": series.colour},
         "showarrow": False,

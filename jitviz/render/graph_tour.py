@@ -69,7 +69,7 @@ class Tour:
         for item in (outline.root, *scene.shown_as):
             if item.id not in self._inspections:
                 self._inspections[item.id] = fill("inspector.html", about=inspect(outline, item))
-        openable = (each for each in scene.shown_as if each.can_open and each.kind != "arm")
+        openable = (each for each in scene.shown_as if each.can_toggle)
         closed = [
             each for each in openable if not explorer.opening.is_open(each) and each.id != key
         ]

@@ -10,6 +10,8 @@ from jitviz.record.record import Record
 from jitviz.record.run import Call, Run
 
 MAX_POINTS = 600
+LEAST_SECONDS = 1e-7
+"""A log axis has no zero."""
 COLOURS = ("#e8590c", "#1c8ce3", "#2fa14b", "#ae5be0", "#d6a100", "#e5508f", "#14a5a5", "#8a8f98")
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "triangle-down", "pentagon", "hexagram")
 
@@ -66,5 +68,5 @@ def decades(series: Sequence[Series]) -> range:
     top = max((call.seconds for call in calls), default=0.5)
     # A call that has only just begun must not make the axis jump.
     bottom = min((call.seconds for call in calls if call.finished), default=top)
-    highest = math.floor(math.log10(max(top, 1e-7))) + 1
-    return range(min(math.floor(math.log10(max(bottom, 1e-7))), highest - 3), highest + 1)
+    highest = math.floor(math.log10(max(top, LEAST_SECONDS))) + 1
+    return range(min(math.floor(math.log10(max(bottom, LEAST_SECONDS))), highest - 3), highest + 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from jitviz.record.endings import in_words
 from jitviz.record.record import Record
 from jitviz.record.remedy import Remedy
 from jitviz.record.units import counted, duration
@@ -68,7 +69,7 @@ def comparison_remarks(record: Record, baseline: int) -> list[str]:
             why = f"eager raises {doubt[1]}" if doubt[0] == "eager raises" else doubt[1]
             some = " in some calls" * ("equal" in verdicts)
             found.append(f"{name} is not comparable with eager{some}, because {why.rstrip('.')}.")
-    ending = run.notes[0] if run.notes else f"its run {run.outcome.replace('-', ' ')}."
+    ending = run.notes[0] if run.notes else f"its run {in_words(run.outcome)}."
     return found if by_callable else [f"Nothing was compared with eager: {ending}"]
 
 

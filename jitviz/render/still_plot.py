@@ -7,7 +7,7 @@ import math
 from jitviz.ir.labels import clipped
 from jitviz.record.record import Record
 from jitviz.record.units import duration
-from jitviz.render.latency import decades, plotted_series
+from jitviz.render.latency import LEAST_SECONDS, decades, plotted_series
 from jitviz.render.templating import fill
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 560, 12, 232
@@ -23,7 +23,7 @@ def still_plot(record: Record) -> str:
         return round(_LEFT + 12 + (_RIGHT - _LEFT - 24) * (index - 1) / (last - 1), 1)
 
     def y(seconds: float) -> float:
-        share = max(math.log10(max(seconds, 1e-7)) - powers[0], 0) / (len(powers) - 1)
+        share = max(math.log10(max(seconds, LEAST_SECONDS)) - powers[0], 0) / (len(powers) - 1)
         return round(_BOTTOM - (_BOTTOM - _TOP) * share, 1)
 
     return fill(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from jitviz.record.finding import Finding
+from jitviz.record.finding import FOUND_AGAINST_EAGER, Finding, is_fault
 from jitviz.record.profile import Profile
 from jitviz.record.record import Record
 from jitviz.record.releases import faults_of
@@ -143,7 +143,7 @@ def _late_spikes(record: Record, position: int) -> Iterator[str]:
     """Those that no finding explains."""
     run = record.runs[position]
     explained = {call for finding in findings_in(record, position) for call in finding.calls}
-    for name, calls in run.calls_by_callable.items() if run.outcome == "finished" else ():
+    for name, calls in run.calls_by_callable.items():
         open_ = (call for call in calls[WARM_UP_CALLS:] if (name, call.index) not in explained)
         late = max(open_, key=lambda call: call.seconds, default=None)
         if late and late.seconds >= _NOTICEABLE_SECONDS:
@@ -217,10 +217,10 @@ def improvements(record: Record, position: int) -> list[str]:
         return []
     if before is None or position in written or run.outcome != "finished" or not run.calls:
         return []
-    still = {each.rule for each in findings_in(record, position) if each.severity != "note"}
-    gone = {each.rule for each in findings_in(record, before) if each.severity != "note"} - still
+    still = {each.rule for each in findings_in(record, position) if is_fault(each)}
+    gone = {each.rule for each in findings_in(record, before) if is_fault(each)} - still
     if record.comparison_for(position) is None:
-        gone -= {"differs-from-eager", "slower-than-eager"}  # nobody looked
+        gone -= set(FOUND_AGAINST_EAGER)  # nobody looked
     worst = [each.slowest.seconds if each.slowest else 0 for each in (run, record.runs[before])]
     return [
         f"The {rule} of run {before + 1} is gone: the slowest call took {duration(worst[0])}, "

@@ -25,12 +25,12 @@ import re
 from collections.abc import Iterator
 
 from jitviz.ir.flow_ops import is_floating
+from jitviz.record.endings import gist
 from jitviz.record.finding import Finding
 from jitviz.record.run import Call
 from jitviz.record.units import counted, listed
 from jitviz.rules.case import Case, about
 from jitviz.rules.entry import Baked, Entry
-from jitviz.rules.exception import gist
 
 _ABOUT_DTYPES = re.compile(r"type|\b(Half|Float|Double|BFloat16|float|double)\b")
 

@@ -12,7 +12,7 @@ from jitviz.ir.flow import Assumptions
 from jitviz.ir.labels import clipped
 from jitviz.record.finding import Finding
 from jitviz.record.graph import Graph, Site
-from jitviz.record.record import Record
+from jitviz.record.record import MODEL_SCRIPT, Record
 from jitviz.record.run import Build, Call, Run
 from jitviz.record.settings import Settings
 from jitviz.rules.against_eager import AgainstEager
@@ -101,7 +101,7 @@ class Case:
 
     def location(self, site: Site | None) -> str | None:
         """A line of the script that jitviz wrote for a model would tell the user nothing."""
-        is_ours = site and self.record.subject.kind == "model" and site.file.endswith("replay.py")
+        is_ours = site and self.record.subject.kind == "model" and site.file.endswith(MODEL_SCRIPT)
         return str(site) if site and not is_ours else None
 
     def location_of_end(self) -> str | None:
@@ -143,3 +143,7 @@ def inputs_text(call: Call) -> str:
 def sentence(text: object) -> str:
     words = str(text)
     return words if words.startswith("torch.") else words[:1].upper() + words[1:]
+
+
+def circumstances(span: Call | Build | None) -> str:
+    return f"inputs {inputs_text(span)}; grad {span.grad}" if isinstance(span, Call) else ""

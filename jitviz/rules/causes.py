@@ -56,7 +56,7 @@ def cause(profile: Profile | None) -> str:
 def sampled_evidence(run: Run, profile: Profile | None) -> str:
     if profile is None:
         return run.unsampled and f"There are no native stacks: {run.unsampled}."
-    frames = max(profile.stacks, key=lambda stack: stack.seconds).frames
+    frames = profile.commonest
     cut = ["…"] * (len(frames) > _STACK_FRAMES)
     shown = [*frames[: _STACK_FRAMES - 4], *cut, *frames[_STACK_FRAMES - 4 :][-4:]]
     return "\n".join(

@@ -24,7 +24,7 @@ from collections.abc import Iterator
 from jitviz.record.finding import Finding
 from jitviz.record.run import Call
 from jitviz.record.units import size
-from jitviz.rules.case import Case, about, inputs_text
+from jitviz.rules.case import Case, about, circumstances
 
 _SIGNALS = {
     "SIGFPE": (
@@ -58,7 +58,7 @@ def find(case: Case) -> Iterator[Finding]:
         message = f"The process died of {run.exit}{f', {meaning},' if meaning else ''} {during}."
     else:
         return
-    inputs = f"inputs {inputs_text(span)}; grad {span.grad}" if isinstance(span, Call) else ""
+    inputs = circumstances(span)
     if said := case.eager.error(span):
         message += f" Eager mode raises {said}."
     is_optimized = isinstance(span, Call) and span.optimize and not said and span.index > 1

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
+from jitviz.record.endings import gist
 from jitviz.record.run import Call
 from jitviz.rules.case import Case
 from jitviz.rules.entry import Baked, Entry
-from jitviz.rules.exception import gist
 
 _ABOUT_DEVICES = re.compile(r"device|backend|\bcuda\b|\bmeta\b|\bmps\b", re.IGNORECASE)
 

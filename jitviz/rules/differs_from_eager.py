@@ -28,7 +28,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from jitviz.record.finding import Finding
-from jitviz.rules.case import Case, inputs_text
+from jitviz.rules.case import Case, circumstances
 
 _REMEDIES = {
     "trace": (
@@ -63,7 +63,7 @@ def find(case: Case) -> Iterator[Finding]:
             ),
             remedy=_REMEDIES[each.stage],
             location=case.location(call.location if call else None),
-            evidence=f"inputs {inputs_text(call)}; grad {call.grad}" if call else "",
+            evidence=circumstances(call),
             calls=(each.key,),
             settings=next(iter(settings), None),
             alternatives=settings[1:],

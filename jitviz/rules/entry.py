@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from jitviz.ir.arguments import BACKEND_FLAGS, NamedArgument, Risk, named_arguments
 from jitviz.ir.flow import Assumptions, GradFlow
-from jitviz.ir.frames import Constant, Frame
+from jitviz.ir.frames import Constant, Frame, Spot
 from jitviz.record.datum import Datum
 from jitviz.record.finding import Finding
 from jitviz.record.graph import Graph, Method, Node, Site
@@ -19,8 +19,6 @@ from jitviz.record.run import Call
 _MAY_BAKE = re.compile("|".join([*BACKEND_FLAGS, "train", "use_input_stats", "Device", "dtype"]))
 _SCRIPTED_KINDS = ("prim::If", "prim::Loop", "prim::CallFunction")
 _LISTED_PLACES = 12
-
-Spot = tuple[Frame, Node]
 
 
 class Baked(NamedTuple):
@@ -100,7 +98,7 @@ class Entry:
         """Each tensor that is passed, under its parameter's name. None for the assumed call."""
         given = call.inputs if call else self.assumed.inputs or ()
         keywords = call.input_names if call else self.assumed.input_names
-        declared = [self.root.method.values[at].name.partition(".")[0] for at in self.root.inputs]
+        declared = [self.root.method.values[at].stem for at in self.root.inputs]
         names = [*declared[: len(given) - len(keywords)], *keywords]
         return [(n, t) for n, datum in zip(names, given, strict=False) for t in datum.tensors()]
 

@@ -18,13 +18,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from jitviz.record.endings import gist
 from jitviz.record.finding import Finding
 from jitviz.record.run import Build, Call, Failure, Run
 from jitviz.record.settings import overrides
 from jitviz.record.workload import WARM_UP_CALLS
 from jitviz.rules.case import Case, about, sentence
-
-_MAX_GIST = 400
 
 
 def find(case: Case) -> Iterator[Finding]:
@@ -61,24 +60,6 @@ def find(case: Case) -> Iterator[Finding]:
         evidence=re.sub(r"^frame #\d+: .*\n?", "", failure.traceback, flags=re.MULTILINE),
         calls=about(failure.span),
     )
-
-
-def gist(failure: Failure) -> str:
-    """TorchScript wraps an error in its own traceback: a run-time one at the end, others first."""
-    text = failure.message.strip()
-    if "TorchScript interpreter" in text.partition("\n")[0]:
-        last = re.findall(
-            r"^(?:\w+Error: )?(?:builtins\.)?(\w+(?:Error|Exception)): (.*)", text, re.MULTILINE
-        )
-        if last:
-            return _ended(f"{last[-1][0]}: {last[-1][1]}")
-    first = text.partition("\n")[0].rstrip(": ")
-    return _ended(f"{failure.type}: {first}" if first else failure.type)
-
-
-def _ended(text: str) -> str:
-    text = text.strip() if len(text) <= _MAX_GIST else text[:_MAX_GIST] + "…"
-    return text if text.endswith((".", "!", "?", "…")) else text + "."
 
 
 def _returned_unoptimized(case: Case, failure: Failure) -> bool:

@@ -36,7 +36,7 @@ from jitviz.record.settings import Settings
 from jitviz.record.units import counted, duration, size
 from jitviz.record.workload import WARM_UP_CALLS, expected_seconds
 from jitviz.rules import causes
-from jitviz.rules.case import Case, about, inputs_text, sentence
+from jitviz.rules.case import Case, about, circumstances, sentence
 
 _SWITCH_IT_OFF = "Run without that part of the JIT: with fuser=false, or optimize=false."
 _ENDINGS = {
@@ -70,7 +70,7 @@ def _is_stuck(run: Run, span: Call | Build) -> bool:
 def _stuck(case: Case, span: Call | Build) -> Finding:
     run, profile = case.run, case.run.profile_of(span)
     evidence = [
-        f"inputs {inputs_text(span)}; grad {span.grad}" if isinstance(span, Call) else "",
+        circumstances(span),
         f"The process had grown to {size(run.peak_memory)}.",
         case.python_stack(),
         causes.sampled_evidence(run, profile),

@@ -69,7 +69,7 @@ def _mismatches(case: Case, entry: Entry) -> Iterator[_Mismatch]:
 
 def _name(frame: Frame, loop: Node, at: int) -> str:
     values = (*loop.outputs[at : at + 1], loop.inputs[at + 2], loop.blocks[0].returns[at + 1])
-    names = [frame.method.values[value].name.partition(".")[0] for value in values]
+    names = [frame.method.values[value].stem for value in values]
     return next((name for name in names if not name.isdigit()), f"%{names[0]}")
 
 

@@ -26,13 +26,14 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from jitviz.ir.frames import Spot
 from jitviz.record.datum import Datum
 from jitviz.record.finding import Finding
 from jitviz.record.run import Call
 from jitviz.record.units import size
 from jitviz.record.workload import WARM_UP_CALLS
 from jitviz.rules.case import Case
-from jitviz.rules.entry import Entry, Spot
+from jitviz.rules.entry import Entry
 
 _STRETCHES = 5
 _GROWN_BYTES = 32 * 2**20

@@ -7,7 +7,7 @@ import traceback
 from types import ModuleType
 
 from jitviz.ir.room import room_to_work
-from jitviz.record.finding import SEVERITIES, Finding
+from jitviz.record.finding import SEVERITIES, Finding, is_fault
 from jitviz.record.record import Record
 from jitviz.record.units import counted
 from jitviz.rules import (
@@ -87,7 +87,7 @@ def _with_notes_merged(findings: list[Finding]) -> list[Finding]:
         message=f"{notes[0].message} The same goes for {counted(len(notes) - 1, 'other graph')}.",
         evidence="\n".join([notes[0].evidence, *(each.message for each in notes[1:])]).strip(),
     )
-    return [*(each for each in findings if each.severity != "note"), merged]
+    return [*(each for each in findings if is_fault(each)), merged]
 
 
 def _apply(rule: ModuleType, case: Case) -> list[Finding]:

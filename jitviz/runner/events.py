@@ -13,6 +13,7 @@ from jitviz.record.comparison import Comparison, Race
 from jitviz.record.datum import Datum
 from jitviz.record.graph import Graph, Site
 from jitviz.record.run import Build, Call, Effect, Failure, LoopTypes, Outcome, Run
+from jitviz.record.workload import WARM_UP_CALLS
 from jitviz.runner import decode
 from jitviz.runner.effects import with_idle_settings
 from jitviz.runner.output import Output
@@ -20,7 +21,6 @@ from jitviz.runner.sampler import Stretch
 from jitviz.worker import sites
 
 _STACK_LINE = re.compile(r'\s*File "(.+)", line (\d+) in ')
-_ALWAYS_SAMPLED_CALLS = 3
 _RECENT = 9
 
 
@@ -80,7 +80,7 @@ class RunLog:
         for context, index, started in self._open_calls.values():
             name = self._contexts[context]["callable"]
             recent = (call.seconds for call in self._calls[-_RECENT:] if call.callable == name)
-            usual = 2 * statistics.median([*recent] or [0]) * (index > _ALWAYS_SAMPLED_CALLS)
+            usual = 2 * statistics.median([*recent] or [0]) * (index > WARM_UP_CALLS)
             return Stretch("call", started, spans, usual)
         for build in self._open_builds.values():
             return Stretch("build", build.started, spans)

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import ast
-import difflib
 import os
 import zipfile
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from jitviz.errors import JitvizError
 from jitviz.ir.text import MAX_TEXT, looks_like_ir
+from jitviz.record.parcel import IN_A_REPOSITORY, MANIFEST
+from jitviz.runner import gallery
 
-GALLERY_PREFIX = "gallery:"
-_GALLERY = Path(__file__).parent.parent / "gallery"
 MODEL_SUFFIXES = (".pt", ".pth", ".ptl", ".pt2", ".ts", ".jit", ".bin", ".zip", ".torchscript")
 _SAVE_IT = "Save TorchScript with torch.jit.script(model).save(path), or pass the nn.Module itself."
 
@@ -22,40 +20,17 @@ _ANY_TARGET = "a .py script, a saved TorchScript model or gallery:NAME"
 FileKind = Literal["script", "model", "ir", "saved"]
 
 
-def gallery_names() -> list[str]:
-    return sorted(path.stem.replace("_", "-") for path in _GALLERY.glob("[!_]*.py"))
-
-
-class GalleryCase(NamedTuple):
-    name: str
-    summary: str
-    command: str
-    """The one that shows its problem."""
-
-
-def gallery_case(name: str) -> GalleryCase:
-    """From the first and the last line of its docstring."""
-    tree = ast.parse(locate(GALLERY_PREFIX + name).read_bytes())
-    lines = (ast.get_docstring(tree) or "").splitlines()
-    return GalleryCase(name, lines[0], lines[-1].strip())
-
-
 def locate(target: str | os.PathLike[str], wanted: str = _ANY_TARGET) -> Path:
     text = os.fspath(target)
-    if text.startswith(GALLERY_PREFIX):
-        name, names = text.removeprefix(GALLERY_PREFIX), gallery_names()
-        if name not in names:
-            near = difflib.get_close_matches(name, names, n=1)
-            way_out = f"Did you mean {near[0]}?" if near else f"It has: {', '.join(names)}."
-            raise JitvizError(f"The gallery has no case {name!r}. {way_out}")
-        return _GALLERY / f"{name.replace('-', '_')}.py"
+    if text.startswith(gallery.PREFIX):
+        return gallery.path_of(text.removeprefix(gallery.PREFIX))
     if "\n" in text:
         way_out = "Pass it as ir=..." if looks_like_ir(text) else "Put it in a %%jitviz cell."
         raise JitvizError(f"The target is text, not the name of a file. {way_out}")
     path = Path(os.path.expanduser(text))
     if not os.path.isfile(path):
         problem = "is a folder" if os.path.isdir(path) else "does not exist"
-        raise JitvizError(f"{text} {problem}. Give {wanted}.")
+        raise JitvizError(f"{text or '.'} {problem}. Give {wanted}.")
     return path
 
 
@@ -98,12 +73,10 @@ def _kind_of_archive(path: Path) -> FileKind:
             names = archive.namelist()
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
         raise JitvizError(f"{path} is cut short or damaged. Save or download it again.") from error
-    if "jitviz.json" in names:  # renamed, as GitHub makes people do
+    if MANIFEST in names:  # renamed, as GitHub makes people do
         return "saved"
-    if "investigation.jitviz" in names:
-        raise JitvizError(
-            f"{path} is an exported repository. Unpack it for its investigation.jitviz."
-        )
+    if IN_A_REPOSITORY in names:
+        raise JitvizError(f"{path} is an exported repository. Unpack it for its {IN_A_REPOSITORY}.")
     if path.suffix.lower() == ".jitviz":
         raise JitvizError(f"{path} is not a saved investigation. If it is a model, name it .pt.")
     members = {name.partition("/")[2] for name in names}

@@ -16,12 +16,14 @@ from jitviz.errors import JitvizError
 from jitviz.record.run import MAX_CALLS, Effect, Purpose, Run
 from jitviz.record.settings import Settings, overrides
 from jitviz.record.units import parse_size
+from jitviz.record.writing import current_folder
 from jitviz.runner.process import find_python
 
 if TYPE_CHECKING:
     from jitviz.runner.pins import Pin
 
 DEFAULT_TIMEOUT = 120.0
+_BEYOND_ANY = 2**62
 _DEFAULT_MEMORY_SHARE = 0.8
 
 
@@ -55,12 +57,12 @@ class Options:
         if python is not None and (torch_version is not None or pinned):
             raise JitvizError("Another Python has its own torch. Give it, or a pin, but not both.")
         seconds = DEFAULT_TIMEOUT if timeout is None else timeout
-        if not isinstance(seconds, int | float) or math.isnan(seconds) or seconds <= 0:
+        if not isinstance(seconds, int | float) or not seconds > 0:
             raise JitvizError(f"The timeout must be a number of seconds above 0, not {timeout!r}.")
         cap = parse_size(max_memory) if isinstance(max_memory, str) else max_memory
         if cap is not None and (not isinstance(cap, int | float) or not cap >= 2**20):
             raise JitvizError(
-                f"A memory cap of {max_memory!r} is too small to be meant. Give a unit, as in '2G'."
+                f"The memory cap must be 1 MiB or more, not {max_memory!r}. Give a unit: '2G'."
             )
         if repeat is not None and (type(repeat) is not int or not 0 <= repeat <= MAX_CALLS):
             raise JitvizError(
@@ -68,8 +70,8 @@ class Options:
             )
         return cls(
             find_python(python),
-            float(seconds),
-            cap and int(cap),
+            float(seconds) if seconds < _BEYOND_ANY else math.inf,
+            cap and int(min(cap, _BEYOND_ANY)),
             repeat,
             torch_version,
             pinned,
@@ -137,6 +139,7 @@ class Job:
     def __init__(
         self, launch: Launch, settings: Settings, options: Options, brief: Brief | None = None
     ) -> None:
+        current_folder()
         self.brief = brief or Brief()
         self.python = options.python
         self._release = options.torch_version or ""

@@ -14,7 +14,7 @@ from jitviz.record.graph import Graph
 from jitviz.record.settings import Settings, overrides
 from jitviz.runner import decode
 from jitviz.runner.inputs import CallInputs, Inputs
-from jitviz.runner.replayable import Model, trace_flags
+from jitviz.runner.model import Model, trace_flags
 from jitviz.worker import capture_text, live
 
 kind_of = live.kind_of
@@ -79,6 +79,8 @@ class LiveModel:
         except Exception as error:  # torch's compiler raises a dozen types, and tracing any
             step = "traced" if traces else "scripted"
             way_out = "Check its inputs." if traces else 'Try capture="trace", with inputs.'
+            if live.is_lazy(self._target):
+                way_out = "It has lazy parameters: call it once first."
             raise JitvizError(
                 f"{live.name_of(self._target)} could not be {step}. {way_out} "
                 f"torch said:\n{str(error).strip()}"

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from jitviz.errors import JitvizError
-from jitviz.record.source_text import HEADER
+from jitviz.record.source_text import FIRST_TORCH_WITH_NUMPY_2, HEADER
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -45,7 +45,7 @@ _CONCEIVABLE = [
     for patch in (2, 1, 0)
 ][:-1]
 _OLD_NUMPYS = [f"1.{minor}.{patch}" for minor in range(16, 27) for patch in range(7)]
-_FIRST_WITH_NUMPY_2 = Version("2.3")
+_FIRST_WITH_NUMPY_2 = Version(FIRST_TORCH_WITH_NUMPY_2)
 
 
 @dataclass(frozen=True)
@@ -115,8 +115,8 @@ def release_of(version: object) -> Version:
     text = importlib.metadata.version("torch") if version == INSTALLED else version
     try:
         parsed = Version(Version(text).public)
-    except InvalidVersion:
-        raise JitvizError(f"{version!r} is not a torch version. Write it as 1.12.0.") from None
+    except ValueError:
+        raise JitvizError(f"{version[:40]!r} is not a torch version. Write it as 1.12.0.") from None
     if parsed < OLDEST:
         raise JitvizError(f"torch {version} is too old. jitviz replays on {OLDEST} and later.")
     return Version(f"{parsed}.0") if re.fullmatch(r"\d+\.\d+", str(parsed)) else parsed
@@ -141,10 +141,6 @@ def pin_for(version: str | None, header_of: str | None) -> Pin | None:
             "no wheel. Change its requires-python."
         )
     return pin
-
-
-def has_header(source: str) -> bool:
-    return HEADER.search(source) is not None
 
 
 def _read_header(source: str) -> tuple[list[Requirement], str]:

@@ -24,10 +24,11 @@ _LAUNCHER = str(Path(jitviz.worker.__file__).with_name("launch.py"))
 def find_python(python: str | os.PathLike[str] | None) -> str:
     if python is None:
         return sys.executable
-    found = shutil.which(os.path.expanduser(python))
+    is_a_path = isinstance(python, str | os.PathLike)
+    found = shutil.which(os.path.expanduser(python)) if is_a_path else None
     if found is None:
         raise JitvizError(
-            f"There is no Python at {os.fspath(python)!r}. "
+            f"There is no Python at {str(python)!r}. "
             "Give the interpreter itself, such as path/to/venv/bin/python."
         )
     return os.path.abspath(found)  # not resolved: a virtual environment is known by its link

@@ -17,12 +17,13 @@ from jitviz.record.record import Record
 from jitviz.record.run import Run
 from jitviz.record.saved import read_parcel
 from jitviz.record.settings import Settings
-from jitviz.record.source_text import for_utf8
+from jitviz.record.source_text import for_utf8, has_header
 from jitviz.record.units import listed
-from jitviz.record.writing import writing_errors
+from jitviz.record.writing import current_folder, writing_errors
 from jitviz.runner import pins
 from jitviz.runner.job import DEFAULT_TIMEOUT, Launch, Options
-from jitviz.runner.replayable import model_launch, script_launch, shareable
+from jitviz.runner.model import model_launch
+from jitviz.runner.replayable import script_launch, shareable
 from jitviz.runner.scratch import TEMPORARY, Scratch
 
 
@@ -39,7 +40,7 @@ class Received:
         self.parcel = parcel
         self.subject = parcel.record.subject
         self.has_eager = self.subject.kind != "model"
-        self._cwd = os.getcwd()
+        self._cwd = current_folder()
 
     @property
     def obstacle(self) -> str:
@@ -66,7 +67,7 @@ class Received:
         is_chosen = given.torch_version or given.pinned or given.python != sys.executable
         if is_chosen or not run.has_its_own_torch:
             return given
-        return given.on(recorded_release(run), pins.has_header(self.subject.source))
+        return given.on(recorded_release(run), has_header(self.subject.source))
 
     def refresh(self) -> None:
         """It never changes."""

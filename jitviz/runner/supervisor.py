@@ -14,6 +14,7 @@ from typing import IO
 
 from jitviz.errors import JitvizError
 from jitviz.ir.room import room_to_work
+from jitviz.record.endings import in_words
 from jitviz.record.run import MAX_CALLS, Call, Outcome, Run
 from jitviz.record.units import duration
 from jitviz.runner.events import RunLog
@@ -26,6 +27,9 @@ _VERDICT_INTERVAL = 0.05
 _READ_PAUSE = 0.004
 _STARTUP_LIMIT = 300.0
 _WIND_UP_LIMIT = 60.0
+_UNSEEN_END = (
+    "The script called os._exit, or closed every file descriptor. Any later calls were not seen."
+)
 
 
 class Supervisor:
@@ -111,9 +115,11 @@ class Supervisor:
         if len(run.calls) > MAX_CALLS:
             note = f"jitviz records up to {MAX_CALLS:,} calls, and so ended the run. Make fewer."
             run = dataclasses.replace(run, calls=run.calls[:MAX_CALLS], notes=(*run.notes, note))
+        if outcome == "finished" and run.environment and not self._log.script_has_ended:
+            run = dataclasses.replace(run, notes=(*run.notes, _UNSEEN_END))
         added = run.unfinished
         if isinstance(added, Call) and added.origin == "repeat" and outcome != "stopped":
-            how = _exit_text(status) if status else outcome.replace("-", " ")
+            how = _exit_text(status) if status else in_words(outcome)
             note = (
                 f"The script finished, but {added}, which jitviz added, did not: {how} after "
                 f"{duration(added.seconds)}. Use repeat=0 to add no calls."

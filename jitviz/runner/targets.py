@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,10 @@ from jitviz.errors import JitvizError
 from jitviz.ir.flow import Assumptions
 from jitviz.ir.text import parse_text
 from jitviz.record.graph import Graph
-from jitviz.runner import files
+from jitviz.runner import files, gallery
 from jitviz.runner.inputs import Inputs
-from jitviz.runner.replayable import Cell, Model, Replayable, Script
+from jitviz.runner.model import Model
+from jitviz.runner.replayable import Cell, Replayable, Script
 
 if TYPE_CHECKING:
     from jitviz.runner.live_model import LiveModel
@@ -31,7 +32,8 @@ class Target:
     def __post_init__(self) -> None:
         if self.capture not in (None, "script", "trace"):
             raise JitvizError(f'capture must be "script" or "trace", not {self.capture!r}.')
-        if isinstance(self.argv, str) or not all(isinstance(each, str) for each in self.argv):
+        is_a_list = isinstance(self.argv, Iterable) and not isinstance(self.argv, str)
+        if not is_a_list or not all(isinstance(each, str) for each in self.argv):
             raise JitvizError('A script\'s arguments are a list of strings: ["--layers", "6"].')
 
     @property
@@ -77,7 +79,7 @@ class Target:
             raise JitvizError(
                 "A script makes its own inputs. For its command line, use argv=[...] or -- ARGS."
             )
-        is_gallery = os.fspath(self.thing).startswith(files.GALLERY_PREFIX)
+        is_gallery = os.fspath(self.thing).startswith(gallery.PREFIX)
         return Script(path, tuple(self.argv), os.fspath(self.thing) if is_gallery else "")
 
     def received(self) -> Received | None:

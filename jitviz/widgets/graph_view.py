@@ -141,7 +141,7 @@ class GraphView(Snapshotted, ActingWidget):
 
     def _do_toggle(self, key: str) -> None:
         explorer, item = self._reader, self._item(key)
-        if item and item.can_open and item.kind != "arm":
+        if item and item.can_toggle:
             (explorer.close if explorer.opening.is_open(item) else explorer.open)(item)
             self._moved()
 

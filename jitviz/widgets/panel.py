@@ -15,6 +15,7 @@ from jitviz.errors import JitvizError, NeedsDownload
 from jitviz.experiments.pacing import Pace
 from jitviz.experiments.session import Session
 from jitviz.investigation import Investigation
+from jitviz.record.endings import in_words
 from jitviz.record.finding import Finding
 from jitviz.record.record import Record
 from jitviz.record.run import Call
@@ -272,4 +273,4 @@ def _status(record: Record, doing: str, is_running: bool) -> str:
         return summary.activity(last, doing)
     if last.baseline is not None:
         return f"diagnosed in {counted(len(record.runs) - last.baseline, 'run')}"
-    return f"run {len(record.runs)} {last.outcome.replace('-', ' ')} after {duration(last.seconds)}"
+    return f"run {len(record.runs)} {in_words(last.outcome)} after {duration(last.seconds)}"

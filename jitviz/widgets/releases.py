@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from jitviz.record.record import Record
+from jitviz.record.source_text import has_header
 from jitviz.runner import cache, pins
 from jitviz.runner.job import Options
 from jitviz.runner.received import recorded_release
@@ -18,7 +19,7 @@ def choices(record: Record, options: Options) -> list[tuple[str, str]]:
     kept = [each.release for each in cache.environments() if each.release != "any"]
     asked = [options.torch_version, *(recorded_release(run) for run in record.runs)]
     versions = {*_SUGGESTED, *kept, *filter(None, asked)}
-    pinned = [(_PINNED, "as the script pins")] * pins.has_header(record.subject.source)
+    pinned = [(_PINNED, "as the script pins")] * has_header(record.subject.source)
     ordered = sorted(versions, key=pins.release_of, reverse=True)
     return [("", "as installed"), *pinned, *((version, version) for version in ordered)]
 

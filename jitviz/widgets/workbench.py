@@ -9,7 +9,7 @@ import ipywidgets
 from jitviz.errors import JitvizError
 from jitviz.experiments.session import Session
 from jitviz.investigation import Investigation
-from jitviz.ir.choices import choices_of_check, choices_of_run
+from jitviz.ir.choices import choices_of_check, choices_of_run, key_of
 from jitviz.record.finding import Finding
 from jitviz.record.record import Record
 from jitviz.record.settings import Settings
@@ -112,7 +112,7 @@ class Workbench(Snapshotted, ipywidgets.VBox):
 
     def _point_at(self, finding: Finding) -> None:
         if finding.places:
-            self._graph._point_at(finding.graph_key, finding.places)
+            self._graph._point_at(key_of(finding), finding.places)
 
     def _front_end_hints(self) -> dict[str, Any]:
         return self._panel._front_end_hints()

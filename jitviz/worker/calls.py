@@ -224,7 +224,7 @@ class CallWatcher:
             raise
         finally:
             self.nesting.in_call = False
-            if ended > self._memory_due:
+            if ended > self._memory_due and channel.is_open:
                 self._memory_due = ended + _MEMORY_INTERVAL_NS
                 if ended - started > _MEMORY_INTERVAL_NS:
                     self._streak = None  # a slow call may have changed the plan

@@ -6,6 +6,7 @@ line. The script gets an empty stdin, and its stdout joins stderr.
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import json
 import os
@@ -13,6 +14,7 @@ import signal
 import sys
 import threading
 import time
+from os import write  # as it is now: a script may patch it
 from typing import Any
 
 QUIET_NS = 30_000_000
@@ -20,10 +22,20 @@ QUIET_NS = 30_000_000
 _PR_SET_PTRACER = 0x59616D61
 
 
+def out_of_the_way(descriptor: int) -> int:
+    """A copy with a high number, which no file of the script's gets if the script closes it."""
+    if sys.platform != "win32":
+        import fcntl
+
+        with contextlib.suppress(OSError):  # the limit on open files is low
+            return int(fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 900))
+    return os.dup(descriptor)
+
+
 class Channel:
     def __init__(self) -> None:
-        self._jobs = os.fdopen(os.dup(0), "rb")
-        self._events = os.dup(1)
+        self._jobs = os.fdopen(out_of_the_way(0), "rb")
+        self._events = out_of_the_way(1)
         self._lock = threading.RLock()
         self._encode = json.JSONEncoder(separators=(",", ":")).encode
         self.is_open = True
@@ -54,9 +66,12 @@ class Channel:
     def send_line(self, line: bytes) -> None:
         if self.is_open:
             with self._lock:
-                written = os.write(self._events, line)
-                while written < len(line):
-                    written += os.write(self._events, line[written:])
+                try:
+                    written = write(self._events, line)
+                    while written < len(line):
+                        written += write(self._events, line[written:])
+                except OSError:  # the script has closed every descriptor, and goes on unwatched
+                    self.is_open = False
 
     def send_boundary(self, *event: Any) -> None:
         """An event that begins or ends a timed span."""

@@ -42,6 +42,10 @@ def kind_of(target: Any) -> str | None:
     return "graph" if isinstance(target, torch._C.Graph) else None
 
 
+def is_lazy(module: Any) -> bool:
+    return any(map(torch.nn.parameter.is_lazy, module.parameters()))
+
+
 def is_tensor(value: Any) -> bool:
     return isinstance(value, torch.Tensor)
 
@@ -193,10 +197,13 @@ def _refuse_python_hooks(compiled: Any) -> None:
 
 
 def save_calls(compiled: Any, calls: list[tuple[Any, Any]], path: str) -> None:
-    plain = [
-        (_plain(args), _plain(_with_defaults(compiled, args, kwargs))) for args, kwargs in calls
-    ]
-    _save_values(plain, path)
+    try:
+        _save_values([(_plain(a), _plain(_with_defaults(compiled, a, k))) for a, k in calls], path)
+    except (OSError, Refusal):
+        raise
+    except Exception as error:  # pickling raises whatever it meets
+        said = str(error).strip().split("\n")[0]
+        raise Refusal(f"its inputs cannot be written to a file ({said})") from error
 
 
 def _with_defaults(compiled: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:

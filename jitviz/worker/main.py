@@ -88,13 +88,20 @@ def _report(channel: Channel, job: dict[str, Any], error: BaseException) -> str:
     while link is not None:
         link.stack[:] = _without_ours(link.stack)
         link = link.__cause__ or link.__context__
-    text, message = map(sites.without_our_lines, ("".join(summary.format()), str(error)))
+    text, message = map(sites.without_our_lines, ("".join(summary.format()), _said_by(error)))
     frames = [(frame.filename, frame.lineno or 0) for frame in summary.stack]
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno or 0))
-    location = sites.users_own(frames + sites.quoted_in(str(error)))
+    location = sites.users_own(frames + sites.quoted_in(message))
     channel.send("failure", type(error).__name__, message, text, location, from_span)
     return text
+
+
+def _said_by(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""
 
 
 def _without_ours(stack: traceback.StackSummary) -> list[traceback.FrameSummary]:

@@ -89,9 +89,9 @@ def environment() -> dict[str, str]:
     }
     found["cpus"] = str(os.cpu_count())
     found["torch_commit"] = str(getattr(torch.version, "git_version", "unknown"))
-    found["built_for_cuda"] = str(torch.version.cuda)
+    if torch.version.cuda:
+        found["cuda"] = str(torch.version.cuda)
     if compat.cuda_in_use():
         found["gpu"] = torch.cuda.get_device_name(torch.cuda.current_device())
-        found["cuda"] = str(torch.version.cuda)
         found["cudnn"] = str(torch.backends.cudnn.version())
     return found

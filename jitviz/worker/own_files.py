@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-import stat
+import pathlib
 import sys
-import time
+from os import getcwd, stat  # as they are now: a script may patch them
+from stat import S_ISREG
+from time import time
 from typing import Any
 
 from . import sites
 from .channel import Channel
 
 _MAX_FILES = 500
-_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib")
 _WRITES = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 
 
@@ -21,7 +23,7 @@ class OwnFiles:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._seen: set[str] = set()
-        self._started = time.time()
+        self._started = time()
 
     def watch(self) -> None:
         """Python 3.7 cannot tell. There, the script's text has to."""
@@ -29,24 +31,25 @@ class OwnFiles:
 
         def hook(event: str, given: Any) -> None:  # called at every id() too, so it must be quick
             if event == "open":
-                if not given[2] & _WRITES and not str(given[0]).endswith((".py", ".pyc")):
-                    note(given[0])
+                # os.open gives no mode, and does not say which folder its path starts from.
+                if given[1] is not None and not given[2] & _WRITES:
+                    note(given[0], (".py", ".pyc"))
             elif event == "exec":
                 note(getattr(given[0], "co_filename", None))
 
         if hasattr(sys, "addaudithook"):
             sys.addaudithook(hook)
 
-    def note(self, file: Any) -> None:
-        if not isinstance(file, (str, os.PathLike)) or len(self._seen) >= _MAX_FILES:
+    def note(self, file: Any, but: tuple[str, ...] = ()) -> None:
+        if not isinstance(file, (str, bytes, pathlib.PurePath)) or len(self._seen) >= _MAX_FILES:
             return
-        with contextlib.suppress(OSError, ValueError, TypeError):
-            path = os.path.abspath(file)
+        with contextlib.suppress(Exception):  # watching must never break the script
+            path = os.path.normpath(os.path.join(getcwd(), os.fsdecode(file)))
             is_library = path.startswith(_SYSTEM) or sites.LIBRARY_FILE.search(path)
-            if is_library or path in self._seen or sites.is_ours(path):
+            if is_library or path.endswith(but) or path in self._seen or sites.is_ours(path):
                 return
-            about = os.stat(path)
-            is_its_own_work = self._started < about.st_mtime <= time.time() + 1
-            if stat.S_ISREG(about.st_mode) and not is_its_own_work:
+            about = stat(path)
+            is_its_own_work = self._started < about.st_mtime <= time() + 1
+            if S_ISREG(about.st_mode) and not is_its_own_work:
                 self._seen.add(path)
                 self._channel.send("read", path, about.st_mtime_ns)

@@ -154,3 +154,20 @@ def test_a_run_is_saved_and_the_file_is_exported_or_printed(tmp_path):
     ]:
         refused = jitviz(*arguments)
         assert (refused.returncode, message in refused.stderr) == (2, True), refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('"$@" >/dev/full', "No space left"),
+        ('"$@" | true; exit ${PIPESTATUS[0]}', "Wrote"),
+        ('mkdir gone; cd gone; rmdir ../gone; "$@"', "folder has been deleted"),
+    ],
+)
+def test_a_shell_that_is_in_a_bad_way(line, message, script, tmp_path):
+    replay = ["-m", "jitviz", "replay", script("import torch"), "-o", tmp_path / "a.jitviz"]
+    command = ["bash", "-c", line, "bash", sys.executable, *replay]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+    assert "Traceback" not in done.stderr
+    assert (tmp_path / "a.jitviz").exists() == ("gone" not in line)

@@ -20,6 +20,7 @@ from tests.support import made_up, models
 from tests.support.saved import VERSION_1, members_of, write_members
 
 FILES = sorted(VERSION_1.glob("*.jitviz"))
+OWN_CHILD = {"class_name": "Net", "children": {"me": 0}}
 
 
 def test_version_1_opens_whole():
@@ -153,6 +154,7 @@ def inflating(path):
         (changed("jitviz.json", lambda m: m["belongings"].update(script="../a.py")), "file's name"),
         (changed("jitviz.json", lambda m: m["belongings"].update(data=["/a.pt"])), "file's name"),
         (changed("jitviz.json", lambda m: m["belongings"].update(data=["a.pyc"])), "file's name"),
+        (changed("graphs/0.json", lambda g: g.update(modules=[OWN_CHILD])), "within itself"),
         (changed("record.json", lambda r: r["findings"][0].update(run=99)), "a finding's run"),
         (changed("record.json", lambda r: r["runs"][0]["settings"].update(device="a'")), "damaged"),
         (lambda path: None, "does not exist"),

@@ -26,6 +26,10 @@ def scaled(x, factor: float = 2.0, shift: int = 1):
     return x * factor + shift
 
 
+class Marked(torch.Tensor):
+    pass
+
+
 class Exporting(nn.Module):
     def forward(self, x):
         return x
@@ -131,6 +135,13 @@ def test_a_model_that_cannot_be_saved_faithfully_is_refused(make, reason):
         (("gallery:second-call-stall",), {"max_memory": 512}, "Give a unit"),
         (("gallery:second-call-stall",), {"settings": {"optimize": False}}, "jitviz.Settings"),
         (("gallery:second-call-stall",), {"repeat": 10**7}, "to 2,000,000"),
+        (("gallery:second-call-stall",), {"python": 3}, "no Python at"),
+        (("gallery:second-call-stall",), {"argv": 3}, "list of strings"),
+        (("gallery:second-call-stall",), {"max_memory": float("nan")}, "1 MiB or more"),
+        (("gallery:second-call-stall",), {"torch_version": "9" * 5000}, "not a torch version"),
+        ((nn.LazyLinear(2), torch.ones(1)), {}, "call it once first"),
+        ((nn.ReLU(), torch.ones(1).to_mkldnn()), {}, "cannot be written to a file"),
+        ((nn.ReLU(), torch.ones(1).as_subclass(Marked)), {}, "Give plain tensors"),
         (("nowhere.py",), {}, "does not exist"),
         (("import torch\nprint(1)",), {}, "%%jitviz cell"),
     ],
@@ -144,6 +155,11 @@ def test_a_module_with_nothing_compiled_cannot_be_drawn():
     for function in (jitviz.show, jitviz.check):
         with pytest.raises(JitvizError, match="no compiled method"):
             function(nn.Module())
+
+
+def test_limits_may_be_endless():
+    replayed = jitviz.replay(nn.ReLU(), torch.ones(1), timeout=10**400, max_memory=float("inf"))
+    assert replayed.runs[0].outcome == "finished"
 
 
 def zip_of_notes(path):

@@ -62,4 +62,8 @@ def test_a_received_one_shows_its_script_and_waits_for_run(notebook_of, lab):
     cell.get_by_role("button", name="▶ Run").click()
     expect(cell.locator(".jv-status")).to_contain_text("run 8 finished")
     expect(cell.locator(".jv-received")).to_be_hidden()
+    notebook.use_theme("Dark")
+    paper = cell.locator(".jv-plot .main-svg").first
+    expect(paper).to_have_css("background-color", "rgb(22, 25, 30)")
+    notebook.use_theme("Light")
     expect(cell.locator(".jv-good")).to_contain_text("The warmup-stall of run 1 is gone")

@@ -159,3 +159,40 @@ def test_spawned_processes_and_the_scripts_own_excepthook(script):
     """)
     (run,) = jitviz.replay(path, timeout=60).runs
     assert (run.outcome, run.output) == ("raised", "3\nhooked on purpose\n")
+
+
+def test_what_a_script_patches_is_not_used_by_the_worker(script):
+    path = script("""
+        import torch
+        from unittest import mock
+        model = torch.jit.script(torch.nn.ReLU())
+        with mock.patch("os.stat") as a, mock.patch("os.getcwd") as b, mock.patch("time.time") as c:
+            open(__file__.replace("script.py", "data.txt")).close()
+        with mock.patch("os.write") as d:
+            model(torch.ones(1))
+        assert [each.call_count for each in (a, b, c, d)] == [0] * 4
+    """)
+    script("", "data.txt")
+    (run,) = jitviz.replay(path, repeat=0).runs
+    assert (run.outcome, len(run.calls)) == ("finished", 1), run.output
+
+
+def test_a_script_that_closes_every_descriptor_keeps_its_files_to_itself(script, tmp_path):
+    path = script("""
+        import os, torch
+        model = torch.jit.script(torch.nn.ReLU())
+        model(torch.ones(1))
+        os.closerange(3, 1024)
+        logs = [open(f"{__file__}.{n}.log", "w") for n in range(20)]
+        print(model(torch.ones(1)))
+    """)
+    (run,) = jitviz.replay(path).runs
+    assert (run.outcome, run.output[-13:]) == ("finished", "tensor([1.])\n")
+    assert "later calls were not seen" in run.notes[0]
+    assert {log.read_text() for log in tmp_path.glob("*.log")} == {""}
+
+
+def test_an_exception_that_cannot_be_printed(script):
+    source = "class Odd(Exception):\n    __str__ = None\nraise Odd"
+    (run,) = jitviz.replay(script(source)).runs
+    assert (run.outcome, run.failure.type) == ("raised", "Odd")

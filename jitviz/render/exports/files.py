@@ -12,7 +12,7 @@ from typing import IO
 
 from jitviz.errors import JitvizError
 from jitviz.ir.room import room_to_work
-from jitviz.record.parcel import Attachment, Parcel
+from jitviz.record.parcel import IN_A_REPOSITORY, Attachment, Parcel
 from jitviz.record.saved import write_parcel
 from jitviz.record.units import listed
 from jitviz.record.writing import destination_of, draft_beside, replacing, writing_errors
@@ -24,7 +24,7 @@ FORMATS = (".jitviz", ".html", ".md", ".py", ".ipynb", ".zip")
 _SIGNS = {
     ".py": b"_as_jitviz_ran_it()",
     ".ipynb": b'"jitviz_export"',
-    ".zip": b"investigation.jitviz",
+    ".zip": IN_A_REPOSITORY.encode(),
 }
 """How our own are known, among the kinds of file that are people's work or models."""
 _TO_READ = (".html", ".md")

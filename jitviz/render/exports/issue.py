@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from jitviz.ir.labels import clipped
-from jitviz.record.finding import Finding
+from jitviz.record.finding import Finding, is_fault
 from jitviz.record.settings import overrides, snippet
 from jitviz.record.units import counted, duration
 from jitviz.render import summary
@@ -85,7 +85,7 @@ class _Issue:
 
     def _symptom(self) -> Iterator[str]:
         record, findings = self.about.parcel.record, self.about.findings
-        faults = [each for each in findings if each.severity != "note"]
+        faults = [each for each in findings if is_fault(each)]
         notes = [each for each in findings if each.severity == "note"]
         yield from map(self._finding, self._few(faults))
         if not faults:
@@ -154,7 +154,7 @@ class _Issue:
             for name, profile in self._few(summary.longest_profiles(run))
         )
         if worst := run.profile_of(run.unfinished or run.slowest):
-            frames = max(worst.stacks, key=lambda stack: stack.seconds).frames
+            frames = worst.commonest
             name = self._text(summary.stretch_name(run, worst))
             yield f"The stack that was sampled most in {name}, innermost last:"
             yield self._block("\n".join(["…"] * (len(frames) > _FRAMES) + [*frames[-_FRAMES:]]))

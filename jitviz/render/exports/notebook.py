@@ -11,7 +11,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 
 from jitviz.record.record import Record
 from jitviz.record.settings import Settings, overrides
-from jitviz.record.source_text import HEADER
+from jitviz.record.source_text import has_header
 from jitviz.record.units import listed
 from jitviz.render.exports.addresses import Repository
 from jitviz.render.exports.markdown import block, text
@@ -111,7 +111,7 @@ def _arguments(about: Reproduction, settings: Settings) -> str:
     given: dict[str, object] = {
         "timeout": run.timeout and math.ceil(min(run.timeout, 86400)),
         "torch_version": str(about.torch) * about.has_its_own_torch,
-        "pinned": about.has_its_own_torch and HEADER.search(subject.source) is not None,
+        "pinned": about.has_its_own_torch and has_header(subject.source),
     }
     parts = [repr(about.parcel.belongings.script)]
     if arguments := list(subject.arguments):

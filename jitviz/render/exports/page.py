@@ -9,7 +9,7 @@ import plotly.offline
 from markupsafe import Markup
 
 from jitviz.errors import JitvizError
-from jitviz.ir.choices import Choice, choices_of_check, choices_of_run
+from jitviz.ir.choices import Choice, choices_of_check, choices_of_run, key_of
 from jitviz.record.record import Record
 from jitviz.render import summary
 from jitviz.render.cards import findings_html
@@ -49,9 +49,9 @@ def page_text(about: Reproduction) -> str:
             for name, profile in summary.longest_profiles(record.runs[at])
         },
         "places": {
-            number: [finding.graph_key, tours[finding.graph_key].visit(finding.places)]
+            number: [key_of(finding), tours[key_of(finding)].visit(finding.places)]
             for number, finding in list(enumerate(record.findings))[:_PLACED_FINDINGS]
-            if finding.places and finding.graph_key in tours
+            if finding.places and key_of(finding) in tours
         },
     }
     data["graphs"] = [tour.plain(key) for key, tour in tours.items()]
@@ -79,7 +79,7 @@ def _tours(record: Record, position: int | None) -> Iterator[tuple[str, Tour]]:
     """The main graph, those that findings are in, and then the others of its run."""
     own = choices_of_check(record) if position is None else choices_of_run(record, position)
     every = [*own, *(c for at in summary.shown_runs(record) for c in choices_of_run(record, at))]
-    placed = [c for c in own if any(f.places and f.graph_key == c.key for f in record.findings)]
+    placed = [c for c in own if any(f.places and key_of(f) == c.key for f in record.findings)]
     plans = [choice for choice in own if choice.graph.origin == "plan"]
     chosen: dict[str, Choice] = {c.key: c for c in (*every[:1], *placed, *plans[:1], *own)}
     for number, choice in enumerate(list(chosen.values())[:_GRAPHS]):

@@ -8,7 +8,8 @@ import shlex
 from dataclasses import replace
 
 from jitviz.errors import JitvizError
-from jitviz.record.parcel import Attachment
+from jitviz.record.finding import is_fault
+from jitviz.record.parcel import IN_A_REPOSITORY, Attachment
 from jitviz.record.saved import write_parcel
 from jitviz.render.exports.addresses import Repository
 from jitviz.render.exports.markdown import block, text
@@ -20,7 +21,6 @@ from jitviz.render.templating import fill
 
 NOTEBOOK = "reproduction.ipynb"
 _SCRIPT = "reproduce.py"
-_SAVED = "investigation.jitviz"
 _HOST = "3.12", "2.14"
 """The Python, and the torch to stay below, for a jitviz that replays on another release."""
 
@@ -54,7 +54,9 @@ def repository_files(
         f"python -m pip install --no-cache-dir -- {shlex.join(wanted)}\n",
     }
     own = [*parcel.belongings.modules, *parcel.attached]
-    if taken := [n for n in own if n.partition("/")[0] in (*texts, _SAVED, "binder", FOLDER)]:
+    if taken := [
+        n for n in own if n.partition("/")[0] in (*texts, IN_A_REPOSITORY, "binder", FOLDER)
+    ]:
         raise JitvizError(
             f"A repository has its own use for the name {taken[0]}. Rename that file."
         )
@@ -63,7 +65,7 @@ def repository_files(
         name: (content.rstrip("\n") + "\n").encode(errors="backslashreplace")
         for name, content in texts.items()
     }
-    files[_SAVED] = saved.getvalue()
+    files[IN_A_REPOSITORY] = saved.getvalue()
     made = {
         n: Attachment(len(data), functools.partial(io.BytesIO, data)) for n, data in files.items()
     }
@@ -71,7 +73,7 @@ def repository_files(
 
 
 def _readme(about: Reproduction, repository: Repository | None) -> str:
-    faults = [each for each in about.findings if each.severity != "note"]
+    faults = [each for each in about.findings if is_fault(each)]
     return fill(
         "exports/README.md.jinja",
         name=text(about.name),
@@ -83,6 +85,6 @@ def _readme(about: Reproduction, repository: Repository | None) -> str:
         cure=about.cure and block(about.cure.code, "python"),
         notebook=NOTEBOOK,
         script=_SCRIPT,
-        saved=_SAVED,
+        saved=IN_A_REPOSITORY,
         others=list(map(text, [*about.parcel.belongings.modules, *about.parcel.attached])),
     )

@@ -10,14 +10,15 @@ from collections.abc import Callable
 
 from packaging.version import Version
 
+from jitviz.record.finding import is_fault
 from jitviz.record.settings import AT_START, DECLARED, overrides
-from jitviz.record.source_text import HEADER, imports_in, parsed
+from jitviz.record.source_text import FIRST_TORCH_WITH_NUMPY_2, HEADER, imports_in, parsed
 from jitviz.render.exports.reproduction import Reproduction, comment, plain_word
 from jitviz.render.templating import fill
 
 _FIRST_WITHOUT_PUBLIC_NAMES = Version("2.16")
 _FIRST_WITHOUT_SHORT_CUT = Version("1.2")
-_FIRST_WITH_NUMPY_2 = Version("2.3")
+_FIRST_WITH_NUMPY_2 = Version(FIRST_TORCH_WITH_NUMPY_2)
 _SETTER = re.compile(r"^(torch[\w.]*)\.(\w+)\((.*)\)$", re.MULTILINE)
 
 
@@ -38,7 +39,7 @@ def _header(reproduction: Reproduction) -> str:
     needs = [f"torch=={torch}" if torch else "torch", *reproduction.parcel.belongings.packages]
     if not any(re.match(r"(?i)numpy\b(?![-.])", each) for each in needs):
         needs.append("numpy<2" if torch and torch < _FIRST_WITH_NUMPY_2 else "numpy")
-    rules = dict.fromkeys(plain_word(f.rule) for f in reproduction.findings if f.severity != "note")
+    rules = dict.fromkeys(plain_word(f.rule) for f in reproduction.findings if is_fault(f))
     found = f"jitviz found: {', '.join(rules)}." if rules else "jitviz found no fault."
     about = [
         f"A reproduction of {reproduction.name}, from a run on {reproduction.ran_on}. {found}",
