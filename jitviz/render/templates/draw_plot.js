@@ -8,7 +8,13 @@ export function drawPlot(Plotly, holder, figure, signal, onCall) {
 
   function draw() {
     isQueued = false;
-    if (signal.aborted || !holder.clientWidth) return;
+    if (signal.aborted) return;
+    if (!holder.clientWidth) {
+      // JupyterLab hides all for an instant as its theme changes, too briefly to count as a resize.
+      size.unobserve(holder);
+      size.observe(holder);
+      return;
+    }
     const { data, layout } = structuredClone(figure());
     if (!layout) return;
     const colour = (name) => getComputedStyle(holder).getPropertyValue(`--jv-${name}`).trim();
@@ -37,7 +43,7 @@ export function drawPlot(Plotly, holder, figure, signal, onCall) {
     isQueued = true;
   }
 
-  const size = new ResizeObserver(queue);
+  const size = new ResizeObserver(() => holder.clientWidth && queue());
   size.observe(holder);
   const theme = new MutationObserver(queue);
   theme.observe(document.body, { attributeFilter: ["data-jp-theme-light", "class"] });

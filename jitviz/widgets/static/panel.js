@@ -9,7 +9,7 @@ const LOST_TICK_MS = 30000;
 const PANEL = `
 <div class="jv-bar jv-head">
   <b class="jv-name"></b><span class="jv-environment jv-muted"></span>
-  <span class="jv-status jv-grow" role="status"></span>
+  <span class="jv-status" role="status"></span>
   <button data-action="run" class="jv-primary">▶ Run</button>
   <button data-action="diagnose" title="Replay, compare with eager, and try the remedies that fit">Diagnose</button>
   <button data-action="stop">■ Stop</button>
@@ -124,7 +124,7 @@ function render({ model, el }) {
     part(".jv-hint").textContent = state.blocking
       ? "The controls wait while the cell runs. To stop it, interrupt the kernel."
       : state.received
-        ? "Choose the settings, then press Run."
+        ? "Choose, then press Run."
         : "A click replays. • is the script's own choice.";
     if (part(".jv-timeout") !== document.activeElement) part(".jv-timeout").value = state.timeout;
     part(".jv-offer").hidden = !state.offer;
