@@ -106,18 +106,16 @@ class Lab:
             time.sleep(0.1)
         raise TimeoutError("JupyterLab did not start")
 
-    def new_notebook(self, *sources, **page_options):
+    def new_notebook(self, *sources):
         name = f"{secrets.token_hex(4)}.ipynb"
         kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
         cells = [nbformat.v4.new_code_cell(source) for source in sources]
         notebook = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
         nbformat.write(notebook, self.folder / name)
-        return self.open(name, **page_options)
+        return self.open(name)
 
-    def open(self, name, width=1180, height=1500, scale=1):
-        page = self.browser.new_page(
-            viewport={"width": width, "height": height}, device_scale_factor=scale
-        )
+    def open(self, name):
+        page = self.browser.new_page(viewport={"width": 1180, "height": 1500})
         page.set_default_timeout(PATIENCE_MS)
         workspace = secrets.token_hex(4)
         page.goto(f"{self.address}/lab/workspaces/{workspace}/tree/{name}?token={self.token}")
