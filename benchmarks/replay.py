@@ -14,20 +14,11 @@ import jitviz
 from jitviz.experiments.session import Session
 from jitviz.runner.job import Options
 from jitviz.runner.replayable import Script
+from tests.support.scripts import SPIN
 
 ROUNDS = 5
 IMPORT = "import time; t = time.perf_counter(); import torch; print(time.perf_counter() - t)"
-ENDLESS = """\
-import torch, time; print(time.time())
-
-@torch.jit.script
-def spin(x):
-    while bool(x.sum() > 0):
-        x = x.abs()
-    return x
-
-spin(torch.ones(2))
-"""
+ENDLESS = f"import torch, time; print(time.time())\n{SPIN}spin(torch.ones(2))"
 # Watched and bare calls take turns in one process: two processes differ by more than the goal.
 TIMED = """\
 import json, sys, time, torch

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.support.scripts import SPIN
+
 WITHOUT_UNIX = """
 import importlib, os, pkgutil, signal, sys
 import anywidget, click, filelock, msgspec, nbformat, platformdirs, plotly.offline, psutil, rich
@@ -38,16 +40,6 @@ def test_every_module_imports_without_what_windows_lacks():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it stands in for another system")
 def test_without_ptrace_a_hang_is_still_found_and_the_report_says_what_it_lacks(script):
-    stuck = script("""
-        import torch
-
-        @torch.jit.script
-        def spin(x):
-            while bool(x.sum() > 0):
-                x = x.abs()
-            return x
-
-        spin(torch.ones(1))
-    """)
+    stuck = script(SPIN + "spin(torch.ones(1))")
     said = python(AS_ON_A_MAC, stuck)
     assert "error hang script.py:9" in said and "py-spy gives them only on Linux" in said

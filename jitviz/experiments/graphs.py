@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from jitviz.errors import JitvizError
-from jitviz.ir.choices import Choice, choices_of_check, choices_of_graph, choices_of_run
+from jitviz.ir.choices import Choice, choices_of_graph, choices_of_run
 from jitviz.record.endings import ending_of
 from jitviz.record.record import Record
 from jitviz.record.settings import Settings, has_grad
-from jitviz.render.summary import shown_runs, telling_run
+from jitviz.render.snapshot import choices_of_record
+from jitviz.render.summary import telling_run
 from jitviz.runner.job import Brief, Options
 from jitviz.runner.replayable import Replayable
 from jitviz.runner.targets import Target
@@ -42,8 +43,7 @@ def gather_graphs(
 
 
 def _saved_choices(record: Record) -> list[Choice]:
-    positions = sorted(shown_runs(record), key=lambda at: at != telling_run(record))
-    found = choices_of_check(record) + [c for at in positions for c in choices_of_run(record, at)]
+    found = choices_of_record(record, telling_run(record))
     if not found:
         raise JitvizError(f"The saved runs of {record.subject.name} made no TorchScript graph.")
     return found

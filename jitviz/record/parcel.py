@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shutil
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -49,6 +50,10 @@ class Attachment(NamedTuple):
     size: int
     open: Callable[[], AbstractContextManager[IO[bytes]]]
 
+    def copy_to(self, file: IO[bytes]) -> None:
+        with self.open() as content:
+            shutil.copyfileobj(content, file)
+
 
 @dataclass(frozen=True)
 class Parcel:
@@ -56,6 +61,11 @@ class Parcel:
     belongings: Belongings = field(default_factory=Belongings)
     attached: Mapping[str, Attachment] = field(default_factory=dict)
     """Those of `belongings.data` that it holds."""
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """By file name. The script comes last."""
+        return {**self.belongings.modules, self.belongings.script: self.record.subject.source}
 
     @property
     def left_out(self) -> list[str]:

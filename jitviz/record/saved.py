@@ -7,7 +7,6 @@ import functools
 import importlib.metadata
 import json
 import os
-import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -64,8 +63,8 @@ def write_parcel(parcel: Parcel, file: IO[bytes]) -> None:
             archive.writestr(name, content)
         for name, attachment in parcel.attached.items():
             stored = zipfile.ZipInfo(f"data/{name}")
-            with attachment.open() as source, archive.open(stored, "w", force_zip64=True) as copy:
-                shutil.copyfileobj(source, copy)
+            with archive.open(stored, "w", force_zip64=True) as copy:
+                attachment.copy_to(copy)
 
 
 def _graphs_of(record: Record) -> Iterator[Graph]:

@@ -28,6 +28,12 @@ def explorer_of(choice: Choice) -> Explorer:
     return explorer
 
 
+def choices_of_record(record: Record, first: int | None) -> list[Choice]:
+    """All that it has to draw, those of the run `first` before the others."""
+    positions = sorted(summary.shown_runs(record), key=lambda at: at != first)
+    return choices_of_check(record) + [c for at in positions for c in choices_of_run(record, at)]
+
+
 def first_picture(record: Record, position: int | None = None) -> str:
     """The main graph of that run, or else of the latest that has one."""
     positions = sorted(summary.shown_runs(record), key=lambda at: (at != position, -at))

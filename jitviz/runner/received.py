@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
-import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -92,16 +91,15 @@ class Received:
 
     @functools.cached_property
     def _unpacked(self) -> Scratch:
-        folder, belongings = Scratch(), self.parcel.belongings
-        sources = {belongings.script: self.subject.source, **belongings.modules}
+        folder, sources = Scratch(), self.parcel.sources
         with writing_errors(TEMPORARY):
             for name in (*sources, *self.parcel.attached):
                 (folder.path / name).parent.mkdir(parents=True, exist_ok=True)
             for name, source in sources.items():
                 (folder.path / name).write_text(for_utf8(source), "utf-8", "backslashreplace")
             for name, attachment in self.parcel.attached.items():
-                with attachment.open() as content, (folder.path / name).open("wb") as copy:
-                    shutil.copyfileobj(content, copy)
+                with (folder.path / name).open("wb") as copy:
+                    attachment.copy_to(copy)
         return folder
 
     def _provenance(self) -> dict[str, Any] | None:

@@ -11,20 +11,10 @@ import nbformat
 from playwright.sync_api import expect
 
 from tests.support.index import VERSION
+from tests.support.scripts import SPIN
 
 QUICK_START = Path(__file__).parents[2] / "notebooks" / "00-quick-start.ipynb"
-ENDLESS = """
-    %%jitviz
-    import torch
-
-    @torch.jit.script
-    def spin(x):
-        while bool(x.sum() > 0):
-            x = x.abs()
-        return x
-
-    spin(torch.ones(2))
-"""
+ENDLESS = f"%%jitviz\n{SPIN}spin(torch.ones(2))"
 RUNS = "_.investigation.runs"
 
 

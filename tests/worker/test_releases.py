@@ -11,6 +11,7 @@ import jitviz
 from jitviz import Settings
 from jitviz.ir.choices import choices_of_run
 from jitviz.render.snapshot import explorer_of
+from tests.support.scripts import SPIN
 from tests.support.torches import RELEASES
 
 pytestmark = pytest.mark.parametrize("release", ["installed", *RELEASES])
@@ -115,18 +116,7 @@ def test_settings_reach_torch_or_say_why_not(release, script, python_with):
 
 
 def test_a_hang_keeps_its_call_its_graph_and_its_line(release, script, python_with):
-    endless = script("""
-        import torch
-
-        @torch.jit.script
-        def spin(x):
-            while bool(x.sum() > 0):
-                x = x.abs()
-            return x
-
-        print("going in")
-        spin(torch.ones(2))
-    """)
+    endless = script(SPIN + 'print("going in")\nspin(torch.ones(2))')
     investigation = jitviz.replay(endless, python=python_with(release), timeout=2)
     (run,) = investigation.runs
     assert (run.outcome, run.calls[0].finished, len(run.graphs)) == ("timed-out", False, 1)

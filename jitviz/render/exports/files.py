@@ -127,8 +127,8 @@ def _write_zip(files: Mapping[str, Attachment], file: IO[bytes]) -> None:
         for name, attachment in files.items():
             member = zipfile.ZipInfo(name)
             member.external_attr, member.file_size = (0o100000 | _mode(name)) << 16, attachment.size
-            with attachment.open() as source, archive.open(member, "w") as copy:
-                shutil.copyfileobj(source, copy)
+            with archive.open(member, "w") as copy:
+                attachment.copy_to(copy)
 
 
 def _write_folder(files: Mapping[str, Attachment], destination: Path) -> None:
@@ -146,8 +146,8 @@ def _write_folder(files: Mapping[str, Attachment], destination: Path) -> None:
         with writing_errors(destination):
             for name, attachment in files.items():
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                with attachment.open() as source, (draft / name).open("wb") as copy:
-                    shutil.copyfileobj(source, copy)
+                with (draft / name).open("wb") as copy:
+                    attachment.copy_to(copy)
                 (draft / name).chmod(_mode(name))
             for name in tops if is_there else [""]:
                 (draft / name).rename(destination / name)

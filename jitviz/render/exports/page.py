@@ -19,7 +19,7 @@ from jitviz.render.graph_tour import Tour
 from jitviz.render.icicle import icicle_figure
 from jitviz.render.releases import COLUMNS, release_conclusions, release_rows
 from jitviz.render.remedies import diagnosed, remedy_rows
-from jitviz.render.snapshot import explorer_of
+from jitviz.render.snapshot import choices_of_record, explorer_of
 from jitviz.render.templating import asset, fill, one_module, shared_styles
 
 _GRAPHS = 6
@@ -78,10 +78,10 @@ def page_text(about: Reproduction) -> str:
 def _tours(record: Record, position: int | None) -> Iterator[tuple[str, Tour]]:
     """The main graph, those that findings are in, and then the others of its run."""
     own = choices_of_check(record) if position is None else choices_of_run(record, position)
-    every = [*own, *(c for at in summary.shown_runs(record) for c in choices_of_run(record, at))]
+    main = (own or choices_of_record(record, position))[:1]
     placed = [c for c in own if any(f.places and key_of(f) == c.key for f in record.findings)]
     plans = [choice for choice in own if choice.graph.origin == "plan"]
-    chosen: dict[str, Choice] = {c.key: c for c in (*every[:1], *placed, *plans[:1], *own)}
+    chosen: dict[str, Choice] = {c.key: c for c in (*main, *placed, *plans[:1], *own)}
     for number, choice in enumerate(list(chosen.values())[:_GRAPHS]):
         try:
             tour = Tour(explorer_of(choice), choice.label)

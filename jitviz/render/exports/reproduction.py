@@ -72,11 +72,14 @@ class Reproduction:
     @cached_property
     def sources(self) -> dict[str, str]:
         """By file name. The script comes last."""
-        belongings, subject = self.parcel.belongings, self.parcel.record.subject
-        source, device = subject.source, self.run.settings.device
-        if device and subject.kind == "model" and _took_effect(self.run, "device"):
-            source = re.sub(r"(?m)^device = .*", f"device = {device!r}", source)
-        texts = {**belongings.modules, belongings.script: source}
+        texts, device = self.parcel.sources, self.run.settings.device
+        if (
+            device
+            and self.parcel.record.subject.kind == "model"
+            and _took_effect(self.run, "device")
+        ):
+            script = self.parcel.belongings.script
+            texts[script] = re.sub(r"(?m)^device = .*", f"device = {device!r}", texts[script])
         return {name: for_utf8(text) for name, text in texts.items()}
 
     @property
@@ -171,8 +174,8 @@ def words_to_the_sender(parcel: Parcel, carries_weights: bool, asked: bool) -> l
         found.append(
             f"It has {_named(edited)} as it is now, and not as it was run. Replay it first."
         )
-    sources = {parcel.belongings.script: parcel.record.subject.source, **parcel.belongings.modules}
-    if personal := [name for name, text in sources.items() if home_pattern().search(text)]:
+    home = home_pattern()
+    if personal := [name for name, text in parcel.sources.items() if home.search(text)]:
         found.append(f"A home folder is named in {listed(personal)}, which went in unchanged.")
     return found
 
