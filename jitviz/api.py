@@ -6,14 +6,15 @@ import contextlib
 import dataclasses
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from jitviz.analysis.gaps import fails_its_gate, is_clean
 from jitviz.common.large_graphs import building_in_bulk
 from jitviz.display import Reopened, open_workbench, wait_in_view
-from jitviz.errors import JitvizError
+from jitviz.errors import GateFailed, JitvizError
 from jitviz.investigation import Investigation
-from jitviz.keywords import Keywords, request_of, takes_keywords
+from jitviz.keywords import GATE, Keywords, request_of, takes_keywords
 from jitviz.patches.saving import checked_output, save_fix, saving_remark
 from jitviz.render.graph import layout
 from jitviz.request import Request
@@ -23,12 +24,13 @@ from jitviz.subjects.targets import Target
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from jitviz.record.record import Record
     from jitviz.record.repair import Repair
     from jitviz.widgets.graph_view import GraphView
     from jitviz.widgets.workbench import Workbench
 
 
-@takes_keywords()
+@takes_keywords("fail_on")
 def investigate(target: Any, args: Any = None, **keywords: Unpack[Keywords]) -> Workbench:
     """Open the workbench on a target, and make its first run before returning.
 
@@ -39,7 +41,9 @@ def investigate(target: Any, args: Any = None, **keywords: Unpack[Keywords]) -> 
 
 
 @takes_keywords()
-def replay(target: Any, args: Any = None, **keywords: Unpack[Keywords]) -> Investigation:
+def replay(
+    target: Any, args: Any = None, *, against: Any = None, **keywords: Unpack[Keywords]
+) -> Investigation:
     """Run a target once, in a fresh process, timing every call of a compiled model.
 
     Args:
@@ -58,24 +62,58 @@ def replay(target: Any, args: Any = None, **keywords: Unpack[Keywords]) -> Inves
         torch_version: Run on this release, such as "1.12.0", in an environment made for it.
         pinned: Run in the environment that the script's PEP 723 header asks for.
         yes: Agree to the large download that such an environment needs the first time.
+        against: Hold a saved or compiled model against an nn.Module, an older file, or outputs:
+            tensors, or a .npy, .npz or .pt file.
+        ignore: The names of rules whose findings are left out.
+        budget: Such as "p95=20ms, first=1s". A run that is over it gets an error.
+        fail_on: "error", "warning" or "note". Raise if there is such a finding or a graver one,
+            or if the result is incomplete.
     """
-    request = request_of(target, args, keywords)
+    return _replayed(request_of(target, args, keywords, against))
+
+
+def _replayed(request: Request) -> Investigation:
     session = request.session()
     session.start(request.settings)
-    return wait_in_view(session)
+    return _gated(wait_in_view(session))
+
+
+def _gated(
+    investigation: Investigation, fails: Callable[[Record], bool] = fails_its_gate
+) -> Investigation:
+    __tracebackhide__ = True  # pytest then shows the user's line, and the report
+    record = investigation._record
+    if record.gate.fail_on and fails(record):
+        raise GateFailed(str(investigation))
+    return investigation
 
 
 @takes_keywords()
-def diagnose(target: Any, args: Any = None, **keywords: Unpack[Keywords]) -> Investigation:
+def diagnose(
+    target: Any, args: Any = None, *, against: Any = None, **keywords: Unpack[Keywords]
+) -> Investigation:
     """Replay a target, compare it with eager mode, and try the remedies that fit the findings.
 
     Each run has `timeout` for itself, or three times that if it also runs eager mode.
     The arguments are those of `replay`.
     """
-    request = request_of(target, args, keywords)
+    request = request_of(target, args, keywords, against)
     session = request.session()
     session.diagnose(request.settings)
-    return wait_in_view(session)
+    return _gated(wait_in_view(session))
+
+
+@takes_keywords()
+def profile(target: Any, args: Any = None, **keywords: Unpack[Keywords]) -> Investigation:
+    """Replay a target, and then time each operator of its busiest model in a run of its own.
+
+    The result's `hotspots` have the steady time by module, line and operator.
+    The arguments are those of `replay`.
+    """
+    request = request_of(target, args, keywords)
+    session = request.session()
+    session.profile(request.settings)
+    return _gated(wait_in_view(session))
 
 
 @takes_keywords()
@@ -105,7 +143,7 @@ def fix(
         written = save_fix(session.record, session.editable_draft(), destination)
         if written != destination:
             warnings.warn(saving_remark(destination, written), stacklevel=3)
-    return investigation
+    return _gated(investigation, lambda record: not is_clean(record))
 
 
 @takes_keywords("python", "torch_version")
@@ -123,26 +161,33 @@ def compare_versions(
     request = request_of(target, args, keywords)
     session = request.session()
     session.compare_versions(versions, request.settings)
-    return wait_in_view(session)
+    return _gated(wait_in_view(session))
 
 
 @takes_keywords("repeat")
 def check(
-    target: Any = None, args: Any = None, *, ir: str | None = None, **keywords: Unpack[Keywords]
+    target: Any = None,
+    args: Any = None,
+    *,
+    ir: str | None = None,
+    against: Any = None,
+    **keywords: Unpack[Keywords],
 ) -> Investigation:
     """Look for faults in a target's graph. A script is run for it; a model is not called.
 
-    The arguments are those of `show`.
+    It takes what `show` does. With `against` or `budget`, which need calls, it is `replay`.
     """
     _refuse_both_or_neither("check", target, ir)
-    request = request_of(target, args, keywords)
+    request = request_of(target, args, keywords, against)
     if ir is not None:
-        return Investigation(request.check_text(ir))
+        return _gated(Investigation(request.check_text(ir)))
+    if request.needs_calls:
+        return _replayed(request)
     record, script = request.check()
-    return Investigation(record, origin=script)
+    return _gated(Investigation(record, origin=script))
 
 
-@takes_keywords("argv", "repeat", "pinned")
+@takes_keywords("argv", "repeat", "pinned", *GATE)
 def repair(
     target: Any,
     output: str | os.PathLike[str],
@@ -165,7 +210,7 @@ def repair(
     return request_of(target, args, keywords).repair(output, device)
 
 
-@takes_keywords("repeat")
+@takes_keywords("repeat", *GATE)
 def show(
     target: Any = None,
     args: Any = None,

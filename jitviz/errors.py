@@ -20,3 +20,7 @@ class NeedsDownload(JitvizError):
 
     def __str__(self) -> str:
         return f"{self.what} To agree, pass yes=True, or --yes on the command line."
+
+
+class GateFailed(JitvizError, AssertionError):
+    """`fail_on` was given, and there is such a finding. The message is the whole report."""

@@ -15,6 +15,7 @@ from jitviz.common.writing import destination_of
 from jitviz.errors import JitvizError
 from jitviz.record.bundle import Bundle
 from jitviz.record.finding import Finding
+from jitviz.record.hotspots import Hotspot, SteadyProfile
 from jitviz.record.record import Record
 from jitviz.record.remedy import Remedy
 from jitviz.record.run import Run
@@ -57,6 +58,12 @@ class Investigation:
     def patch(self) -> str:
         """The verified edits as one diff, which `git apply` takes. Empty if there are none."""
         return self._record.patch.diff if self._record.patch else ""
+
+    @property
+    def hotspots(self) -> tuple[Hotspot, ...]:
+        """Of the latest profile: each operator's own steady time, the slowest first."""
+        profiles = [each for run in self._record.runs for each in run.observed(SteadyProfile)]
+        return profiles[-1].hotspots if profiles else ()
 
     @property
     def changes(self) -> tuple[ReleaseChange, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import os
@@ -9,8 +10,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, ParamSpec, TypedDict, TypeVar
 
 from jitviz.errors import JitvizError
+from jitviz.record.finding import Severity
 from jitviz.record.settings import Settings
 from jitviz.request import Request
+from jitviz.rules.gates import checked_gate
 from jitviz.runner.job import Options
 from jitviz.subjects.inputs import from_values
 from jitviz.subjects.targets import Target
@@ -34,8 +37,12 @@ class Keywords(TypedDict, total=False):
     torch_version: str | None
     pinned: bool
     yes: bool
+    ignore: str | Sequence[str] | None
+    budget: str | Sequence[str] | Mapping[str, str | float] | None
+    fail_on: Severity | None
 
 
+GATE = ("ignore", "budget", "fail_on")
 _DEFAULTS = dict.fromkeys(Keywords.__annotations__) | {"argv": (), "pinned": False, "yes": False}
 
 
@@ -67,11 +74,13 @@ def takes_keywords(
     return decorate
 
 
-def request_of(thing: Any, args: Any, keywords: Keywords) -> Request:
+def request_of(thing: Any, args: Any, keywords: Keywords, against: Any = None) -> Request:
     given: dict[str, Any] = {**_DEFAULTS, **keywords}
     inputs = from_values(args, given.pop("kwargs"), given.pop("calls"))
-    target = Target(thing, inputs, given.pop("capture"), given.pop("argv"))
+    target = Target(thing, inputs, given.pop("capture"), given.pop("argv"), against=against)
     settings = given.pop("settings")
     if not isinstance(settings, Settings | None):
         raise JitvizError("settings takes a jitviz.Settings, such as Settings(optimize=False).")
-    return Request(target, settings or Settings(), Options.checked(**given))
+    gate = checked_gate(*map(given.pop, GATE))
+    options = dataclasses.replace(Options.checked(**given), gate=gate)
+    return Request(target, settings or Settings(), options)

@@ -35,6 +35,11 @@ class Request:
     settings: Settings
     options: Options
 
+    @property
+    def needs_calls(self) -> bool:
+        """Whether even `check` has to replay it."""
+        return bool(self.options.gate.budget) or self.target.against is not None
+
     def session(self, plans: bool = False) -> Session:
         from jitviz.experiments.session import Session
 
@@ -88,7 +93,10 @@ class Request:
     def check_text(self, ir: str) -> Record:
         from jitviz.experiments import checking
 
-        return checking.check_graph(graph_from_text(ir), Assumptions(has_grad(self.settings)))
+        if self.needs_calls:
+            raise JitvizError("IR text cannot be run, so it takes no budget= or against=.")
+        assumed = Assumptions(has_grad(self.settings))
+        return checking.check_graph(graph_from_text(ir), assumed, self.options.gate)
 
     def repair(
         self, output: str | os.PathLike[str], device: Any, paint: Paint = _no_paint

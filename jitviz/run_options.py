@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
 from jitviz.errors import JitvizError
+from jitviz.record.gate import BUDGETS
 from jitviz.record.settings import DECLARED, Settings, parse_settings
+from jitviz.rules.gates import checked_gate
 from jitviz.runner.job import DEFAULT_TIMEOUT, Options
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -60,6 +63,22 @@ def run_options(command: _Command) -> _Command:
     return command
 
 
+def gate_options(command: _Command) -> _Command:
+    budgets = ", ".join(BUDGETS)
+    for name, metavar, is_repeatable, words in (
+        (
+            "--fail-on",
+            "SEVERITY",
+            False,
+            "Exit with 1 from error, warning or note.  [default: warning]",
+        ),
+        ("--budget", "NAME=LIMIT", True, f"Such as p95=20ms; repeatable. The names: {budgets}."),
+        ("--ignore", "RULE", True, "Leave out the findings of this rule; repeatable."),
+    ):
+        command = click.option(name, metavar=metavar, multiple=is_repeatable, help=words)(command)
+    return command
+
+
 def read_run_options(given: dict[str, Any]) -> tuple[Settings, Options]:
     if len(given["versions"]) > 1:
         raise JitvizError("Give --torch once. To compare releases, use `jitviz versions`.")
@@ -69,6 +88,8 @@ def read_run_options(given: dict[str, Any]) -> tuple[Settings, Options]:
         pinned=given["pinned"],
         yes=given["yes"],
     )
+    gate = checked_gate(*map(given.get, ("ignore", "budget", "fail_on")))
+    options = dataclasses.replace(options, gate=gate)
     if context := click.get_current_context(silent=True):  # it holds the answers given so far
         options = options.agreeing_to(tuple(context.obj or ()))
     return parse_settings(given["assignments"]), options

@@ -8,6 +8,7 @@ from jitviz.analysis.contention import contended_calls
 from jitviz.analysis.endings import ending_of
 from jitviz.analysis.workload import STALL_SECONDS, excess_seconds
 from jitviz.common.units import counted, duration
+from jitviz.record.departure import NotCompared, Reference, reference_in
 from jitviz.record.finding import is_fault
 from jitviz.record.phases import OPTIMIZER
 from jitviz.record.profile import Profile
@@ -48,10 +49,15 @@ def all_gaps(record: Record) -> list[str]:
     ]
 
 
+def fails_its_gate(record: Record) -> bool:
+    """What is incomplete fails too."""
+    return any(map(record.gate.is_failed_by, record.findings)) or bool(all_gaps(record))
+
+
 def is_clean(record: Record) -> bool:
     """Whether the latest run, patched or not, was seen whole and has no warning or error."""
     at = record.latest
-    has_faults = any(each.run == at and is_fault(each) for each in record.findings)
+    has_faults = any(f.run == at and record.gate.is_failed_by(f) for f in record.findings)
     is_newest = at is not None and record.runs[at].patch == record.patch
     return is_newest and not has_faults and not gaps_in(record, at)
 
@@ -110,6 +116,11 @@ def _unfinished_comparison(run: Run, comparing: Run | None) -> Iterator[str]:
         yield f"Nothing was compared with eager. {comparing.notes[0]}"
     elif comparing.outcome not in ("finished", run.outcome):
         yield f"The comparison with eager did not finish. {ending_of(comparing)}"
+    for each in comparing.observed(NotCompared):
+        yield f"The {each.what} could not be compared with eager's: {each.reason.rstrip('.')}."
+    is_idle = comparing.outcome == "finished" and comparing.observed(Reference)
+    if is_idle and not any(each.verdict in ("equal", "differs") for each in comparing.comparisons):
+        yield f"No call could be compared with {reference_in(comparing)}."
     yield from (gap for gap in comparing.gaps if gap not in run.gaps)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,6 +18,8 @@ class Timing(NamedTuple):
     """Their median distance from that, which a stall among few calls does not sway."""
     slowest: Call
     """It may be unfinished."""
+    p95: float | None = None
+    """Of the calls that returned after the warm-up."""
 
 
 def timing_of(calls: Sequence[Call]) -> Timing:
@@ -25,4 +28,12 @@ def timing_of(calls: Sequence[Call]) -> Timing:
     spread = None
     if median is not None and len(seconds) > 1:
         spread = statistics.median(abs(each - median) for each in seconds)
-    return Timing(len(calls), median, spread, max(calls, key=lambda call: call.seconds))
+    early = calls[0].warm_up_calls
+    steady = [call.seconds for call in calls if call.index > early and call.returned]
+    slowest = max(calls, key=lambda call: call.seconds)
+    return Timing(len(calls), median, spread, slowest, percentile_95(steady) if steady else None)
+
+
+def percentile_95(seconds: Sequence[float]) -> float:
+    """By the nearest rank, so it is a time that was measured."""
+    return sorted(seconds)[math.ceil(0.95 * len(seconds)) - 1]

@@ -59,7 +59,7 @@ def expected_seconds(call: Call, others: Sequence[Call]) -> float | None:
 def excess_seconds(run: Run) -> dict[tuple[str, int], float]:
     """How much longer than it should each call took, among the first and those twice as slow."""
     found = {}
-    for name, calls in run.calls_by_callable.items():
+    for name, calls in run.timed_by_name.items():
         early = warm_up_positions(calls)
         later = (calls[early[-1] + 1 :] or calls[-1:])[:JUDGED_CALLS]
         alike: dict[object, list[Call]] = {}
@@ -82,6 +82,16 @@ def steady_calls(run: Run) -> list[Call]:
     groups = run.calls_by_callable.values()
     calls = max(groups, key=lambda calls: sum(call.seconds for call in calls), default=[])
     return [call for call in after_warm_up(calls) if call.returned]
+
+
+def busiest_call(run: Run) -> Call | None:
+    """A call of the script's with the inputs on which steady calls spend the most time."""
+    alike: dict[object, list[Call]] = {}
+    for call in run.calls[: 10 * JUDGED_CALLS]:
+        if call.returned and call.origin == "script":
+            alike.setdefault((call.callable, call.inputs), []).append(call)
+    spent = (((min(c.seconds for c in each) * len(each)), each[0]) for each in alike.values())
+    return max(spent, key=lambda each: each[0], default=(0.0, None))[1]
 
 
 def steady_of(run: Run) -> float | None:

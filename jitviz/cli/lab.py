@@ -64,6 +64,10 @@ def _code(target: Target, settings: Settings, options: Options, given: dict[str,
             f"import jitviz\n\njitviz.show({target.thing!r})\n"
             f"# To replay it: jitviz.investigate({target.thing!r}, inputs)"
         )
+    if target.inputs.calls:
+        raise JitvizError(
+            "lab takes no file of inputs. Open it without, and load them in the cell."
+        )
     arguments = [repr(target.thing)]
     if target.inputs:
         arguments.append(f"({', '.join(target.inputs.expressions)},)")

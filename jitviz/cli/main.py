@@ -15,7 +15,7 @@ from typing import Any
 
 import click
 
-from jitviz.analysis.gaps import all_gaps
+from jitviz.analysis.gaps import fails_its_gate
 from jitviz.cli.lab import open_lab
 from jitviz.cli.listings import cache, gallery, json_option
 from jitviz.cli.progress import print_report, progress
@@ -27,27 +27,46 @@ from jitviz.experiments.pacing import uninterrupted
 from jitviz.experiments.session import Session
 from jitviz.graph.view.differences import Differences
 from jitviz.investigation import Investigation
-from jitviz.record.finding import is_fault
 from jitviz.record.settings import Settings
 from jitviz.render.graph import layout
 from jitviz.render.graph.files import checked_destination, save_graph
 from jitviz.render.report import terminal
-from jitviz.render.report.json_report import VERSION, json_repair, json_report
+from jitviz.render.report.json_report import VERSION, json_hotspots, json_repair, json_report
 from jitviz.render.report.snapshot import explorer_of
 from jitviz.request import Request
-from jitviz.run_options import read_run_options, run_options
-from jitviz.subjects.inputs import from_specs
+from jitviz.run_options import gate_options, read_run_options, run_options
+from jitviz.subjects.input_files import from_options
 from jitviz.subjects.targets import Target
 
 _stop = StopSignals()
 
-_input_option = click.option(
+_spec_option = click.option(
     "--input",
     "specs",
     multiple=True,
     metavar="SPEC",
-    help="One for each argument of a saved model, such as float32[1,3,224,224].",
+    help="One for each argument of a saved model: float32[1,3,224,224], or a .npy, .npz or .pt.",
 )
+_call_option = click.option(
+    "--call",
+    "calls",
+    multiple=True,
+    metavar="'SPEC ...'",
+    help="All the inputs of one more call; repeatable.",
+)
+_method_option = click.option(
+    "--method", default="forward", metavar="NAME", help="The method of a saved model to call."
+)
+_against_option = click.option(
+    "--against",
+    "reference",
+    metavar="FILE",
+    help="Hold a saved model's outputs against an older model's, or against saved ones.",
+)
+
+
+def _input_options(command: Callable[..., int]) -> Callable[..., int]:
+    return _spec_option(_call_option(_method_option(command)))
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -64,9 +83,11 @@ def jitviz(context: click.Context) -> None:
 
 @jitviz.command()
 @click.argument("target")
-@_input_option
+@_input_options
 @output_options
 @json_option
+@_against_option
+@gate_options
 @run_options
 def replay(target: str, specs: tuple[str, ...], **given: Any) -> int:
     """Run TARGET in a fresh process, and time every compiled call."""
@@ -75,9 +96,11 @@ def replay(target: str, specs: tuple[str, ...], **given: Any) -> int:
 
 @jitviz.command()
 @click.argument("target")
-@_input_option
+@_input_options
 @output_options
 @json_option
+@_against_option
+@gate_options
 @run_options
 def diagnose(target: str, specs: tuple[str, ...], **given: Any) -> int:
     """Replay TARGET, compare it with eager mode, and try the remedies that fit."""
@@ -86,9 +109,23 @@ def diagnose(target: str, specs: tuple[str, ...], **given: Any) -> int:
 
 @jitviz.command()
 @click.argument("target")
-@click.option("-o", "--output", metavar="FILE", help="The patched .py, or a .patch, to write.")
-@_input_option
+@_input_options
+@output_options
 @json_option
+@gate_options
+@run_options
+def profile(target: str, specs: tuple[str, ...], **given: Any) -> int:
+    """Replay TARGET, and show its steady time by module, line and operator."""
+    investigation = _run(Session.profile, target, specs, given)
+    return _report(investigation, given, hotspots=json_hotspots(investigation.hotspots))
+
+
+@jitviz.command()
+@click.argument("target")
+@click.option("-o", "--output", metavar="FILE", help="The patched .py, or a .patch, to write.")
+@_input_options
+@json_option
+@gate_options
 @run_options
 def fix(
     target: str, output: str | None, specs: tuple[str, ...], as_json: bool, **given: Any
@@ -104,12 +141,16 @@ def fix(
 
 @jitviz.command()
 @click.argument("target")
-@_input_option
+@_input_options
 @output_options
 @json_option
+@_against_option
+@gate_options
 @run_options
 def check(target: str, specs: tuple[str, ...], **given: Any) -> int:
     """Look for faults in the graph of TARGET, which may also be a file of IR text."""
+    if given["budget"] or given["reference"]:  # these need calls
+        return _report(_run(Session.start, target, specs, given), given)
     request = _request(target, specs, given | {"repeat": 0})
     with progress() as paint:
         record, script = request.check(paint)
@@ -118,9 +159,10 @@ def check(target: str, specs: tuple[str, ...], **given: Any) -> int:
 
 @jitviz.command()
 @click.argument("target")
-@_input_option
+@_input_options
 @output_options
 @json_option
+@gate_options
 @run_options
 def versions(target: str, specs: tuple[str, ...], **given: Any) -> int:
     """Replay TARGET on each --torch release, and say where its behaviour changes.
@@ -140,7 +182,7 @@ def versions(target: str, specs: tuple[str, ...], **given: Any) -> int:
 @click.argument("model")
 @click.option("-o", "--output", required=True, metavar="FILE", help="The new model to write.")
 @click.option("--device", metavar="DEVICE", help="What baked devices are to become, such as cuda.")
-@_input_option
+@_input_options
 @json_option
 @run_options
 def repair(
@@ -162,7 +204,7 @@ def repair(
 @click.argument("target")
 @click.option("-o", "--output", metavar="FILE", help="A .svg, .dot or .html file to write.")
 @click.option("--against", metavar="TARGET", help="List and mark the differences from this one.")
-@_input_option
+@_input_options
 @json_option
 @run_options
 def graph(
@@ -205,7 +247,7 @@ def graph(
 
 @jitviz.command()
 @click.argument("target", default="gallery:second-call-stall")
-@_input_option
+@_spec_option
 @run_options
 def lab(target: str, specs: tuple[str, ...], **given: Any) -> int:
     """Write a notebook that investigates TARGET, and open it in JupyterLab."""
@@ -215,7 +257,9 @@ def lab(target: str, specs: tuple[str, ...], **given: Any) -> int:
 
 def _request(target: str, specs: tuple[str, ...], given: dict[str, Any]) -> Request:
     settings, options = read_run_options(given)
-    return Request(Target(target, from_specs(specs), argv=given["argv"]), settings, options)
+    method, against = given.get("method", "forward"), given.get("reference")
+    inputs = from_options(specs, given.get("calls", ()), target, method)
+    return Request(Target(target, inputs, None, given["argv"], method, against), settings, options)
 
 
 def _run(
@@ -235,17 +279,17 @@ def _run(
 
 
 @uninterrupted()
-def _report(investigation: Investigation, given: dict[str, Any]) -> int:
+def _report(investigation: Investigation, given: dict[str, Any], **more_json: Any) -> int:
     record = investigation._record
     try:
         if given["as_json"]:
-            click.echo(json.dumps(json_report(record)))
+            click.echo(json.dumps(json_report(record) | more_json))
         else:
             print_report(record)
     finally:  # neither must cost the other
         if given["output"] is not None:
             write(investigation, given["output"], given["weights"])
-    return int(any(map(is_fault, record.findings)) or bool(all_gaps(record)))
+    return int(fails_its_gate(record))
 
 
 jitviz.add_command(export)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from jitviz.experiments.graphs import gather_graphs, run_for_graphs
 from jitviz.graph.assumptions import Assumptions
+from jitviz.record.gate import Gate
 from jitviz.record.graph import Graph
 from jitviz.record.record import Checked, Record, Subject
 from jitviz.record.settings import Settings
@@ -28,10 +29,10 @@ def check(
         script = target.replayable(repeat=0)
         return run_for_graphs(script, settings, options, paint, spec), script
     choice = gather_graphs(target, settings, options, paint, plans=False)[0]
-    return check_graph(choice.graph, choice.assumed), None
+    return check_graph(choice.graph, choice.assumed, options.gate), None
 
 
-def check_graph(graph: Graph, assumed: Assumptions) -> Record:
+def check_graph(graph: Graph, assumed: Assumptions, gate: Gate | None = None) -> Record:
     checked = Checked(graph, assumed.grad, assumed.inputs, assumed.input_names)
-    record = Record(Subject(graph.name, "model", ""), checked=checked)
+    record = Record(Subject(graph.name, "model", ""), checked=checked, gate=gate or Gate())
     return dataclasses.replace(record, findings=tuple(findings_of(record, None)))

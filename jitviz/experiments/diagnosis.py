@@ -7,9 +7,11 @@ import dataclasses
 
 from jitviz.analysis.errors import open_error
 from jitviz.cleanup.scratch import Scratch
+from jitviz.experiments.departure_repair import COMPARISON_PATIENCE, repair_departures
 from jitviz.experiments.error_repair import repair_errors
 from jitviz.experiments.ledger import Ledger
-from jitviz.experiments.replaying import replay
+from jitviz.experiments.profiling import find_stalling_part
+from jitviz.experiments.replaying import replay, serving_spec
 from jitviz.experiments.steps import NOT_STARTED, Experiment, Step, attempt, trial
 from jitviz.experiments.verdicts import RemedyTest
 from jitviz.patches.switches import with_switches
@@ -22,7 +24,6 @@ from jitviz.runner.job import RunSpec
 
 MAX_REMEDIES = 10
 _COMPARABLE = ("finished", "raised", "crashed")
-_COMPARISON_PATIENCE = 3.0
 
 
 def diagnosis(
@@ -36,7 +37,8 @@ def diagnosis(
         baseline = yield from replay(ledger, Step(settings, first, doing, precedes_trials=True))
         serving = dataclasses.replace(serving_spec(ledger, baseline), expect_results=results)
         yield from comparison(ledger, baseline, serving, bool(_candidates(ledger, baseline)))
-        yield from repair_errors(ledger, baseline, serving_spec(ledger, baseline))
+        if not (yield from repair_departures(ledger, baseline, serving)):
+            yield from repair_errors(ledger, baseline, serving_spec(ledger, baseline))
 
         candidates = _candidates(ledger, baseline)
         first_choices = {fault.settings for faults in candidates.values() for fault in faults}
@@ -44,22 +46,13 @@ def diagnosis(
             test = RemedyTest(ledger.record, baseline, candidate, faults)
             doing = f"trying {candidate} ({number} of {len(candidates)})"
             yield from _try_remedy(ledger, test, serving, doing, candidate in first_choices)
+        yield from find_stalling_part(ledger, baseline)
     return baseline
 
 
-def serving_spec(ledger: Ledger, baseline: int) -> RunSpec:
-    """The spec of a run that is made only to learn more about the run at `baseline`."""
-    run = ledger.record.runs[baseline]
-    return RunSpec(
-        baseline=baseline,
-        patch=run.patch,
-        graphs=False,
-        plans=False,
-        samples=False,
-        seeded=run.setup.seeded,
-        ends_early=run.outcome != "crashed",
-        undoes_writes=True,
-    )
+def compared_replay(ledger: Ledger, step: Step) -> Experiment[None]:
+    position = yield from replay(ledger, step)
+    yield from comparison(ledger, position, serving_spec(ledger, position))
 
 
 def comparison(
@@ -75,7 +68,7 @@ def comparison(
         run.settings,
         dataclasses.replace(serving, purpose="comparison", eager=True),
         "comparing with eager",
-        patience=_COMPARISON_PATIENCE,
+        patience=COMPARISON_PATIENCE,
         precedes_a_new_process=remedies_follow,
     )
     ledger.add((yield from trial(step, run.outcome, counts=lambda run: False)))
@@ -101,7 +94,7 @@ def _try_remedy(
         graphs=test.needs_graphs,
         eager=test.needs_eager and ledger.has_eager,
     )
-    patience = _COMPARISON_PATIENCE if spec.eager else 1.0
+    patience = COMPARISON_PATIENCE if spec.eager else 1.0
     step = Step(settings, spec, doing, test.is_hopeless, patience)
 
     def cures(run: Run) -> bool:
@@ -125,7 +118,12 @@ def _why_not_compared(run: Run, has_eager: bool) -> str:
     if run.outcome not in _COMPARABLE:
         return "the run did not come to its end."
     has_calls = any(call.origin == "script" for call in run.calls)
-    return "" if has_calls else "jitviz saw no call of the script's."
+    has_a_trace = any(build.kind == "trace" and build.returned for build in run.builds)
+    return (
+        ""
+        if has_calls or (has_a_trace and run.outcome == "finished")
+        else "jitviz saw no call of the script's."
+    )
 
 
 def _candidates(ledger: Ledger, baseline: int) -> dict[Settings, list[Finding]]:

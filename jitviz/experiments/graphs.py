@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 
 from jitviz.analysis.endings import ending_of
+from jitviz.common.units import listed
 from jitviz.errors import JitvizError
 from jitviz.graph.choices import Choice, choices_of_graph, choices_of_run
+from jitviz.record.graph import Graph
 from jitviz.record.record import Record
 from jitviz.record.settings import Settings, has_grad
 from jitviz.render.report.snapshot import choices_of_record
@@ -43,8 +46,18 @@ def gather_graphs(
     spec = RunSpec(purpose="drawing", plans=plans, samples=False)
     record = run_for_graphs(target.replayable(repeat=0), settings, options, paint, spec)
     if record.subject.kind == "model":
-        return choices_of_graph("saved", next(iter(record.runs[0].graphs.values())), assumed)
+        return choices_of_graph("saved", _with_first(record, target.method), assumed)
     return choices_of_run(record, 0)
+
+
+def _with_first(record: Record, method: str) -> Graph:
+    """A saved model's graph, with that method as its usual one."""
+    graph = next(iter(record.runs[0].graphs.values()))
+    if method != "forward" and method not in graph.entries:
+        names = listed(graph.entries)
+        raise JitvizError(f"{record.subject.name} has no method {method!r}. It has {names}.")
+    entries = sorted(graph.entries.items(), key=lambda entry: entry[0] != method)
+    return dataclasses.replace(graph, entries=dict(entries))
 
 
 def _saved_choices(record: Record) -> list[Choice]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from jitviz.analysis.errors import open_error
 from jitviz.errors import JitvizError
@@ -68,6 +69,13 @@ class Ledger:
         self.add_note(position, words)
         run = self.record.runs[position]
         self._replace(position, dataclasses.replace(run, gaps=(*run.gaps, words)))
+
+    def observe(self, position: int, kind: str, data: Mapping[str, Any]) -> None:
+        """What a run that does not stay in the record has shown about that one."""
+        run = self.record.runs[position]
+        observations = (*run.observations, Observation(kind, data))
+        self._replace(position, dataclasses.replace(run, observations=observations))
+        self._find_again({position})
 
     def explain(self, position: int, explanations: Sequence[Explanation]) -> None:
         """In place of what was known of that run's error."""

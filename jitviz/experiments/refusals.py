@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from jitviz.analysis.endings import gist
 from jitviz.analysis.missing_file import is_missing_file
+from jitviz.common.units import listed
 from jitviz.errors import JitvizError
 from jitviz.experiments.explaining import causes_in
 from jitviz.patches.causes import Evidence
@@ -23,6 +24,16 @@ def refuse_unusable_model(subject: Subject, run: Run) -> None:
             f"It raised {gist(failure)}"
         )
     if failure.span is None and failure.type in ("AttributeError", "NotImplementedError"):
+        if methods := [name for graph in run.graphs.values() for name in graph.entries]:
+            raise JitvizError(
+                f"{subject.name} has no such compiled method. It has {listed(methods)}: choose one "
+                "with --method, or in Python pass the method itself."
+                + (
+                    ' For a scripted RNN, pass the nn.Module with capture="trace".'
+                    if "forward__0" in methods
+                    else ""
+                )
+            )
         raise JitvizError(
             f"{subject.name} has no compiled forward method; a scripted RNN is one such. Pass "
             'the method to call, or the nn.Module with capture="trace", or use a %%jitviz cell.'

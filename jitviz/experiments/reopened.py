@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
-from jitviz.experiments.diagnosis import comparison, serving_spec
+from jitviz.experiments.diagnosis import comparison
 from jitviz.experiments.ledger import Ledger
-from jitviz.experiments.replaying import replay
+from jitviz.experiments.replaying import replay, serving_spec
 from jitviz.experiments.session import Session
 from jitviz.experiments.steps import Experiment, Step
 from jitviz.record.patch import Patch

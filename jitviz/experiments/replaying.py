@@ -8,6 +8,7 @@ import dataclasses
 from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.steps import Experiment, Step, Stopped
 from jitviz.rules.case import Case, control_settings
+from jitviz.runner.job import RunSpec
 
 
 def one_run(ledger: Ledger, step: Step) -> Experiment[int]:
@@ -27,3 +28,18 @@ def replay(ledger: Ledger, step: Step) -> Experiment[int]:
         with contextlib.suppress(Stopped):
             yield from one_run(ledger, control)
     return position
+
+
+def serving_spec(ledger: Ledger, baseline: int) -> RunSpec:
+    """The spec of a run that is made only to learn more about the run at `baseline`."""
+    run = ledger.record.runs[baseline]
+    return RunSpec(
+        baseline=baseline,
+        patch=run.patch,
+        graphs=False,
+        plans=False,
+        samples=False,
+        seeded=run.setup.seeded,
+        ends_early=run.outcome != "crashed",
+        undoes_writes=True,
+    )

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jitviz.errors import JitvizError
-from jitviz.experiments.diagnosis import diagnosis
+from jitviz.experiments.diagnosis import compared_replay, diagnosis
 from jitviz.experiments.fixing import fixing
 from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.pacing import Pace, uninterrupted
+from jitviz.experiments.profiling import profiling
 from jitviz.experiments.refusals import refuse_unusable_model
 from jitviz.experiments.replaying import replay
 from jitviz.experiments.steps import NOT_STARTED, Experiment, Result, Step, Stopped
@@ -26,6 +27,7 @@ from jitviz.runner.job import Job, Options, RunSpec
 from jitviz.runner.spare import spare
 from jitviz.runner.supervisor import Supervisor
 from jitviz.runner.trials import Trials
+from jitviz.subjects.model import Model
 from jitviz.subjects.replayable import Replayable
 
 if TYPE_CHECKING:
@@ -85,7 +87,7 @@ class Session:
         self.options = options
         self.replayable = replayable
         self._spec = spec or RunSpec()
-        record = so_far or Record(replayable.subject)
+        record = so_far or Record(replayable.subject, gate=options.gate)
         self._ledger = Ledger(record, replayable.has_eager, replayable.draft)
         self._lock = threading.RLock()
         self._keeps_a_spare = False
@@ -145,12 +147,20 @@ class Session:
 
     def start(self, settings: Settings, patch: Patch | None = None) -> None:
         step = Step(settings, dataclasses.replace(self._spec, patch=patch))
-        self.begin(lambda ledger: replay(ledger, step))
+        is_held_against = isinstance(self.replayable, Model) and self.replayable.reference
+        self.begin(lambda ledger: (compared_replay if is_held_against else replay)(ledger, step))
 
     def diagnose(self, settings: Settings, patch: Patch | None = None) -> None:
         if not self.is_running:
             self.replayable.refresh()
         self.begin(lambda ledger: diagnosis(ledger, settings, self._spec.plans, patch))
+
+    def profile(self, settings: Settings, patch: Patch | None = None) -> None:
+        if not self.is_running:
+            self.replayable.refresh()
+        step = Step(settings, dataclasses.replace(self._spec, patch=patch), "replaying")
+        eager = self.replayable.eager if isinstance(self.replayable, Model) else None
+        self.begin(lambda ledger: profiling(ledger, step, eager and eager.times))
 
     def fix(self, settings: Settings) -> None:
         self.begin(lambda ledger: fixing(ledger, settings))
@@ -226,6 +236,8 @@ class Session:
         run = supervisor.snapshot()
         if run.baseline is None:
             refuse_unusable_model(self._ledger.record.subject, run)
+        if run.purpose == "comparison" and isinstance(self.replayable, Model):
+            return self.replayable.located(run)
         return run
 
     def _go_on(self) -> None:

@@ -23,6 +23,7 @@ from jitviz.record.record import Record
 from jitviz.record.remedy import VERDICTS, Remedy, Verdict
 from jitviz.record.run import Run
 from jitviz.record.settings import DECLARED, Settings, overrides
+from jitviz.record.span import Call
 from jitviz.rules.registry import findings_of, rule_named
 from jitviz.rules.rule import Symptom
 
@@ -35,6 +36,10 @@ _HANG_PATIENCE = 3.0
 _NOTABLY_SLOWER = 2.0
 _CALLS_FOR_A_RATIO = 10
 _NOISE_SECONDS = 0.3
+
+
+def _timed(run: Run, first: int | None = None) -> list[Call]:
+    return [*run.calls[:first], *run.backward_passes[:first]]
 
 
 def _with_symptom(rules: Iterable[str], *symptoms: Symptom) -> list[str]:
@@ -152,20 +157,20 @@ class RemedyTest:
 
     @cached_property
     def _steady(self) -> dict[tuple[str, int], float]:
-        calls = self.baseline.calls
+        calls = _timed(self.baseline)
         return {c.key: c.seconds - self._excess.get(c.key, 0.0) for c in calls}
 
     def _tolerated_seconds(self, run: Run) -> float:
-        return sum(call.seconds for call in run.calls if call.key in self._tolerated)
+        return sum(call.seconds for call in _timed(run) if call.key in self._tolerated)
 
     def _lost_so_far(self, run: Run) -> float:
         """A remedy may make every call somewhat slower, and that is no stall."""
-        early = [call for call in run.calls[:JUDGED_CALLS] if call.key not in self._tolerated]
+        early = [call for call in _timed(run, JUDGED_CALLS) if call.key not in self._tolerated]
         allowed = (3 * self._steady.get(call.key, math.inf) + 0.02 for call in early)
         return sum(max(c.seconds - a, 0.0) for c, a in zip(early, allowed, strict=True))
 
     def _figures(self, run: Run, cut_short: bool) -> dict[str, Any]:
-        worst = run.slowest.seconds if run.slowest else None
+        worst = max((call.seconds for call in _timed(run)), default=None)
         if run.outcome != "finished" or not run.calls:
             is_measured = cut_short and "hang" not in self._symptoms
             return {"worst": worst, "warm_up": self._lost_so_far(run) if is_measured else None}
@@ -210,7 +215,7 @@ class RemedyTest:
         return None
 
     def _still_stalls(self, run: Run) -> tuple[Verdict, str]:
-        calls = (call for call in run.calls if call.key not in self._tolerated)
+        calls = (call for call in _timed(run) if call.key not in self._tolerated)
         slowest = max([*calls] or run.calls, key=lambda call: call.seconds)
         took = duration(slowest.seconds) + ("" if slowest.finished else " and more")
         if slowest.index <= (self.settings.grad_first or 0):

@@ -23,6 +23,7 @@ from jitviz.render.report import summary
 from jitviz.render.report.improvements import improvements
 from jitviz.render.report.releases import COLUMNS, release_conclusions, release_rows
 from jitviz.render.report.remedies import remedy_rows
+from jitviz.render.report.timing_table import timing_rows
 
 MAX_BYTES = 60_000
 """GitHub takes 65,536 characters, and the sender will add some."""
@@ -146,9 +147,9 @@ class _Issue:
         calls = counted(len(run.calls), "call")
         yield f"Outcome: {run.outcome}, after {duration(run.seconds)} and {calls}."
         if len(rows) < len(run.calls):
-            own = [row for row in summary.timing_rows(record) if row.run == position]
+            own = [row for row in timing_rows(record) if row.run == position]
             yield "Above are the first calls and the slowest. Of all:"
-            columns = "callable", "calls", "median", "spread", "maximum"
+            columns = "callable", "calls", "median", "spread", "p95", "maximum"
             yield self._table(columns, [[getattr(row, name) for name in columns] for row in own])
         yield from map(self._text, self._few(summary.remarks(record, position)))
         output = run.output.replace(run.failure.traceback, "") if run.failure else run.output

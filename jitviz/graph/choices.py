@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from jitviz.frontends.registry import frontend_named
@@ -11,6 +11,7 @@ from jitviz.graph.assumptions import Assumptions
 from jitviz.graph.frames import Place
 from jitviz.record.finding import Finding, is_fault
 from jitviz.record.graph import Graph
+from jitviz.record.hotspots import SteadyProfile
 from jitviz.record.record import Record
 from jitviz.record.run import Run
 from jitviz.record.settings import has_grad
@@ -28,6 +29,8 @@ class Choice:
     run: str = ""
     """The run that it is from, in words."""
     findings: tuple[Place, ...] = ()
+    times: Mapping[Place, float] = field(default_factory=dict)
+    """After a profile, each operator's share of the steady time."""
     read_plan: Callable[[], Graph] | None = None
     """Makes it the choice of the plan that a live model has by now. See `opened`."""
 
@@ -84,6 +87,7 @@ def choices_of_run(record: Record, position: int) -> list[Choice]:
                 if key_of(finding) == _key(position, key, entry) and is_fault(finding)
                 for place in finding.places
             ),
+            _shares(run, key, entry),
         )
         for key, graph in reversed(list(run.graphs.items()))
         for entry in graph.entries
@@ -94,6 +98,16 @@ def choices_of_run(record: Record, position: int) -> list[Choice]:
         assumed = assumed_for(run, run.calls_by_callable[name][-1])
         found += choices_of_graph(f"{position}/plan {name}", plan, assumed, label)[:1]
     return found
+
+
+def _shares(run: Run, graph: int, entry: str) -> dict[Place, float]:
+    return {
+        place: share
+        for profile in run.observed(SteadyProfile)
+        if (profile.graph, profile.method) == (graph, entry)
+        for each in profile.hotspots
+        for place, share in zip(each.places, each.shares, strict=False)
+    }
 
 
 def key_of(finding: Finding) -> str:

@@ -124,6 +124,12 @@ class Frame:
             self._callees[node.id] = self._enter(node)
         return self._callees[node.id]
 
+    def at(self, place: Place) -> tuple[Frame, Node]:
+        """The node at a place below this frame, with its own frame."""
+        node = self.method.nodes[place[0]]
+        callee = self.callee(node) if place[1:] else None
+        return callee.at(place[1:]) if callee else (self, node)
+
     def walk(self) -> Iterator[tuple[Frame, Node]]:
         """Every node of the call tree, as if all calls were inlined."""
         pending = [(self, iter(self.method.nodes))]
@@ -136,6 +142,19 @@ class Frame:
                     break
             else:
                 pending.pop()
+
+    def state_writes(self) -> dict[Spot, str]:
+        """The nodes that change an attribute, each with its path.
+
+        Those in torch's own layers are left out, since they depend on the training mode.
+        """
+        return {
+            (frame, node): ".".join(filter(None, [owner.path, node.name]))
+            for frame, node in self.walk()
+            if node.kind == "prim::SetAttr" or node.writes_first_input
+            if isinstance(owner := frame.origin(node.inputs[0]), Attribute)
+            if not any(site.in_torch for site in node.sites[:1])
+        }
 
     def sites(self, node: Node) -> list[Site]:
         """Where a node was written, and the calls that led to it, innermost first."""

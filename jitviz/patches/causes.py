@@ -9,6 +9,7 @@ from typing import Protocol
 from jitviz.patches.annotations import SeenTypes
 from jitviz.patches.draft import Draft
 from jitviz.patches.source import Edit
+from jitviz.record.departure import FaultPlace
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings
 
@@ -50,6 +51,9 @@ class Editor(Protocol):
 
     def other_way(self, evidence: Evidence) -> Cause | None:
         """Another way to compile, for when no edit gets this one to work."""
+
+    def departure_edits(self, draft: Draft, run: Run, place: FaultPlace) -> Iterable[Cause]:
+        """Other ways to write or compile the place where a model parts from eager, best first."""
 
     def switch_edits(self, draft: Draft, run: Run, settings: Settings) -> list[Edit] | None:
         """The edits that do what this front end's own settings do. None if it cannot be done."""

@@ -50,6 +50,14 @@ class CallOutput:
 
 
 @dataclass(frozen=True)
+class HeldMemory:
+    """The process's bytes after the script, less what the allocator could give back. Else 0."""
+
+    KIND: ClassVar = "held memory"
+    size: int
+
+
+@dataclass(frozen=True)
 class FileRead:
     """One of the user's own files that the script ran or read."""
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from jitviz.record.finding import Finding
+from jitviz.record.gate import Gate
 from jitviz.record.graph import Graph
 from jitviz.record.patch import Patch
 from jitviz.record.remedy import Remedy
@@ -45,6 +46,7 @@ class Record:
     remedies: tuple[Remedy, ...] = ()
     """For each diagnosed run, the best first."""
     checked: Checked | None = None
+    gate: Gate = field(default_factory=Gate)
 
     def cure_of(self, finding: Finding) -> Remedy | None:
         """The best remedy that was shown to cure it."""

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Literal
 
@@ -163,6 +166,27 @@ class Run:
         return grouped
 
     @cached_property
+    def backward_passes(self) -> list[Call]:
+        """Each as a call of such as `Net.backward`, with the inputs of the call before it."""
+        found: list[Call] = []
+        counts: Counter[str] = Counter()
+        for span in (each for each in self.other_spans if each.category == "backward"):
+            calls = self.calls_by_callable.get(span.name, [])
+            if at := bisect.bisect(calls, span.started, key=lambda call: call.started):
+                name, counts[span.name] = _backward_of(span.name), counts[span.name] + 1
+                own = {each.name: getattr(span, each.name) for each in fields(Span)}
+                found.append(replace(calls[at - 1], **own, callable=name, index=counts[span.name]))
+        return found
+
+    @cached_property
+    def timed_by_name(self) -> Mapping[str, list[Call]]:
+        """The calls of each callable, and its backward passes under a name of their own."""
+        grouped = dict(self.calls_by_callable)
+        for each in self.backward_passes:
+            grouped.setdefault(each.callable, []).append(each)
+        return grouped
+
+    @cached_property
     def unfinished(self) -> Span | None:
         """What is running, or was at the end. Of several, the innermost."""
         return next((span for span in self.spans if not span.finished), None)
@@ -182,3 +206,8 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.conditions}: {self.outcome}, {len(self.calls)} calls>"
+
+
+def _backward_of(name: str) -> str:
+    """`Net.backward #2` for `Net.forward #2`, and `f.backward` for a function."""
+    return re.sub(r"(?:\.forward)?( #\d+)?$", r".backward\1", name, count=1)

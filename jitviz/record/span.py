@@ -49,6 +49,8 @@ class Span:
         return frontend_named(self.frontend).namespace + self.kind if self.kind else self.category
 
     def __str__(self) -> str:
+        if self.category == "backward":
+            return f"the backward pass after {self.name}"
         return f"{self.action}({self.name})"
 
 
@@ -84,7 +86,8 @@ class Call(Span):
     @property
     def warm_up_calls(self) -> int:
         """How many of its callable's first calls may compile."""
-        return frontend_named(self.frontend).warm_up_calls
+        # A backward graph is first made by an optimized forward call, so it warms up later.
+        return frontend_named(self.frontend).warm_up_calls + (self.category == "backward")
 
     @property
     def is_warming_up(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -49,6 +50,12 @@ class ValueSummary(NamedTuple):
     @property
     def elements(self) -> int:
         return math.prod(self.shape or ())
+
+    @property
+    def byte_count(self) -> int:
+        """Of a tensor."""
+        bits = re.search(r"\d+", self.dtype or "")
+        return self.elements * (int(bits[0]) if bits else 8) // 8
 
     def tensors(self) -> Iterator[ValueSummary]:
         if self.kind == "tensor":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from jitviz.record.comparison import Comparison
+from jitviz.record.departure import Departure, Variation, reference_in
 from jitviz.record.observation import SpeedComparison
 from jitviz.record.run import Run
 from jitviz.record.span import Call, Span
@@ -14,6 +15,10 @@ class AgainstEager:
         self._failed = run.failure.call if run.failure else None
         self._compared = [each for each in comparing.comparisons if each.against == "eager"]
         self.differences = [each for each in self._compared if each.verdict == "differs"]
+        self.places = {each.callable: each.place for each in comparing.observed(Departure)}
+        """For each callable that differs, the place at fault where that was found."""
+        self.variations = comparing.observed(Variation)
+        self.reference = reference_in(comparing)
         self.speeds = comparing.observed(SpeedComparison)
 
     @property

@@ -11,6 +11,7 @@ from jitviz.frontends.registry import frontend_named
 from jitviz.graph.assumptions import Assumptions
 from jitviz.graph.choices import assumed_for
 from jitviz.graph.view.labels import clipped
+from jitviz.record.departure import Variation
 from jitviz.record.finding import Finding
 from jitviz.record.graph import Graph, Site
 from jitviz.record.record import MODEL_SCRIPT, Record
@@ -80,7 +81,8 @@ class Case:
     @cached_property
     def eager(self) -> AgainstEager:
         """The run's own comparison, if it made one, or that of the run which served it."""
-        if any(each.against == "eager" for each in self.run.comparisons):
+        is_compared = any(each.against == "eager" for each in self.run.comparisons)
+        if is_compared or self.run.observed(Variation):
             return AgainstEager(self.run, self.run)
         serving = None if self.position is None else self.record.comparison_for(self.position)
         return AgainstEager(self.run, serving or Run("stopped"))

@@ -108,10 +108,13 @@ class Entry:
         """One finding for all the places, which its evidence lists."""
         found = list(spots)
         unique = {each[0].place(each[1]): each for each in found}
-        sites = (own_site(each[0], each[1]) for each in found)
-        site = next(filter(None, sites), None)
+        first = next(
+            (each for each in found if own_site(each[0], each[1])), next(iter(found), None)
+        )
+        site = first and own_site(first[0], first[1])
         return Finding(
             location=str(site) if site else self.built_at,
+            module=first[0].module_of(first[1]) if first and self.graph.modules else None,
             evidence="\n".join(filter(None, [evidence, _listing(found)])),
             graph=self.key,
             method=self.method,

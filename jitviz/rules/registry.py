@@ -7,6 +7,7 @@ import functools
 import importlib
 import traceback
 
+from jitviz.analysis.variants import renamed, variant_names
 from jitviz.common.large_graphs import building_in_bulk
 from jitviz.common.units import counted
 from jitviz.frontends.registry import all_frontends
@@ -25,6 +26,9 @@ _GENERAL = (
     "script_blocker",
     "nan_output",
     "memory_growth",
+    "repeated_compilation",
+    "over_budget",
+    "slow_warmup",
     "late_spike",
 )
 """The modules in general/. Each has a RULE, and so has each module that a front end lists."""
@@ -64,10 +68,20 @@ def findings_of(record: Record, position: int | None) -> list[Finding]:
     cases = {name: Case(record, position, name, found) for name in ("", *all_frontends())}
     is_check = position is None or record.runs[position].purpose == "check"
     for name, rule in all_rules().items():
-        if rule.looks_at == "graph" or not is_check:
+        if name not in record.gate.ignore and (rule.looks_at == "graph" or not is_check):
             own = _apply(rule, cases[rule.frontend])
             found.extend(dataclasses.replace(each, rule=name, run=position) for each in own)
-    return sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
+    if any(each.severity == "error" and rule_named(each.rule).explains_errors for each in found):
+        found = [f for f in found if rule_named(f.rule).symptom not in ("error", "crash")]
+    if position is not None and (names := variant_names(record.runs[position])):
+        named = (dataclasses.replace(f, message=renamed(f.message, names)) for f in found)
+        found = list({(f.rule, f.message, f.location): f for f in [*named][::-1]}.values())[::-1]
+    return sorted(found, key=_gravity)
+
+
+def _gravity(finding: Finding) -> tuple[int, bool]:
+    """A wrong output comes before the error that it may have led to."""
+    return SEVERITIES.index(finding.severity), rule_named(finding.rule).symptom != "wrong outputs"
 
 
 def _with_notes_merged(findings: list[Finding]) -> list[Finding]:

@@ -36,6 +36,8 @@ class Rule:
     """How a later run shows that the fault is gone."""
     a_note_means: Literal["not shown here", "still there", "harmless"] = "not shown here"
     """What it says of the fault, if a later run has only a note from this rule."""
+    explains_errors: bool = False
+    """Whether an error that it finds is the run's exception or crash, and so its only finding."""
     frontend: str = ""
     """Filled in by the registry. Empty for a general rule."""
 

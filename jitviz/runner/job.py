@@ -15,6 +15,7 @@ import psutil
 from jitviz.common.units import parse_size
 from jitviz.common.writing import current_folder
 from jitviz.errors import JitvizError
+from jitviz.record.gate import Gate
 from jitviz.record.patch import Patch
 from jitviz.record.run import MAX_CALLS, Effect, Run, Setup
 from jitviz.record.settings import Settings, overrides
@@ -43,6 +44,7 @@ class Options:
     """Whether any large download is agreed to."""
     agreed: tuple[str, ...] = ()
     """Or the names of the environments that are."""
+    gate: Gate = field(default_factory=Gate)
 
     @classmethod
     def checked(
@@ -113,6 +115,9 @@ class Launch:
     provenance: dict[str, Any] | None = None
     """Of the model that the script loads, if it was compiled in this process."""
     eager_results: str = ""
+    """The file with eager's results, if the module lives in this process."""
+    older_model: str = ""
+    """Or a saved model that stands in for eager mode."""
     sources: Mapping[str, str] = field(default_factory=dict)
     """The text to run in place of each patched file, by its real path."""
 
@@ -144,6 +149,10 @@ class RunSpec:
     eager_reference: str = ""
     """A folder. Nothing is compiled, and what eager mode gives is kept there."""
     expect_reference: str = ""
+    profiled_call: tuple[str, int] | None = None
+    """The call that is made again at the end, with a clock around each operator."""
+    stalled_call: tuple[str, int] | None = None
+    """The call with whose inputs each submodule is warmed up alone."""
     rewrite: dict[str, Any] | None = None
     """The arguments of worker/probes/rewrite.py, for the model that the script loads."""
 

@@ -108,6 +108,8 @@ class SpanLog:
     def on_return(
         self, span: int, nanoseconds: int, raised: int, memory: int, cuda_memory: int
     ) -> None:
+        if span not in self._open_calls:  # its start was lost in a crashing thread's stack dump
+            return
         context, index, started = self._open_calls.pop(span)
         call = Call(
             **self._contexts[context],

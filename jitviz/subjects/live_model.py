@@ -19,7 +19,7 @@ from jitviz.record.model_files import trace_flags
 from jitviz.record.settings import Settings, overrides
 from jitviz.record.value_summary import ValueSummary
 from jitviz.subjects.inputs import CallInputs, Inputs
-from jitviz.subjects.model import Model, NotCompiled
+from jitviz.subjects.model import EagerModule, Model, NotCompiled
 from jitviz.worker.torchscript import capture_text, live
 from jitviz.worker.torchscript.models import FRONTEND
 
@@ -82,8 +82,13 @@ class LiveModel:
             file_kind,
             self._method,
             self._traces,
-            self._save_eager_outcomes if self.is_eager else None,
+            EagerModule(self._save_outcomes, self._locate, self._times) if self.is_eager else None,
         )
+
+    def as_a_reference(self) -> EagerModule:
+        """For a compiled model to be held against, which may well be a trace."""
+        varies = not self._inputs.calls[0][1]
+        return EagerModule(functools.partial(self._save_outcomes, varies=varies))
 
     def as_script(self, rounds: int | None) -> ModuleScript:
         """An eager module, with the source of its classes to edit."""
@@ -116,10 +121,26 @@ class LiveModel:
             live.save_model(self._latest, str(path))
         return provenance
 
-    def _save_eager_outcomes(self, path: Path, count: int, settings: Settings) -> None:
-        live.save_eager_outcomes(
-            self._target, self._inputs.calls, count, overrides(settings), str(path)
-        )
+    def _save_outcomes(
+        self, path: Path, count: int, settings: Settings, varies: bool = False
+    ) -> None:
+        calls, varies = self._inputs.calls, varies or self._traces
+        live.save_eager_outcomes(self._target, calls, count, overrides(settings), str(path), varies)
+
+    def _times(self, index: int, settings: Settings) -> dict[str, Any]:
+        calls = self._inputs.calls
+        with contextlib.suppress(Exception):  # eager mode may refuse what the model takes
+            call = calls[(index - 1) % len(calls)]
+            return live.eager_seconds(self._target, call, overrides(settings))
+        return {}
+
+    def _locate(self, stage: str, failing: int | str) -> dict[str, Any] | None:
+        calls = self._inputs.calls
+        call = calls[(failing - 1) % len(calls)] if isinstance(failing, int) else failing
+        with contextlib.suppress(Exception):  # the finding then points at no line
+            place: dict[str, Any] = live.locate(self._target, self._latest, stage, calls[0], call)
+            return place | {"site": place["site"] and list(decoding.known_site(place["site"]))}
+        return None
 
     def _save_inputs(self, path: Path) -> None:
         calls = list(self._inputs.calls)

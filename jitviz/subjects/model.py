@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jitviz.cleanup.scratch import TEMPORARY, Scratch
 from jitviz.common.writing import writing_errors
 from jitviz.errors import JitvizError
 from jitviz.frontends.frontend import ModelFile
 from jitviz.record.bundle import Attachment, Bundle, Dependencies
+from jitviz.record.departure import Departure, Reference, Variation
 from jitviz.record.model_files import (
     EXPECTED,
     INPUTS,
@@ -20,8 +22,9 @@ from jitviz.record.model_files import (
     retraced_file,
     trace_flags,
 )
+from jitviz.record.observation import Observation
 from jitviz.record.record import MODEL_SCRIPT, Record, Subject
-from jitviz.record.run import Effect
+from jitviz.record.run import Effect, Run
 from jitviz.record.settings import Settings
 from jitviz.runner.job import Launch
 from jitviz.subjects.inputs import Inputs
@@ -29,11 +32,21 @@ from jitviz.subjects.replayable import attachment_of, cannot_apply, shareable
 
 DEFAULT_MODEL_CALLS = 10
 _EAGER_CALLS = 12
+_LOCATED_VARIATIONS = 3
 
 SaveModel = Callable[[Path, dict[str, Any]], dict[str, Any] | None]
 """Writes a model to a path, traced under the given settings, and gives its provenance."""
-SaveEager = Callable[[Path, int, Settings], None]
-"""Writes what the eager module gives in that many calls."""
+
+
+class EagerModule(NamedTuple):
+    """What can be asked of a module that lives in this process."""
+
+    save: Callable[[Path, int, Settings], None]
+    """Writes what it gives in that many calls."""
+    locate: Callable[[str, int | str], dict[str, Any] | None] = lambda stage, failing: None
+    """Gives the place at fault, for a stage and a call's index or a variation's label."""
+    times: Callable[[int, Settings], Mapping[str, Any]] = lambda index, settings: {}
+    """For a profile of the call with that index."""
 
 
 class NotCompiled(JitvizError):
@@ -57,10 +70,12 @@ class Model:
         file_kind: ModelFile,
         method: str = "forward",
         can_retrace: bool = False,
-        save_eager: SaveEager | None = None,
+        eager: EagerModule | None = None,
     ) -> None:
-        self.has_eager = save_eager is not None
-        self._save_eager = save_eager
+        self.eager = eager
+        self.reference = ""
+        """The name of what `hold_against` was given."""
+        self._older: Path | None = None
         self._eager_calls = max(_EAGER_CALLS, 3 * len(inputs.calls))
         self._model = model.absolute() if isinstance(model, Path) else model
         self._can_retrace = can_retrace
@@ -73,6 +88,18 @@ class Model:
         self._name, self._inputs, self._rounds, self._method = name, inputs, rounds, method
         self._file_kind = file_kind
         self.subject = Subject(name, "model", self._script(MODEL))
+
+    @property
+    def has_eager(self) -> bool:
+        return bool(self.eager or self._older)
+
+    def hold_against(self, name: str, reference: EagerModule | Path) -> None:
+        """A path is that of another saved model."""
+        self.reference = name
+        if isinstance(reference, Path):
+            self._older = reference.absolute()
+        else:
+            self.eager = reference
 
     @property
     def has_inputs(self) -> bool:
@@ -103,9 +130,31 @@ class Model:
         flags = trace_flags(settings) if self._can_retrace else {}
         folder, provenance = self._prepare(flags)
         launch = model_launch(folder / MODEL_SCRIPT, self.subject, settings, provenance, flags)
-        if eager and self.has_eager and settings.device is None:
+        if eager and self._older:
+            return dataclasses.replace(launch, older_model=str(self._older))
+        if eager and self.eager and settings.device is None:
             return dataclasses.replace(launch, eager_results=str(self._run_eager(folder, settings)))
         return launch
+
+    def located(self, comparing: Run) -> Run:
+        """With the places of its differences, which only this process has the module to find."""
+        locate = self.eager.locate if self.eager else lambda stage, failing: None
+        observations = list(comparing.observations)
+        if self.reference:
+            observations.append(Observation(Reference.KIND, {"name": self.reference}))
+        for each in comparing.comparisons:
+            if each.stage in ("script", "trace") and (place := locate(each.stage, each.index)):
+                data = {"callable": each.callable, "place": place}
+                observations.append(Observation(Departure.KIND, data))
+        wrong = (
+            (at, each.data)
+            for at, each in enumerate(observations)
+            if each.kind == Variation.KIND and each.data["verdict"] in ("differs", "raises")
+        )
+        for at, row in itertools.islice(wrong, _LOCATED_VARIATIONS):
+            place = locate("trace", row["label"])
+            observations[at] = Observation(Variation.KIND, {**row, "place": place})
+        return dataclasses.replace(comparing, observations=tuple(observations))
 
     def pack(self, record: Record, weights: bool) -> Bundle:
         needed = (MODEL, INPUTS) if self._save_inputs else (MODEL,)
@@ -125,10 +174,10 @@ class Model:
         return _model_script(load, self._method, self._inputs, self._rounds)
 
     def _run_eager(self, folder: Path, settings: Settings) -> Path:
-        assert self._save_eager is not None
+        assert self.eager is not None
         path = folder / f"eager-{settings.grad}.pt"
         with writing_errors(TEMPORARY):
-            self._save_eager(path, self._eager_calls, settings)
+            self.eager.save(path, self._eager_calls, settings)
         self._eager_files[settings.grad] = path
         return path
 
@@ -136,7 +185,7 @@ class Model:
         """Eager's outputs, if a run differed from them. The module may have changed since."""
         differing = (run for at, run in enumerate(record.runs) if differing_aspects(record, at))
         run = next(differing, None)
-        if run is None or not self.has_eager:
+        if run is None or self.eager is None:
             return {}
         from jitviz.worker.probes.twins import outcomes_for_sharing  # it imports torch
 

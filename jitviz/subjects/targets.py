@@ -29,6 +29,9 @@ class Target:
     inputs: Inputs = field(default_factory=Inputs)
     capture: str | None = None
     argv: Sequence[str] = ()
+    method: str = "forward"
+    """Of a saved model."""
+    against: Any = None
 
     def __post_init__(self) -> None:
         if self.capture not in (None, "script", "trace"):
@@ -60,6 +63,19 @@ class Target:
 
     def replayable(self, repeat: int | None) -> Replayable:
         """`repeat` is a model's number of rounds through its inputs."""
+        replayable = self._replayable(repeat)
+        if self.against is not None:
+            from jitviz.subjects.references import reference_of
+
+            if not isinstance(replayable, Model) or replayable.has_eager:
+                raise JitvizError(
+                    "against= is for a saved or compiled model. A script or an nn.Module is held "
+                    "against its own eager mode by diagnose."
+                )
+            replayable.hold_against(*reference_of(self.against, self.inputs))
+        return replayable
+
+    def _replayable(self, repeat: int | None) -> Replayable:
         if isinstance(self.thing, Cell):
             return self.thing
         if not self.is_file:
@@ -79,9 +95,10 @@ class Target:
             raise JitvizError("capture= is for an nn.Module, not for a file.")
         if kind == "model":
             self._refuse_script_arguments()
-            return Model(
-                path.name, path, self.inputs, repeat, self._save_inputs, files.model_file_at(path)
-            )
+            file_kind, inputs = files.model_file_at(path), self.inputs
+            return Model(path.name, path, inputs, repeat, self._save_inputs, file_kind, self.method)
+        if self.method != "forward":
+            raise JitvizError("--method is for a saved model. A script makes its own calls.")
         if self.inputs:
             raise JitvizError(
                 "A script makes its own inputs. For its command line, use argv=[...] or -- ARGS."

@@ -38,6 +38,7 @@ def selection_state(explorer: Explorer, scene: Scene) -> dict[str, Any]:
         "plumbing": explorer.outline.shows_plumbing,
         "plumbingLabel": f"plumbing ({hidden:,} hidden)" if hidden else "plumbing",
         "constants": explorer.constant_nodes,
+        "time": explorer.shows_times if explorer.times else None,
         "grad": explorer.assumed.grad,
     }
 

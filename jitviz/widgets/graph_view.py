@@ -237,6 +237,10 @@ class GraphView(Snapshotted, ActingWidget):
         self._reader.show_constant_nodes(as_nodes)
         self._moved()
 
+    def _do_time(self, show: bool) -> None:
+        self._reader.shows_times = show
+        self._moved()
+
     def _do_grad(self, on: bool) -> None:
         self._grad = None if on == self._choices[self._chosen].assumed.grad else on
         self._reader.assume(dataclasses.replace(self._reader.assumed, grad=on))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import anywidget
@@ -15,15 +15,18 @@ from jitviz.errors import JitvizError, NeedsDownload
 from jitviz.experiments.pacing import Pace
 from jitviz.experiments.session import Session
 from jitviz.frontends.declaration import spell
+from jitviz.graph.choices import key_of
+from jitviz.graph.frames import Place
 from jitviz.investigation import Investigation
-from jitviz.record.finding import Finding
 from jitviz.record.patch import Patch
 from jitviz.record.record import Record
 from jitviz.record.settings import Settings, overrides, parse_settings
 from jitviz.record.span import Call
 from jitviz.render.plots.figure import latency_figure
 from jitviz.render.plots.icicle import icicle_figure
+from jitviz.render.plots.latency import series_of
 from jitviz.render.report import cards, summary
+from jitviz.render.report.hotspots import profile_view
 from jitviz.render.templating import asset, one_module, shared_styles
 from jitviz.subjects.received import Received
 from jitviz.widgets import controls, patching, releases, sharing
@@ -58,6 +61,7 @@ class Panel(ActingWidget):
     _findings = traitlets.Unicode().tag(sync=True)
     _fixes = traitlets.Unicode().tag(sync=True)
     _stacks = traitlets.Dict().tag(sync=True)
+    _hotspots = traitlets.Unicode().tag(sync=True)
     _remedies = traitlets.Unicode().tag(sync=True)
     _runs = traitlets.Unicode().tag(sync=True)
     _script_output = traitlets.Unicode().tag(sync=True)
@@ -68,7 +72,7 @@ class Panel(ActingWidget):
         session: Session,
         settings: Settings,
         on_paint: Callable[[Record, int | None], None],
-        on_finding: Callable[[Finding], None],
+        on_places: Callable[[str, Sequence[Place]], None],
     ) -> None:
         if _plotly_library().comm is None:  # closed, as by Widget.close_all()
             _plotly_library.cache_clear()
@@ -77,13 +81,14 @@ class Panel(ActingWidget):
         self._settings = settings
         self._patch: Patch | None = None
         self._on_paint = on_paint
-        self._on_finding = on_finding
+        self._on_places = on_places
         self._pace = Pace()
         self._blocks_the_cell = False
         self._chosen_run: int | None = None
         self._ringed: set[tuple[int, str, int]] = set()
         self._call: tuple[int, Call] | None = None
         self._finding: int | None = None
+        self._hotspot = ""
         self._shows_memory = False
         self._shows_plot = True
         self._offer: tuple[NeedsDownload, Callable[[], None]] | None = None
@@ -160,6 +165,7 @@ class Panel(ActingWidget):
         self._source = sharing.all_code(self._unread) if self._unread else script
         self._figure = latency_figure(record, self._ringed, self._shows_memory)
         self._remedies = cards.remedies_html(record, shown)
+        self._hotspots = cards.hotspots_html(record, shown, self._hotspot)
         self._runs = cards.runs_html(record, position)
         if run or record.checked:
             self._verdict = cards.verdict_html(record, shown, not (self._unread or is_running))
@@ -190,7 +196,7 @@ class Panel(ActingWidget):
 
     def _forget_choices(self) -> None:
         self._chosen_run, self._call, self._ringed, self._stacks = None, None, set(), {}
-        self._finding = None
+        self._finding, self._hotspot = None, ""
 
     def _do_tick(self, _: None) -> None:
         self._session.advance()
@@ -213,10 +219,16 @@ class Panel(ActingWidget):
         self._download(name, content, remarks=remarks)
 
     def _do_diagnose(self, _: None) -> None:
+        self._experiment(self._session.diagnose)
+
+    def _do_profile(self, _: None) -> None:
+        self._experiment(self._session.profile)
+
+    def _experiment(self, start: Callable[[Settings, Patch | None], None]) -> None:
         if not self._session.is_running and not self._unread:
             self._check_patch()
             self._forget_choices()
-            self.start_or_offer(lambda: self._session.diagnose(self._settings, self._patch))
+            self.start_or_offer(lambda: start(self._settings, self._patch))
 
     def _do_apply(self, name: str) -> None:
         record = self._session.record
@@ -282,12 +294,21 @@ class Panel(ActingWidget):
         finding = self._session.record.findings[int(number)]
         self._ringed = {(finding.run or 0, *call) for call in finding.calls}
         self._finding = int(number)
-        self._on_finding(finding)
+        if finding.places:
+            self._on_places(key_of(finding), finding.places)
 
     def _do_call(self, which: list[Any]) -> None:
         position, name, index = which
-        calls = self._session.record.runs[position].calls_by_callable[name]
+        series = series_of(self._session.record)
+        calls = next(each.calls for each in series if (each.run, each.callable) == (position, name))
         baseline = self._session.record.runs[position].baseline
         self._chosen_run = position if baseline is None else baseline
-        self._ringed = {(position, name, index)}
-        self._call = position, next(call for call in calls if call.index == index)
+        self._call = position, (call := next(call for call in calls if call.index == index))
+        self._ringed = {(position, *call.key)}
+
+    def _do_hotspot(self, which: str) -> None:
+        position, _, key = which.partition("/")
+        view = profile_view(self._session.record, int(position))
+        if view and (row := view.row(key)):
+            self._hotspot = key
+            self._on_places(f"{position}/{view.graph}", row.places)

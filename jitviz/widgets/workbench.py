@@ -10,7 +10,8 @@ from jitviz.errors import JitvizError
 from jitviz.experiments.session import Session
 from jitviz.graph.choices import choices_of_check, choices_of_run, key_of
 from jitviz.investigation import Investigation
-from jitviz.record.finding import Finding
+from jitviz.record.finding import is_fault
+from jitviz.record.hotspots import SteadyProfile
 from jitviz.record.record import Record
 from jitviz.record.settings import Settings
 from jitviz.render.cell_output import CellOutput, current_execution, kernel_shell
@@ -34,7 +35,7 @@ class Workbench(Snapshotted, ipywidgets.VBox):
         self._output = CellOutput()
         self._made_in = current_execution()
         self._graph = GraphView()
-        self._panel = Panel(session, settings, self._follow, self._point_at)
+        self._panel = Panel(session, settings, self._follow, self._graph._point_at)
         self._panel._keep_saved(self._output)
         self._drawn: object = None
         self._kept: object = None
@@ -93,7 +94,8 @@ class Workbench(Snapshotted, ipywidgets.VBox):
         run = record.runs[position]
         is_running = run.outcome == "running"
         is_stuck = run.unfinished is not None and run.unfinished.seconds > _STUCK_SECONDS
-        state = position, is_running, [finding.places for finding in record.findings]
+        is_profiled = any(each.kind == SteadyProfile.KIND for each in run.observations)
+        state = position, is_running, is_profiled, [finding.places for finding in record.findings]
         if run.graphs and state != self._drawn and (not is_running or is_stuck):
             self._drawn = state
             by_run = {each: choices_of_run(record, each) for each in shown_runs(record)}
@@ -101,6 +103,7 @@ class Workbench(Snapshotted, ipywidgets.VBox):
                 choices = [choice for each in by_run.values() for choice in each]
                 self._graph._findings_run = by_run[position][0].run
                 self._graph._offer(choices, by_run[position][0].key)
+                self._open_on_the_cause(record, position)
             except JitvizError as error:
                 self._panel._failure = str(error)
         if self._drawn and not run.graphs and not is_running:
@@ -108,12 +111,14 @@ class Workbench(Snapshotted, ipywidgets.VBox):
                 f"Run {position + 1} made no graph. This one is from another run."
             )
             self._drawn = "none of its own"
-        if not self._session.is_running and len(record.runs) != self._kept:
-            self._kept = len(record.runs)
+        if not self._session.is_running and (len(record.runs), is_profiled) != self._kept:
+            self._kept = len(record.runs), is_profiled
             self._output.update(self._snapshot())
 
-    def _point_at(self, finding: Finding) -> None:
-        if finding.places:
+    def _open_on_the_cause(self, record: Record, position: int) -> None:
+        faults = (each for each in record.findings if each.run == position and is_fault(each))
+        finding = next(faults, None)
+        if finding and finding.places:
             self._graph._point_at(key_of(finding), finding.places)
 
     def _front_end_hints(self) -> dict[str, Any]:

@@ -14,6 +14,8 @@ import sys
 from time import perf_counter_ns
 from typing import Any, Callable, Iterator
 
+import torch
+
 from . import meters, modes, sites
 from .callee import Callee, Invocation
 from .channel import QUIET_NS, Channel
@@ -45,6 +47,8 @@ class CallTimer:
         self, channel: Channel, spans: Spans, overrides: Overrides, failures: Failures
     ) -> None:
         self.followups = Followups()
+        self.awaiting_backward: tuple[str, str] | None = None
+        """The front end and the name of what ran last with grad on, since the last backward."""
         self._probes: list[Probe] = []
         self._probed_calls = 0.0
         self._streak: Any = None
@@ -99,6 +103,9 @@ class CallTimer:
 
         return call
 
+    def note_backward(self) -> None:
+        self.awaiting_backward = self._streak = None
+
     def forget_latest(self) -> None:
         self._latest = self._streak = None
 
@@ -145,6 +152,8 @@ class CallTimer:
             for probe in self._probes if origin == "script" else ():
                 make = functools.partial(probe.around, invocation, make)
             result = make()
+            if origin == "script" and torch.is_grad_enabled():
+                self.awaiting_backward = callee.frontend, callee.name
             with contextlib.suppress(Exception):  # even reading grad_fn can raise
                 if index <= EARLY_CALLS:
                     self._channel.observe("output", callable=callee.name, value=describe(result))

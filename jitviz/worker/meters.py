@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import glob
 import os
 import platform
@@ -49,11 +50,20 @@ class Starvation:
         return sum(waited - before.get(task, 0) for task, waited in self._waits.items()) / 1e9
 
     def _read(self) -> None:
-        self._waits = {}
+        waits = {}  # apart, since another thread may be summing the last ones
         for path in glob.glob("/proc/self/task/*/schedstat"):
             with contextlib.suppress(OSError), open(path, "rb") as file:
-                self._waits[path] = int(file.read().split()[1])
-        self._read_at = time.perf_counter()
+                waits[path] = int(file.read().split()[1])
+        self._waits, self._read_at = waits, time.perf_counter()
+
+
+def held_bytes() -> int:
+    """The resident memory once the allocator has given back what is free. Only glibc does that."""
+    trim = sys.platform == "linux" and getattr(ctypes.CDLL(None), "malloc_trim", None)
+    if not trim:
+        return 0
+    trim(0)
+    return resident_bytes()
 
 
 def cuda_in_use() -> bool:

@@ -106,6 +106,16 @@ def of_source_range(text: str) -> list[Site]:
     return [site(*frame) for frame in kept]
 
 
+def of_assignment(previous_range: str, name: str) -> list[Site]:
+    """Where an attribute is assigned: at or below the node before, whose line is the next best."""
+    found = of_source_range(previous_range)[:1]
+    for file, line, _, _ in found:
+        nearby = (site(file, number) for number in (line, *range(line - 3, line + 20)))
+        assigns = re.compile(rf"[^=#]*\.{re.escape(name)}\b[^=(]*=(?!=)")
+        return [next((each for each in nearby if assigns.match(each[2])), found[0])]
+    return []
+
+
 def _traced_in_the_model(text: str) -> list[tuple[str, int]]:
     """The frames of the stack that traced a node, innermost first."""
     frames = []

@@ -8,6 +8,7 @@ import time
 from typing import Any, Sequence
 
 from . import followup, meters, rng
+from .backward import BackwardTimer
 from .callee import Callee
 from .calls import CallTimer
 from .channel import Channel
@@ -15,13 +16,22 @@ from .failures import Failures, describe_error
 from .overrides import Overrides
 from .own_files import OwnFiles
 from .probes.eager import EagerComparison
+from .probes.hotspots import Hotspots
 from .probes.kept_results import KeptResults
 from .probes.probe import Probe
 from .probes.reference import ReferenceComparison
 from .probes.rewrite import Rewrite
+from .probes.stalling_part import StallingPart
 from .spans import Spans
 
-PROBES: tuple[type[Probe], ...] = (KeptResults, EagerComparison, ReferenceComparison, Rewrite)
+PROBES: tuple[type[Probe], ...] = (
+    KeptResults,
+    EagerComparison,
+    ReferenceComparison,
+    Rewrite,
+    Hotspots,
+    StallingPart,
+)
 """Each is nearer to the call than the one after it."""
 
 
@@ -41,6 +51,7 @@ class Watcher:
         self.overrides = Overrides()
         self.spans = Spans(channel)
         self.calls = CallTimer(channel, self.spans, self.overrides, failures)
+        self.backward = BackwardTimer(channel, self.spans, self.calls)
         self._files = files
         self._failures = failures
         failures.watch_futures()
@@ -71,11 +82,12 @@ class Watcher:
         with followup.silence():
             for callee, held in () if self._failures.has_any else kept:
                 self._repeat(callee, held)
+            self.channel.observe("held memory", size=meters.held_bytes())
             for probe in self._probes:
                 try:
                     probe.finish()
                 except Exception as error:
-                    self.channel.send("gap", words=f"Results could not be compared: {error!r}")
+                    self.channel.send("gap", words=f"{probe.FAILURE}: {error!r}")
             for adapter in self._adapters:
                 adapter.finish()
         self.channel.send("measured")

@@ -12,7 +12,7 @@ from jitviz.exports.eager_check import with_eager_check
 from jitviz.record.comparison import Comparison
 from jitviz.record.finding import Finding
 from jitviz.record.observation import SpeedComparison
-from jitviz.worker import results
+from jitviz.worker import copies, results
 from jitviz.worker.probes import twins
 from jitviz.worker.torchscript import live
 from tests.support import made_up
@@ -196,7 +196,7 @@ def test_the_script_judges_as_jitviz_does(eager, compiled, tmp_path, monkeypatch
     monkeypatch.chdir(tmp_path)
     live.save_eager_outcomes(Calling(eager), [((torch.ones(2),), {})], 1, {}, "eager.pt")
     (tmp_path / "expected.pt").write_bytes(twins.outcomes_for_sharing("eager.pt"))
-    (theirs,), mine = torch.load("eager.pt"), twins.outcome_of(compiled, (torch.ones(2),), {})
+    (theirs,), mine = torch.load("eager.pt"), copies.outcome_of(compiled, (torch.ones(2),), {})
     found = results.difference(
         mine["result"], theirs["result"], ("dtype", "requires_grad", "values")
     )

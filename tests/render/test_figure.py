@@ -7,7 +7,7 @@ from jitviz.render.plots.figure import latency_figure
 from jitviz.render.plots.latency import thinned
 from jitviz.render.report import summary
 from jitviz.render.report.snapshot import record_bundle
-from jitviz.render.report.summary import timing_rows
+from jitviz.render.report.timing_table import timing_rows
 from tests.support.made_up import calls, record, run
 
 STALLED = run(1.3, 2.1, 0.0004, 0.0004, 0.0006)

@@ -31,6 +31,9 @@ class Explorer:
         self.notice = ""
         self.marked: Mapping[str, Iterable[Place]] = {}
         """The places of each kind of mark: finding, changed or absent."""
+        self.times: Mapping[Place, float] = {}
+        """Each operator's share of the steady time, by which the boxes are coloured."""
+        self.shows_times = True
         self.compared_with: Graph | None = None
         self._flow = flow_through(self.frame, assumed or Assumptions())
         self._outlines: dict[bool, Outline] = {}
@@ -75,7 +78,7 @@ class Explorer:
     @deep_recursion()
     def continue_from(self, other: Explorer) -> None:
         """Take up where a reader stood in a graph of the same structure."""
-        self.constant_nodes = other.constant_nodes
+        self.constant_nodes, self.shows_times = other.constant_nodes, other.shows_times
         outline = self._outline(other.outline.shows_plumbing)
         if outline.by_id.keys() == other.outline.by_id.keys():
             self.outline = outline
@@ -214,7 +217,12 @@ class Explorer:
             for item in filter(None, map(self._nearest, places)):
                 for each in (item, *item.ancestors()):
                     marks[each][kind] += 1
-        scene = SceneBuilder(self.outline, self.opening, marks, self.constant_nodes).build()
+        shares: dict[Item, float] = defaultdict(float)
+        for place, share in self.times.items() if self.shows_times else ():
+            timed = self._nearest(place)
+            for each in (timed, *timed.ancestors()) if timed else ():
+                shares[each] += share
+        scene = SceneBuilder(self.outline, self.opening, marks, self.constant_nodes, shares).build()
         scene.warnings = self.warnings
         return scene
 

@@ -22,7 +22,9 @@ _MAX_LINES_OF_A_KIND = 4
 
 class Line(NamedTuple):
     text: str
-    style: Literal["constant", "risky", "yes", "no", "unknown", "note", "finding", "changed"]
+    style: Literal[
+        "constant", "risky", "yes", "no", "unknown", "note", "finding", "changed", "time"
+    ]
 
 
 def flag_word(flag: Flag) -> Literal["yes", "no", "unknown"]:

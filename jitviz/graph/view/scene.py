@@ -15,6 +15,7 @@ from jitviz.graph.view.outline import Outline
 
 MAX_ARROWS_FROM_A_BOX = 8
 """Beyond this, its users name it instead: long edges from shared values are what slows Graphviz."""
+_HEAT_SHARES = (0.01, 0.05, 0.15, 0.4)
 
 
 @dataclass
@@ -83,7 +84,9 @@ class SceneBuilder:
         opening: Opening,
         marks: Mapping[Item, Counter[str]],
         constant_nodes: bool = False,
+        time_shares: Mapping[Item, float] | None = None,
     ) -> None:
+        self._time_shares = time_shares or {}
         self._flow = outline.flow
         self._links = outline.links
         self._opening = opening
@@ -117,6 +120,10 @@ class SceneBuilder:
         op = item.only_op or item
         box.lines = labels.lines(item, self._flow, with_constants=not self._constant_nodes)
         box.lines += labels.mark_lines(self._marks.get(item, Counter()))
+        share = self._time_shares.get(item, 0.0)
+        if heat := sum(share >= least for least in _HEAT_SHARES):
+            box.lines.append(Line(f"{share:.0%} of the time", "time"))
+            box.styles.add(f"heat-{heat}")
         if op.risks:
             box.styles.add("risky")
         flags = [self._flow.flag(op.frame, value) for value in self._tensors(op)]

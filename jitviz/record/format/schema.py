@@ -9,6 +9,7 @@ from __future__ import annotations
 from jitviz.record.bundle import Dependencies
 from jitviz.record.comparison import Comparison
 from jitviz.record.finding import Finding
+from jitviz.record.gate import Gate
 from jitviz.record.graph import Block, Graph, Method, Module, Node, Provenance, Site, Value
 from jitviz.record.observation import Observation
 from jitviz.record.patch import FilePatch, Patch
@@ -24,7 +25,8 @@ VERSION = 2
 _SPAN = "id parent frontend category started seconds finished raised starved location graph"
 _OBJECTS: dict[type, str] = {
     Dependencies: "script modules packages data lacking edited",
-    Record: "subject runs findings remedies checked",
+    Record: "subject runs findings remedies checked gate",
+    Gate: "ignore budget fail_on",
     Subject: "name kind source arguments",
     Checked: "graph grad inputs input_names",
     Run: (

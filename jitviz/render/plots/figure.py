@@ -142,7 +142,9 @@ def _symbol(series: Series, call: Call) -> str:
 
 def _hover(series: Series, call: Call) -> str:
     rows = [plain(f"{name}: {text[:90]}") for name, text in call_facts(call)]
-    return "<br>".join([f"<b>{plain(series.label)}</b>", plain(str(call)), *rows])
+    return "<br>".join(
+        [f"<b>{plain(series.label)}</b>", f"call {call.index} of {plain(series.callable)}", *rows]
+    )
 
 
 def _rings(series: list[Series], ringed: Collection[tuple[int, str, int]]) -> list[dict[str, Any]]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from jitviz.analysis.variants import variant_names
 from jitviz.record.record import Record
 from jitviz.record.run import Run
 from jitviz.record.span import Call
@@ -24,6 +27,7 @@ class Series:
     label: str
     run: int
     callable: str
+    """Such as `Net.forward`, `Net.backward` or `Net.forward (frozen)`."""
     calls: Sequence[Call]
     colour: str
     symbol: str
@@ -34,14 +38,28 @@ def run_label(position: int, run: Run) -> str:
 
 
 def series_of(record: Record) -> list[Series]:
-    names = {name for run in record.runs for name in run.calls_by_callable}
+    groups = [_by_variant(run) for run in record.runs]
+    names = {name for each in groups for name in each}
     found: list[Series] = []
     for position, run in enumerate(record.runs):
-        for name, calls in run.calls_by_callable.items() if run.purpose != "comparison" else ():
+        for name, calls in groups[position].items() if run.purpose != "comparison" else ():
             label = run_label(position, run) + (f" · {name}" if len(names) > 1 else "")
             colour, symbol = (each[len(found) % len(each)] for each in (COLOURS, SYMBOLS))
             found.append(Series(label, position, name, calls, colour, symbol))
     return found
+
+
+def _by_variant(run: Run) -> dict[str, Sequence[Call]]:
+    """A model that is compiled again and again is one series, with its calls numbered through."""
+    names, groups = variant_names(run), defaultdict(list)
+    for name, calls in run.timed_by_name.items():
+        groups[names.get(name, name)].append(calls)
+    return {
+        name: [replace(c, index=n) for n, c in enumerate(itertools.chain(*parts), start=1)]
+        if parts[1:]
+        else parts[0]
+        for name, parts in groups.items()
+    }
 
 
 def plotted_series(record: Record) -> list[Series]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
+from jitviz.analysis.variants import renamed, variant_names
 from jitviz.record.finding import Finding, is_fault
 from jitviz.record.profile import Profile
 from jitviz.record.record import Record
@@ -17,9 +18,13 @@ from jitviz.render.plots.icicle import colour_of
 from jitviz.render.plots.latency import run_label
 from jitviz.render.report import summary
 from jitviz.render.report.fixes import applied_fix, fixes_for
+from jitviz.render.report.hotspots import profile_view
 from jitviz.render.report.improvements import improvements
+from jitviz.render.report.model_summary import model_summary
 from jitviz.render.report.overview import place_of, run_overview, source_line_of
 from jitviz.render.report.remedies import diagnosed, remedy_rows
+from jitviz.render.report.timing_table import timing_rows
+from jitviz.render.report.variations import variation_tables
 from jitviz.render.report.verdict import verdict_of
 from jitviz.render.templating import fill
 
@@ -69,7 +74,10 @@ def findings_html(
         "chosen": chosen,
         "call": picked and _call(record, *picked),
         "gaps": overview.gaps,
-        # A live panel has places of their own for these two.
+        "about_model": model_summary(record),
+        "variations": variation_tables(record, position),
+        # A live panel has places of their own for these three.
+        "hotspots": Markup("" if is_live else hotspots_html(record, position, is_live=False)),
         "verdict": Markup("" if is_live else verdict_html(record, position, is_live=False)),
         "fixes": Markup("" if is_live else fixes_html(record, position, is_live=False)),
     }
@@ -130,8 +138,15 @@ def remedies_html(record: Record, position: int | None) -> str:
     return fill("remedies.html", rows=rows, is_live=True, is_folded=bool(fixes and is_shown))
 
 
+def hotspots_html(
+    record: Record, position: int | None, chosen: str = "", is_live: bool = True
+) -> str:
+    view = profile_view(record, position)
+    return fill("hotspots.html", view=view, chosen=chosen, is_live=is_live)
+
+
 def runs_html(record: Record, selected: int | None) -> str:
-    rows, serving = summary.timing_rows(record), summary.serving_runs(record)
+    rows, serving = timing_rows(record), summary.serving_runs(record)
     return fill("runs.html", rows=rows, selected=selected, serving=serving)
 
 
@@ -152,7 +167,11 @@ def _call(record: Record, position: int, call: Call) -> dict[str, object]:
     run = record.runs[position]
     profile = run.profile_of(call)
     bar = profile and _bar(position, run, profile)._replace(name="Where its time went")
-    return {"title": call, "facts": summary.call_facts(call), "bar": bar}
+    return {
+        "title": renamed(str(call), variant_names(run)),
+        "facts": summary.call_facts(call),
+        "bar": bar,
+    }
 
 
 def _bar(position: int, run: Run, profile: Profile) -> Bar:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 from jitviz.analysis.contention import contention_remark
 from jitviz.analysis.gaps import all_gaps
 from jitviz.analysis.releases import release_changes
+from jitviz.record.departure import Variation
 from jitviz.record.finding import Finding
+from jitviz.record.hotspots import Hotspot
 from jitviz.record.phases import OPTIMIZER
 from jitviz.record.profile import Profile
 from jitviz.record.record import Record
@@ -19,6 +22,7 @@ from jitviz.record.settings import overrides
 from jitviz.record.span import Call
 from jitviz.record.value_summary import ValueSummary
 from jitviz.render.report import summary
+from jitviz.render.report.model_summary import model_summary
 
 VERSION = 1
 
@@ -32,7 +36,12 @@ def json_report(record: Record) -> dict[str, Any]:
         "incomplete": all_gaps(record),
         "remedies": list(map(_remedy, record.remedies)),
         "changes": list(map(dataclasses.asdict, release_changes(record))),
+        "summary": dict(model_summary(record)),
     }
+
+
+def json_hotspots(hotspots: Iterable[Hotspot]) -> list[dict[str, Any]]:
+    return [_fields(each, "module location operator seconds share") for each in hotspots]
 
 
 def json_repair(repair: Repair) -> dict[str, Any]:
@@ -56,6 +65,10 @@ def _run(run: Run) -> dict[str, Any]:
         "timing_doubt": contention_remark(run),
         "profiles": [_profile(run, each) for each in run.profiles],
         "comparisons": list(map(dataclasses.asdict, run.comparisons)),
+        "variations": [
+            _fields(each, "callable label inputs verdict detail")
+            for each in run.observed(Variation)
+        ],
     }
 
 

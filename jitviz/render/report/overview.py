@@ -110,7 +110,8 @@ def is_aside(record: Record, finding: Finding) -> bool:
     """A note about a graph, unless the graphs are what was asked about."""
     if is_fault(finding) or finding.run is None or record.runs[finding.run].purpose == "check":
         return False
-    return finding.graph is not None or rule_named(finding.rule).looks_at == "graph"
+    rule = rule_named(finding.rule)
+    return rule.looks_at == "graph" or (finding.graph is not None and not rule.needs_eager)
 
 
 def place_of(finding: Finding) -> str:

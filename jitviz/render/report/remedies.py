@@ -8,6 +8,7 @@ from jitviz.analysis.endings import ending_of
 from jitviz.analysis.releases import faults_of
 from jitviz.analysis.workload import excess_seconds, steady_of
 from jitviz.common.units import counted, duration, listed
+from jitviz.record.departure import EqualGradients, Variation, outputs_of
 from jitviz.record.finding import is_fault
 from jitviz.record.record import Record
 from jitviz.record.remedy import Remedy
@@ -85,7 +86,7 @@ def remedy_rows(record: Record, baseline: int | None) -> list[RemedyRow]:
         return []
     run = record.runs[baseline]
     is_cut = run.unfinished is not None
-    worst = run.slowest.seconds if run.slowest else None
+    worst = max((call.seconds for call in (*run.calls, *run.backward_passes)), default=None)
     warm_up = sum(excess_seconds(run).values()) if run.outcome == "finished" else None
     times = _time(worst, is_cut), _time(warm_up), _time(steady_of(run))
     faults = faults_of(record, baseline)
@@ -105,7 +106,11 @@ def comparison_remarks(record: Record, baseline: int) -> list[str]:
     for each in run.comparisons:
         if each.against == "eager":
             by_callable.setdefault(each.callable, []).append((each.verdict, each.detail))
-    found = []
+    found = [
+        f"{each.callable} gives eager's gradients, for {counted(each.count, 'tensor')}."
+        for each in run.observed(EqualGradients)
+    ]
+    theirs = outputs_of(run)
     for name, results in by_callable.items():
         verdicts = [verdict for verdict, _ in results]
         doubt = next((each for each in results if each[0] != "equal"), None)
@@ -116,13 +121,17 @@ def comparison_remarks(record: Record, baseline: int) -> list[str]:
             found.append(
                 f"{name} returns NaN, and so does eager: {nan}. The other values agree in {calls}."
                 if nan
-                else f"{name} gives eager's outputs in {calls}."
+                else f"{name} gives {theirs} in {calls}."
             )
         if doubt and doubt[0] != "differs":
             why = f"eager raises {doubt[1]}" if doubt[0] == "eager raises" else doubt[1]
             some = " in some calls" if "equal" in verdicts else ""
             found.append(f"{name} is not comparable with eager{some}, because {why.rstrip('.')}.")
-    return found if by_callable else [f"Nothing was compared with eager. {ending_of(run)}"]
+    return (
+        found
+        if by_callable or run.observed(Variation)
+        else [f"Nothing was compared with eager. {ending_of(run)}"]
+    )
 
 
 def with_evidence(record: Record, remedy: Remedy) -> Remedy:

@@ -17,9 +17,13 @@ from jitviz.render.graph.layout import lay_out
 from jitviz.render.graph.picture import to_svg
 from jitviz.render.plots.still_plot import still_plot
 from jitviz.render.report import summary
+from jitviz.render.report.hotspots import latest_profile_view
 from jitviz.render.report.improvements import improvements
+from jitviz.render.report.model_summary import model_summary
 from jitviz.render.report.overview import place_of, record_overview, source_line_of, tried_remedies
 from jitviz.render.report.releases import COLUMNS, release_conclusions, release_rows
+from jitviz.render.report.timing_table import timing_rows
+from jitviz.render.report.variations import variation_tables
 from jitviz.render.report.verdict import verdict_of
 from jitviz.render.templating import fill
 from jitviz.rules.registry import rule_named
@@ -30,6 +34,7 @@ MimeBundle = dict[str, str]
 def explorer_of(choice: Choice) -> Explorer:
     explorer = Explorer(choice.graph, choice.entry, choice.assumed)
     explorer.marked = {"finding": choice.findings}
+    explorer.times = choice.times
     return explorer
 
 
@@ -81,7 +86,10 @@ def record_bundle(
         release_columns=COLUMNS,
         conclusions=release_conclusions(record),
         plot=_image(still_plot(record)) if any(run.calls for run in record.runs) else "",
-        rows=summary.timing_rows(record),
+        rows=timing_rows(record),
+        about_model=model_summary(record),
+        variations=variation_tables(record, overview.position),
+        hot=latest_profile_view(record),
         shows_times=bool(running or overview.is_of_releases or _is_about_time(record)),
         remedies=tried_remedies(overview),
         profiles=[(n, summary.gist_of(p)) for n, p in summary.longest_profiles(last)]

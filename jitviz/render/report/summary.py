@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from jitviz.analysis.contention import contended_calls, contention_remark
+from jitviz.analysis.contention import contention_remark
 from jitviz.analysis.releases import faults_of
-from jitviz.analysis.timing import timing_of
+from jitviz.analysis.variants import renamed, variant_names
 from jitviz.common.units import counted, duration, listed, size
 from jitviz.errors import JitvizError
 from jitviz.frontends.declaration import spell
@@ -18,58 +17,12 @@ from jitviz.record.record import Record
 from jitviz.record.run import FILES_NOT_RESTORED, Run
 from jitviz.record.settings import overrides
 from jitviz.record.span import Call
-from jitviz.render.plots.latency import run_label, series_of
 from jitviz.render.report.improvements import unchecked_faults
 from jitviz.render.report.remedies import comparison_remarks
 
 _WORTH_TELLING_SECONDS = 0.1
 _NAMED_PROFILES = 6
 _ORIGINS = {"trace-check": "torch.jit.trace, as its check", "repeat": "jitviz, after the script"}
-
-
-@dataclass(frozen=True)
-class TimingRow:
-    run: int
-    label: str
-    outcome: str
-    callable: str = ""
-    colour: str = ""
-    calls: int = 0
-    median: str = "–"
-    spread: str = "–"
-    maximum: str = "–"
-    is_doubtful: bool = False
-    """Whether the machine was too busy for these times to be trusted."""
-
-
-def timing_rows(record: Record) -> list[TimingRow]:
-    rows = []
-    for series in series_of(record):
-        if record.runs[series.run].baseline is not None:
-            continue
-        run, timing = record.runs[series.run], timing_of(series.calls)
-        slowest = timing.slowest
-        at_least = "" if slowest.finished else "> "
-        rows.append(
-            TimingRow(
-                series.run,
-                run_label(series.run, run),
-                run.outcome,
-                series.callable,
-                series.colour,
-                timing.calls,
-                "–" if timing.median is None else duration(timing.median),
-                "–" if timing.spread is None else f"± {duration(timing.spread)}",
-                f"{at_least}{duration(slowest.seconds)} (call {slowest.index})",
-                bool(contended_calls(run)),
-            )
-        )
-    rows += [
-        TimingRow(position, run_label(position, run), run.outcome)
-        for position, run in enumerate(record.runs)
-        if not run.calls and run.baseline is None
-    ]
-    return sorted(rows, key=lambda row: row.run)
 
 
 def serving_runs(record: Record) -> str:
@@ -151,7 +104,10 @@ def remarks(record: Record, position: int) -> list[str]:
     notes = [note for note in run.notes if note not in run.gaps]
     served = (note for each in record.runs if each.baseline == position for note in each.notes)
     notes += dict.fromkeys(note for note in served if note.startswith(FILES_NOT_RESTORED))
-    return [*found, *comparison_remarks(record, position), *notes]
+    if record.gate.ignore:
+        found.append(f"Not looked for, as asked: {listed(record.gate.ignore)}.")
+    names, said = variant_names(run), [*found, *comparison_remarks(record, position), *notes]
+    return list(dict.fromkeys(renamed(each, names) for each in said))
 
 
 def _caught_errors(run: Run) -> Iterator[str]:
@@ -163,7 +119,7 @@ def _caught_errors(run: Run) -> Iterator[str]:
 
 def stretch_name(run: Run, profile: Profile) -> str:
     span = next((each for each in run.spans if each.id == profile.span), None)
-    return str(span) if span else "the script, between calls"
+    return renamed(str(span), variant_names(run)) if span else "the script, between calls"
 
 
 def gist_of(profile: Profile) -> str:

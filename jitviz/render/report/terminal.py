@@ -16,9 +16,11 @@ from jitviz.common.units import counted, duration, listed
 from jitviz.record.finding import Finding
 from jitviz.record.record import Record
 from jitviz.record.run import Run
-from jitviz.render.plots.latency import run_label
+from jitviz.render.plots.latency import run_label, series_of
 from jitviz.render.report import summary
 from jitviz.render.report.fixes import Fix
+from jitviz.render.report.hotspots import ProfileView, latest_profile_view
+from jitviz.render.report.model_summary import model_summary
 from jitviz.render.report.overview import (
     Overview,
     place_of,
@@ -28,6 +30,8 @@ from jitviz.render.report.overview import (
 )
 from jitviz.render.report.releases import COLUMNS, release_conclusions, release_rows
 from jitviz.render.report.remedies import RemedyRow
+from jitviz.render.report.timing_table import timing_rows
+from jitviz.render.report.variations import variation_tables
 from jitviz.render.report.verdict import verdict_of
 from jitviz.rules.registry import rule_named
 
@@ -41,7 +45,14 @@ _LAST_EVIDENCE_LINES = 30
 
 def report(record: Record) -> RenderableType:
     overview = record_overview(record)
-    parts = [*_opening(overview), *_findings_and_fixes(overview)]
+    parts = [*_opening(overview)]
+    if about := model_summary(record):
+        parts += ["", _facts(about)]
+    parts += _findings_and_fixes(overview)
+    for title, verdicts in variation_tables(record, overview.position).items():
+        parts += ["", _text(title, "bold"), _facts(verdicts)]
+    if view := latest_profile_view(record):
+        parts += _hotspots(view)
     if overview.gaps:
         parts += ["", Text("Incomplete", "bold yellow"), _indented(overview.gaps)]
     if rows := tried_remedies(overview):
@@ -98,6 +109,30 @@ def _fix(fix: Fix) -> Iterator[RenderableType]:
     yield Text.assemble(status, _text(f" {fix.reason}"))
 
 
+def _facts(rows: list[tuple[str, str]]) -> RenderableType:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for row in rows:
+        table.add_row(*map(_text, row))
+    return Padding(table, (0, 0, 0, 2), expand=False)
+
+
+def _hotspots(view: ProfileView) -> Iterator[RenderableType]:
+    yield from ("", _text(view.headline, "bold"))
+    for title, rows in view.tables.items():
+        table = Table(box=None, pad_edge=False, header_style="bold")
+        table.add_column(title, overflow="fold")
+        for column in ("time", "share", "eager" if rows[0].eager else ""):
+            table.add_column(column, justify="right" if column else "left")
+        for row in rows:
+            table.add_row(
+                *map(_text, (row.name, row.time, f"{row.share:.0%}", row.eager or row.hint))
+            )
+        yield from ("", table)
+    yield from ("", _text(view.overhead, "dim"))
+
+
 def _releases(record: Record) -> Iterator[RenderableType]:
     table = Table(*COLUMNS, box=None, pad_edge=False, header_style="bold")
     for row in release_rows(record):
@@ -114,7 +149,8 @@ def _evidence(overview: Overview, position: int) -> Iterator[RenderableType]:
     if output := _output_without(run, overview.findings):
         yield from ("", Text("Its output", "bold"), _block(output, _LAST_OUTPUT_LINES))
     yield from ("", _timings(record))
-    for name, calls in list(run.calls_by_callable.items())[:_FIRST_CALLS]:
+    own = [each for each in series_of(record) if each.run == position]
+    for name, calls in [(each.callable, each.calls) for each in own[:_FIRST_CALLS]]:
         times = ", ".join(duration(call.seconds) for call in calls[:_FIRST_CALLS])
         added = sum(call.origin == "repeat" for call in calls)
         times += (", …" if len(calls) > _FIRST_CALLS else "") + (
@@ -191,11 +227,11 @@ def _timings(record: Record) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     for column in ("run", "callable", "outcome"):
         table.add_column(column, overflow="fold")
-    for column in ("calls", "median", "spread", "maximum"):
+    for column in ("calls", "median", "spread", "p95", "maximum"):
         table.add_column(column, justify="right")
-    for row in summary.timing_rows(record):
+    for row in timing_rows(record):
         cells = row.label, row.callable, row.outcome, str(row.calls), row.median, row.spread
-        table.add_row(*map(_text, (*cells, row.maximum)))
+        table.add_row(*map(_text, (*cells, row.p95, row.maximum)))
     return table
 
 

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from jitviz.analysis.contention import contended_calls
 from jitviz.analysis.releases import compared_releases, faults_of
 from jitviz.common.units import counted
+from jitviz.record.departure import Variation, outputs_of
 from jitviz.record.finding import Finding
 from jitviz.record.record import Record
 from jitviz.record.settings import overrides
@@ -95,8 +96,9 @@ def _of_a_run_without_faults(record: Record, at: int) -> Verdict:
     run, steps = record.runs[at], steps_to(record, at)
     if run.outcome != "finished":  # as when a setting does not suit the patched script
         return Verdict("plain", "No faults", ", but the run did not finish.")
-    comparisons = compared_run(record, at).comparisons
-    results = [each.verdict for each in comparisons if each.against == "eager"]
+    compared = compared_run(record, at)
+    varied = [row for row in compared.observed(Variation) if row.kind not in ("example", "reload")]
+    results = [each.verdict for each in compared.comparisons if each.against == "eager"]
     # Its own eager mode has the same edits, so it cannot stand for the original's.
     is_unmatched = any(each.outputs == "not compared" for each in steps)
     equal = 0 if is_unmatched else results.count("equal")
@@ -110,12 +112,16 @@ def _of_a_run_without_faults(record: Record, at: int) -> Verdict:
         doubts.append("the outputs were not compared with eager's")
     elif 0 < equal < len(results):
         doubts.append(f"{len(results) - equal:,} could not be compared")
+    if untried := sum(row.verdict == "not tried" for row in varied):
+        doubts.append(f"there was no time for {counted(untried, 'more input')}")
     if raised:
         doubts.append(f"the script caught an error in {counted(raised, 'call')}")
     if contended_calls(run):
         doubts.append("the timings cannot be trusted")
     seen = f" in {counted(len(run.calls), 'call')}" if run.calls else ""
-    seen += f", with eager's outputs in the {equal:,} compared" if equal else ""
+    seen += f", with {outputs_of(compared)} in the {equal:,} compared" if equal else ""
+    if held := sum(row.verdict == "equal" for row in varied):
+        seen += f", and right on {counted(held, 'other input')}"
     seen += f", but {', and '.join(doubts)}." if doubts else "."
     is_cured = steps and all(each.verdict == "cure" for each in steps)
     if run.patch and is_cured and not overrides(run.settings) and not unchecked_faults(record, at):

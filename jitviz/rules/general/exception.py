@@ -29,6 +29,7 @@ from jitviz.record.run import Failure, Run
 from jitviz.record.settings import overrides
 from jitviz.rules import proofs
 from jitviz.rules.case import Case, keys_of, sentence
+from jitviz.rules.departures import at_its_place
 from jitviz.rules.explained import with_its_cause
 from jitviz.rules.rule import Rule
 
@@ -61,18 +62,25 @@ def find(case: Case) -> Iterator[Finding]:
         else ("optimize" if _returned_unoptimized(case, failure) else "")
     )
     settings = case.remedies(failure.span, stage)
+    # A script's own check may have caught what the optimizer did.
+    optimized = [call for call in run.calls if call.optimize and call.origin == "script"]
+    is_a_check = difference or failure.type == "AssertionError"
+    last_resort = case.remedies(optimized[-1], "optimizer") if optimized and is_a_check else ()
     finding = Finding(
         severity="error",
         message=message,
         settings=next(iter(settings), None),
-        alternatives=settings[1:],
+        alternatives=(*settings[1:], *(each for each in last_resort if each not in settings)),
         remedy=_remedy(case, failure),
         location=location,
         evidence=re.sub(r"^frame #\d+: .*\n?", "", failure.traceback, flags=re.MULTILINE),
         calls=keys_of(failure.span),
     )
-    error = open_error(run)
-    yield finding if error and error.is_caught else with_its_cause(finding, run)
+    error, call = open_error(run), failure.call
+    if difference and call and (place := case.eager.places.get(call.callable)):
+        yield at_its_place(case, finding, place, call.graph, call.method)
+    else:
+        yield finding if error and error.is_caught else with_its_cause(finding, run)
 
 
 def _returned_unoptimized(case: Case, failure: Failure) -> bool:

@@ -4,8 +4,10 @@ The usual cause is state that a module keeps between calls with grad on: it hold
 history of all the calls before.
 
 It is reported when, after the warm-up, the least memory in use rises through each of five stretches
-of the calls, by 32 MiB or more in all. That takes 13 calls. Inputs that grow are honest work, and
-growth that the kept outputs could explain is a note. GPU memory is judged in the same way.
+of the calls, by 32 MiB or more in all. That takes 13 calls, of one model or of many that are
+compiled in turn. Where the inputs grow too, it counts only if the memory is still held once the
+script has ended, as by a cache for each input size. Growth that the kept outputs could explain is a
+note. GPU memory is judged in the same way.
 
 Grows:
 
@@ -23,14 +25,13 @@ self.state = self.cell(x, self.state).detach()
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterator
 
 from jitviz.analysis.workload import after_warm_up
 from jitviz.common.units import counted, size
 from jitviz.graph.frames import Spot
 from jitviz.record.finding import Finding
-from jitviz.record.observation import CallOutput
+from jitviz.record.observation import CallOutput, HeldMemory
 from jitviz.record.run import Run
 from jitviz.record.span import Call
 from jitviz.record.value_summary import ValueSummary
@@ -48,6 +49,9 @@ def find(case: Case) -> Iterator[Finding]:
     # Memory is the process's, so it is laid to the callable that was called most.
     calls = max(case.run.calls_by_callable.values(), key=len, default=[])
     steady = [call for call in after_warm_up(calls) if call.returned and call.origin == "script"]
+    if len(case.run.calls_by_callable) >= 2 * _STRETCHES > len(steady):  # a new model each time
+        own = [call for call in case.run.calls if call.returned and call.origin == "script"]
+        steady = own[len(own) // (2 * _STRETCHES) :]
     if len(steady) < 2 * _STRETCHES:
         return
     edges = [len(steady) * part // _STRETCHES for part in range(_STRETCHES + 1)]
@@ -57,16 +61,24 @@ def find(case: Case) -> Iterator[Finding]:
         floors = [min(getattr(call, field) or 0 for call in each) for each in stretches]
         grown = floors[-1] - floors[0]
         is_even = all(b - a >= _LEAST_SHARE * grown for a, b in itertools.pairwise(floors))
-        if grown >= _GROWN_BYTES and is_even and last <= 1.25 * first:
+        is_honest = last > 1.25 * first and not (
+            field == "memory" and _is_held(case, steady, floors)
+        )
+        if grown >= _GROWN_BYTES and is_even and not is_honest:
             yield _finding(case, kind, steady, floors, grown // edges[-2])
 
 
-def _bytes(*data: ValueSummary) -> int:
-    def of(tensor: ValueSummary) -> int:
-        bits = re.search(r"\d+", tensor.dtype or "")
-        return tensor.elements * (int(bits[0]) if bits else 8) // 8
+def _is_held(case: Case, calls: list[Call], floors: list[int]) -> bool:
+    """Whether the growth outlasts the script, and is not what its largest call needed."""
+    outputs = (each.value for each in case.run.observed(CallOutput))
+    keeps_history = any(tensor.requires_grad for each in outputs for tensor in each.tensors())
+    held = max((each.size for each in case.run.observed(HeldMemory)), default=0) - floors[0]
+    needed = max(_GROWN_BYTES, (floors[-1] - floors[0]) // 2, 20 * _bytes(*calls[-1].inputs))
+    return held >= needed and not keeps_history
 
-    return sum(of(tensor) for summary in data for tensor in summary.tensors())
+
+def _bytes(*data: ValueSummary) -> int:
+    return sum(tensor.byte_count for summary in data for tensor in summary.tensors())
 
 
 def _finding(case: Case, kind: str, calls: list[Call], floors: list[int], each: int) -> Finding:
@@ -77,12 +89,25 @@ def _finding(case: Case, kind: str, calls: list[Call], floors: list[int], each: 
     entry = next((entry for entry in case.entries if last in entry.calls[-20:]), None)
     writes = _writes(entry) if entry and has_grad else []
     is_explained = each <= 1.5 * _bytes(output, *last.inputs) and not writes
-    if is_explained:
+    models, sizes = len({c.callable for c in calls}), len({c.inputs for c in calls})
+    what = f"{len(calls):,} calls of {name}"
+    if models > 1:
+        what = f"{len(calls):,} calls, of {models:,} models that were compiled one after another"
+    elif sizes > len(calls) / 4:
+        what += f", which have {sizes:,} different sizes"
+    if models > 1:
+        remedy = "torch never frees all of a compiled model. Compile once, and keep the model."
+    elif is_explained:
         remedy = "That is about the size of its inputs and outputs. Is the script keeping them?"
     elif writes:
         names = ", ".join(dict.fromkeys(f"self.{node.name}" for _, node in writes))
         remedy = (
             f"With grad on, {names} keeps the history of every call. Detach it, or use no_grad."
+        )
+    elif sizes > len(calls) / 4:
+        remedy = (
+            "Kernels and plans are cached for each input size. Pad the inputs to a few sizes, or "
+            "on a CPU set ONEDNN_PRIMITIVE_CACHE_CAPACITY=0."
         )
     elif has_grad:
         remedy = "An output that is kept holds its history. Detach it, or use no_grad."
@@ -90,11 +115,13 @@ def _finding(case: Case, kind: str, calls: list[Call], floors: list[int], each: 
         remedy = "Look for a list or a cache that grows, in the module or in the script."
     fields = {
         "severity": "note" if is_explained else "warning",
-        "message": f"{kind} grows by {size(each)} with each of {len(calls):,} calls of {name}.",
+        "message": f"{kind} grows by {size(each)} with each of {what}.",
         "remedy": remedy,
         "evidence": f"the least in each fifth of the calls: {', '.join(map(size, floors))}",
-        "calls": ((name, calls[0].index), (name, last.index)),
-        "settings": case.with_settings(grad="no_grad") if has_grad and not is_explained else None,
+        "calls": (calls[0].key, last.key),
+        "settings": case.with_settings(grad="no_grad")
+        if has_grad and not is_explained and models == 1
+        else None,
     }
     found = entry.finding(writes, **fields) if entry and writes else Finding(**fields)  # type: ignore[arg-type]
     return case.located(found, last.location)

@@ -10,6 +10,10 @@ numbers or flags are not compared. The samples say whether it is the optimizer, 
 Time that the threads spent waiting for a core, on a busy machine, does not count. Where such waits
 slow the later calls too, the time that the samples show in the optimizer counts by itself.
 
+A `backward()` or `autograd.grad` after a compiled call is timed too, as a call of `Net.backward`.
+Its warm-up takes four passes. A diagnosis also warms each kind of submodule alone, and names the
+one that causes most of a stall.
+
 Stalls:
 
 ```python
@@ -34,6 +38,7 @@ from jitviz.analysis.contention import are_contended
 from jitviz.analysis.workload import STALL_SECONDS, expected_seconds, warm_up_positions
 from jitviz.common.units import duration, listed
 from jitviz.record.finding import Finding
+from jitviz.record.hotspots import StallingPart
 from jitviz.record.phases import OPTIMIZER
 from jitviz.record.profile import Profile
 from jitviz.record.run import Run
@@ -54,7 +59,7 @@ class _SlowCall(NamedTuple):
 
 
 def find(case: Case) -> Iterator[Finding]:
-    for name, calls in case.run.calls_by_callable.items():
+    for name, calls in case.run.timed_by_name.items():
         slow = list(_slow_early_calls(case.run, calls))
         if sum(each.lost for each in slow) >= STALL_SECONDS:
             steady = min(each.steady for each in slow)
@@ -103,6 +108,11 @@ def _finding(case: Case, name: str, slow: list[Call], steady: float) -> Finding:
         )
         if not causes.is_optimizer(profile):
             remedy = f"The usual cause is the JIT optimizer. {remedy}"
+    part = _stalling_part(case, slow[0], sum(call.seconds - steady for call in slow))
+    if part:
+        message += (
+            f" Module {part.module} causes it: warmed up alone, it loses {duration(part.lost)}."
+        )
     lines = [
         f"call {call.index}: {duration(call.seconds)}, {call.seconds / steady:,.0f} times "
         f"the steady time; grad {call.grad}; inputs {inputs_text(call)}"
@@ -113,11 +123,28 @@ def _finding(case: Case, name: str, slow: list[Call], steady: float) -> Finding:
         message=message + causes.cause(profile),
         remedy=remedy,
         location=case.location(slow[0].location),
+        module=part.module if part else None,
         evidence="\n".join([*lines, causes.sampled_evidence(case.run, profile)]).strip(),
         calls=tuple((name, call.index) for call in slow),
         settings=next(iter(to_try), None),
         alternatives=tuple(_alternatives(case, slow[0], profile)) if to_try else (),
     )
+
+
+def _stalling_part(case: Case, call: Call, lost: float) -> StallingPart | None:
+    """The innermost submodule that loses half as much alone.
+
+    The optimizer takes longer for a whole than for all its parts. So a tenth will do for a
+    submodule that is most of the graph.
+    """
+    parts = [each for each in case.run.observed(StallingPart) if each.callable == call.callable]
+    entries = (e for e in case.entries if (e.key, e.method) == (call.graph, call.method))
+    paths = [frame.module_path + "." for e in (entries if parts else ()) for frame, _ in e.nodes]
+    for part in reversed(parts):
+        is_most = 2 * sum(path.startswith(part.module + ".") for path in paths) > len(paths)
+        if part.lost >= lost * (0.1 if is_most else 0.5):
+            return part
+    return None
 
 
 def _alternatives(case: Case, call: Call, profile: Profile | None) -> Iterator[Settings]:

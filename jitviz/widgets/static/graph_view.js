@@ -16,6 +16,7 @@ const EXPLORER = `
 </div>
 <div class="jv-bar">
   <nav class="jv-crumbs" aria-label="breadcrumbs"></nav>
+  <label title="Colour each box by its share of the steady time" hidden><input type="checkbox" data-send="time">time</label>
   <label title="Work out requires_grad with grad mode on"><input type="checkbox" data-send="grad">grad on</label>
   <label><input type="checkbox" data-send="constants">constants as nodes</label>
   <label title="Argument checks, None tests, shape arithmetic, and code that cannot run">
@@ -153,7 +154,8 @@ function render({ model, el }) {
     if (!svg || !view.choices) return;
     const hadFocus = root.contains(document.activeElement);
     fillMenus(view);
-    for (const name of ["grad", "constants", "plumbing"]) part(`[data-send="${name}"]`).checked = view[name];
+    for (const name of ["time", "grad", "constants", "plumbing"]) part(`[data-send="${name}"]`).checked = view[name];
+    part('[data-send="time"]').parentElement.hidden = view.time === null;
     part(".jv-plumbing-label").textContent = view.plumbingLabel;
     part(".jv-warnings").textContent = view.warnings;
     const link = (action, value, text, style) =>

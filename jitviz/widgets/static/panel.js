@@ -15,6 +15,7 @@ const PANEL = `
   <span class="jv-status" role="status"></span>
   <button data-action="run" class="jv-primary">▶ Run</button>
   <button data-action="diagnose" title="Replay, compare with eager, and try the remedies that fit">Diagnose</button>
+  <button data-action="profile" title="Replay, and show the steady time by module, line and operator">Profile</button>
   <button data-action="stop">■ Stop</button>
   <button data-action="sharing" aria-expanded="false">Export</button>
 </div>
@@ -52,6 +53,7 @@ ${SHARING}
   <button class="jv-corner" data-action="stacks" aria-label="close the stacks">✕</button>
 </div>
 <div class="jv-fixes"></div>
+<div class="jv-hotspots"></div>
 <div class="jv-remedies"></div>
 <div class="jv-runs"></div>
 <div class="jv-texts">
@@ -170,7 +172,7 @@ function render({ model, el }) {
     showRelease(state);
     part(".jv-status").title = state.status;
     button("run").disabled = state.running || state.received?.canRun === false;
-    button("diagnose").disabled = state.running || Boolean(state.received);
+    button("diagnose").disabled = button("profile").disabled = state.running || Boolean(state.received);
     button("sharing").disabled = state.blocking || !state.hasResults;
     button("memory").setAttribute("aria-pressed", String(state.memory));
     button("stop").disabled = !state.running || (state.blocking && !kernel?.interrupt);
@@ -185,6 +187,7 @@ function render({ model, el }) {
   watch("_verdict", (markup) => (part(".jv-opening").innerHTML = markup));
   watch("_fixes", (markup) => (part(".jv-fixes").innerHTML = markup));
   watch("_findings", (markup) => (part(".jv-findings").innerHTML = markup));
+  watch("_hotspots", (markup) => (part(".jv-hotspots").innerHTML = markup));
   watch("_remedies", (markup) => (part(".jv-remedies").innerHTML = markup));
   watch("_stacks", (figure) => (part(".jv-stacks").hidden = !figure.data));
   watch("_runs", (markup) => {

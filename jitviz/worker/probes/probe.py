@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 class Probe:
     """To add one, list it in watch.py."""
 
+    FAILURE = "Results could not be compared"
+    """How the gap begins that an error in `finish` leaves."""
     wanted_calls: float = 0
     """How many of each callable's calls `around` must see. Later ones may take a short cut."""
 

@@ -94,6 +94,8 @@ class ReferenceComparison(Probe):
 
     def built(self, subject: Any, result: Any, model: Any, source: Any) -> None:
         if source is None and model.provenance["steps"][-1] != "load":
+            parts = list(map(id, subject.modules())) if isinstance(subject, torch.nn.Module) else []
+            self._uncalled = {k: v for k, v in self._uncalled.items() if id(v[1]) not in parts}
             self._uncalled[model] = self._builds, result
             self._builds += 1
 
@@ -114,15 +116,17 @@ class ReferenceComparison(Probe):
 
     def finish(self) -> None:
         """A script may only compile and save. Then the model is called on its example."""
+        examples = [each for each in self._unpaired if each["is_example"]]
+        # A patch may compile parts first, which the original did not.
+        added = max(self._builds - 1 - max((each["build"] for each in examples), default=0), 0)
         for model, (number, compiled) in self._uncalled.items():
-            own = (
-                each for each in self._unpaired if each["is_example"] and each["build"] == number
-            )
+            own = (each for each in examples if each["build"] in (number, number - added))
             reference = next(own, None)
             if reference is None or not callable(getattr(compiled, "forward", compiled)):
                 continue
             try:
-                args, kwargs = model.example or torch.load(reference["path"][:-4] + "example")
+                example = model.examples.get("forward")
+                args, kwargs = example or torch.load(reference["path"][:-4] + "example")
             except Exception:  # its inputs are not plain data
                 continue
             before = _Before(args, kwargs)

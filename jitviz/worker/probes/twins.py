@@ -4,65 +4,17 @@ from __future__ import annotations
 
 import io
 import re
-import time
 from typing import Any, Iterator
 
 import torch
 
-from .. import meters, results
+from .. import modes, results
 from ..callee import Invocation
-from ..describe import map_tensors
-from ..rng import Generators
+from ..copies import copied, outcome_of, skeleton
+from ..locating import nodes
 from ..torchscript import compat
 
 _PLAIN = (torch.Tensor, bool, int, float, str, type(None))
-
-
-def copied(value: Any) -> Any:
-    """Tensors that may be written to. One that is there twice is still one, and so on."""
-    copies: dict[int, Any] = {}
-
-    def copy(tensor: Any) -> Any:
-        if isinstance(tensor, torch.nn.Parameter):
-            return tensor
-        if id(tensor) not in copies:
-            copies[id(tensor)] = _copy(tensor)
-        return copies[id(tensor)]
-
-    return map_tensors(value, copy)
-
-
-def _copy(tensor: Any) -> Any:
-    with torch.enable_grad():  # not a leaf, which could not be changed in place
-        source = tensor.detach().requires_grad_(tensor.requires_grad)
-        copy = source.clone()
-        is_plain = tensor.layout == torch.strided and not getattr(tensor, "is_nested", False)
-        if not is_plain or copy.stride() == tensor.stride() or 0 in tensor.stride():
-            return copy
-        # A slice, whose gaps decide whether `view` works on it.
-        like = {"dtype": tensor.dtype, "device": tensor.device}
-        return torch.empty_strided(tensor.shape, tensor.stride(), **like).copy_(source)
-
-
-def outcome_of(function: Any, args: Any, kwargs: Any, copies: bool = True) -> dict[str, Any]:
-    """Call it on copies, and leave the random number generators as they were."""
-    generators = Generators()
-    try:
-        args, kwargs = copied((args, kwargs)) if copies else (args, kwargs)
-        inputs = results.watch_inputs(args, kwargs)
-        started = time.perf_counter()
-        returned = function(*args, **kwargs)
-        if meters.cuda_in_use():
-            torch.cuda.synchronize()
-        seconds = time.perf_counter() - started
-        about = {"random": generators.were_drawn_from, "seconds": seconds}
-        about["grad"] = torch.is_grad_enabled()
-        return dict(about, result=results.kept(returned), inputs=inputs())
-    except Exception as error:
-        last_words = str(error).strip().split("\n")[-1]
-        return {"error": f"{type(error).__name__}: {last_words}"[:300]}
-    finally:
-        generators.restore()
 
 
 class Twin:
@@ -76,7 +28,10 @@ class Twin:
         if isinstance(owner, torch.nn.Module) and subject.__name__ == "forward":
             subject = owner
         self._is_module = isinstance(subject, torch.nn.Module)
-        self._eager = _skeleton(subject, {}) if self._is_module else subject
+        self.original = subject
+        self.eager = skeleton(subject)
+        self.later_values: dict[tuple[str, str], Any] = {}
+        """By module path and name, what the script has since set on the original alone."""
 
     def take_state_of(self, compiled: Any) -> None:
         """Its tensors, their dtypes and devices, its attributes and its training flags."""
@@ -89,7 +44,9 @@ class Twin:
                 self._given[key] = copied(value)
             tables = (eager._parameters, eager._buffers, vars(eager))
             next(table for table in tables if name in table)[name] = value
-        for eager in self._eager.modules() if self._is_module else ():
+        for (path, name), value in self.later_values.items():
+            vars(dict(self.eager.named_modules())[path])[name] = value
+        for eager in self.eager.modules() if self._is_module else ():
             if hasattr(eager, "_flat_weights_names"):  # an RNN's own list of its parameters
                 eager._flat_weights = [getattr(eager, n, None) for n in eager._flat_weights_names]
 
@@ -108,21 +65,21 @@ class Twin:
 
     def outcome(self, call: Invocation, compiled: Any) -> dict[str, Any] | None:
         self.take_state_of(compiled)
-        method = call.callee.method
-        # A trace has the hooks inside it. A scripted module runs its own, around the method.
-        is_whole = not self._is_module or (self._is_trace and method == "forward")
-        name = re.sub(r"(?<=[^_])__\d+$", "", method)  # an overload
-        parameters = list(self._eager.parameters()) if self._is_module else []
+        parameters = list(self.eager.parameters()) if self._is_module else []
         versions = [parameter._version for parameter in parameters]
-        found = outcome_of(
-            self._eager if is_whole else getattr(self._eager, name), call.args, call.kwargs
-        )
+        found = outcome_of(self.function(call.callee.method), call.args, call.kwargs)
         if versions != [parameter._version for parameter in parameters]:
             return {"doubt": "it changes its own parameters"}
         return found
 
+    def function(self, method: str) -> Any:
+        # A trace has the hooks inside it. A scripted module runs its own, around the method.
+        is_whole = not self._is_module or (self._is_trace and method == "forward")
+        name = re.sub(r"(?<=[^_])__\d+$", "", method)  # an overload
+        return self.eager if is_whole else getattr(self.eager, name)
+
     def _shared(self, compiled: Any) -> Iterator[tuple[Any, Any, str]]:
-        pending = [(self._eager, compiled)] if self._is_module else []
+        pending = [(self.eager, compiled)] if self._is_module else []
         for eager, module in pending:
             if isinstance(eager, torch.jit.ScriptModule):
                 continue
@@ -144,6 +101,8 @@ class SavedTwin:
 
     def __init__(self, path: str) -> None:
         self._outcomes = torch.load(path)
+        self.varied: dict[str, Any] = self._outcomes[0].get("varied", {})
+        """For a trace, by the label of each variation of the first call's inputs."""
 
     def note_call(self, compiled: Any) -> None:
         """Nothing to do: the module kept its own state, in the other process."""
@@ -158,6 +117,26 @@ class SavedTwin:
         if "result" not in found:
             return found
         return dict(found, result=[_known_here(leaf, found["grad"]) for leaf in found["result"]])
+
+
+class OlderTwin:
+    """Another saved model, which this one should agree with."""
+
+    def __init__(self, path: str) -> None:
+        device = None if torch.cuda.is_available() else "cpu"
+        self._model = compat.jit("load")(path, map_location=device)
+
+    def note_call(self, compiled: Any) -> None:
+        """Nothing to do: it keeps its own state."""
+
+    def state_of(self, compiled: Any) -> list[tuple[Any, str, Any]]:
+        return []
+
+    def outcome(self, call: Invocation, compiled: Any) -> dict[str, Any] | None:
+        with modes.applied(nodes.UNOPTIMIZED):
+            found = outcome_of(getattr(self._model, call.callee.method), call.args, call.kwargs)
+        found.pop("seconds", None)  # without the optimizer, its time says nothing
+        return found
 
 
 def _known_here(leaf: dict[str, Any], had_grad: bool) -> dict[str, Any]:
@@ -178,7 +157,8 @@ def outcomes_for_sharing(path: str) -> bytes:
     outcomes = torch.load(path)
     distinct: dict[Any, list[Any]] = {}
     for outcome in outcomes:
-        outcome.pop("seconds", None)
+        for private in ("seconds", "varied"):
+            outcome.pop(private, None)
         for leaf in (*outcome.get("result", ()), *outcome.get("inputs", ())):
             leaf["tolerance"] = results._tolerance(leaf)
             # Each round through the inputs mostly gives the same, which is then stored once.
@@ -202,20 +182,3 @@ def _is_same(first: Any, second: Any) -> bool:
         torch.strided,
     )
     return is_alike and first.device.type != "meta" and bool(torch.equal(first, second))
-
-
-def _skeleton(module: Any, made: dict[int, Any]) -> Any:
-    """A deep copy would double the weights, and fails on weight_norm."""
-    if module is None or isinstance(module, torch.jit.ScriptModule):
-        return module
-    if id(module) not in made:
-        twin = made[id(module)] = object.__new__(type(module))
-        vars(twin).update(vars(module))
-        for name, value in vars(module).items():
-            if name == "_modules":
-                vars(twin)[name] = type(value)((k, _skeleton(v, made)) for k, v in value.items())
-            elif name in ("_parameters", "_buffers"):
-                vars(twin)[name] = type(value)(copied(value))
-            elif isinstance(value, torch.Tensor) or type(value) in (list, dict):
-                vars(twin)[name] = copied(value)
-    return made[id(module)]

@@ -12,6 +12,7 @@ from typing import Any, Iterator
 
 import torch
 
+from ..copies import copied
 from ..failures import describe_error
 from ..rng import Generators
 from ..watch import Watcher
@@ -129,6 +130,8 @@ class BuildWatcher:
                 subject = getattr(subject, "__self__", subject)
                 kind, original = "script", torch.jit.script
                 args, kwargs = [subject], {}
+        is_compared = self._job["eager"] or self._job["expect_reference"]
+        examples = _examples_in(bound.arguments) if is_compared and kind == "trace" else {}
         source = self._models.known_as(subject)
         provenance: dict[str, Any] = {"steps": []}
         if source is not None:
@@ -150,9 +153,7 @@ class BuildWatcher:
         del checked  # held until here, so that the calls of the check count for the result
         self._channel.send("made", span=span, graph=model and model.key)
         if model is not None:
-            if self._job["expect_reference"] and original.__name__ == kind == "trace":
-                example = compat.example_args(bound.arguments.get("example_inputs"))
-                model.example = example, bound.arguments.get("example_kwarg_inputs") or {}
+            model.examples = examples or model.examples
             self._watcher.built(subject, result, model, source)
         return result
 
@@ -178,6 +179,21 @@ class BuildWatcher:
         name = compat.name_of(result)
         is_function = name == "PlaceholderModule"  # what torch wraps a saved function in
         return str(self._job.get("model_name") or name) if is_function else name
+
+
+def _examples_in(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Of `trace` or `trace_module`, by method. They are copied, since tracing may change them."""
+    try:
+        if "inputs" not in arguments:
+            args = compat.example_args(arguments.get("example_inputs"))
+            return {"forward": copied((args, arguments.get("example_kwarg_inputs") or {}))}
+        by_keyword = arguments.get("example_inputs_is_kwarg")
+        return {
+            method: copied(((), given) if by_keyword else (compat.example_args(given), {}))
+            for method, given in arguments["inputs"].items()
+        }
+    except Exception:  # torch will say what is wrong with them
+        return {}
 
 
 def _stand_in_for(caller: Any) -> Any:

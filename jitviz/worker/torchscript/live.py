@@ -1,6 +1,6 @@
 """Work on a model that lives in the user's own process: compile it, read it, save it.
 
-Nothing here calls a compiled model, and every module is left as it was found.
+Nothing here warms a compiled model up, and every module is left as it was found.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ import math
 import os
 import pickletools
 import shutil
+import statistics
+import time
 import warnings
 import zipfile
 from pathlib import Path
@@ -21,9 +23,11 @@ from typing import Any, Iterator
 
 import torch
 
-from .. import meters, modes
+from .. import eager_times, meters, modes, variations
+from ..copies import outcome_of, skeleton
 from ..describe import describe, detached_copy, map_tensors
-from ..probes.twins import outcome_of
+from ..locating import nodes, scripts, traces
+from ..locating.python_values import Subject
 from . import compat, tracing
 from .capture import Capture
 
@@ -117,18 +121,17 @@ def trace(
 
 
 def save_eager_outcomes(
-    module: Any, calls: Any, count: int, wanted: dict[str, Any], path: str
+    module: Any, calls: Any, count: int, wanted: dict[str, Any], path: str, varies: bool
 ) -> None:
-    """Those of `count` calls, round after round through `calls`, as a replay makes them."""
-    own = {name: value for name, value in wanted.items() if modes.supports(name, value)}
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(modes.applied({"grad": "enabled"}))  # as in a fresh process
-        for device, _ in modes.autocasts():
-            stack.enter_context(torch.autocast(device, enabled=False))
+    """Those of `count` calls, round after round through `calls`, as a replay makes them.
+
+    With `varies`, those of the variations of the first call too.
+    """
+    with modes.applied({"grad": "enabled"}):  # or the copies would be inference tensors
         # A call that writes to its inputs leaves them so for the next round.
         rounds = itertools.cycle([map_tensors(call, detached_copy) for call in calls])
-        stack.enter_context(_left_as_found(module))
-        stack.enter_context(modes.applied(own))
+    with _as_in_a_replay(module, wanted):
+        varied = _varied_outcomes(module, (by_position(module, *calls[0]), {})) if varies else {}
         outcomes = [
             outcome_of(module, args, kwargs, False)
             for args, kwargs in itertools.islice(rounds, count)
@@ -136,7 +139,56 @@ def save_eager_outcomes(
     for at, outcome in enumerate(outcomes):  # the quickest with its inputs
         alike = outcomes[at % len(calls) :: len(calls)]
         outcome["seconds"] = min(other.get("seconds", math.inf) for other in alike)
+    outcomes[0]["varied"] = varied
     _save_values(outcomes, path)
+
+
+def _varied_outcomes(module: Any, inputs: Any) -> dict[str, Any]:
+    give_up = time.perf_counter() + variations.BUDGET_SECONDS
+    with variations.like_a_trace():
+        return {
+            each.label: outcome_of(skeleton(module), *each.of(inputs))
+            for each in variations.variations_of(inputs)
+            if time.perf_counter() < give_up
+        }
+
+
+def eager_seconds(module: Any, call: Any, wanted: dict[str, Any]) -> dict[str, Any]:
+    """The median time of a call, and of each module's own part in it."""
+    with _as_in_a_replay(module, wanted):
+        eager_times.timed(module, *call)
+        times = [eager_times.timed(module, *call)[0] for _ in eager_times.rounds()]
+        by_module = eager_times.by_module(module, "forward", *call)
+    return {"eager": statistics.median(times), "eager_modules": by_module}
+
+
+@contextlib.contextmanager
+def _as_in_a_replay(module: Any, wanted: dict[str, Any]) -> Iterator[None]:
+    own = {name: value for name, value in wanted.items() if modes.supports(name, value)}
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(modes.applied({"grad": "enabled"}))  # as in a fresh process
+        for device, _ in modes.autocasts():
+            stack.enter_context(torch.autocast(device, enabled=False))
+        stack.enter_context(_left_as_found(module))
+        stack.enter_context(modes.applied(own))
+        yield
+
+
+def locate(module: Any, compiled: Any, stage: str, example: Any, failing: Any) -> Any:
+    """Where `compiled` parts from the module. `failing` is a call, or a variation's label.
+
+    Only a call that a worker has just survived is made of compiled code here.
+    """
+    with _left_as_found(module), modes.applied(nodes.UNOPTIMIZED):
+        if stage == "script":
+            return scripts.locate(compiled, Subject(module, "forward", *failing))
+        first: Any = by_position(module, *example), {}
+        if isinstance(failing, str):
+            failing = next(v for v in variations.variations_of(first) if v.label == failing).of(
+                first
+            )
+        subjects = (Subject(module, "forward", *each) for each in (first, failing))
+        return traces.locate(compiled, next(subjects), next(subjects))
 
 
 @contextlib.contextmanager

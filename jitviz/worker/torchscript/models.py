@@ -31,8 +31,8 @@ class CompiledModel:
         self.capture: Capture | None = None
         self.last_sent: Any = None
         self.provenance: dict[str, Any] = {"steps": []}
-        self.example: Any = None
-        """The args and kwargs that it was traced with, in a run that verifies a patch."""
+        self.examples: dict[str, Any] = {}
+        """By method, the args and kwargs that it was traced with. Only where a probe needs them."""
 
 
 class BuildState(threading.local):

@@ -34,11 +34,15 @@ class MethodReader:
         self._flat = flat
         self._positions: dict[int, int] = {}
         self._values: list[list[Any]] = []
-        self._source_ranges: dict[str, int] = {}
+        self._source_ranges: dict[tuple[str, str], int] = {}
+        self._last_range = ""
 
     def read(self, name: str, graph: Any) -> dict[str, Any]:
         body = self._block(graph)
-        stacks = [sites.of_source_range(text) for text in self._source_ranges]
+        stacks = [
+            sites.of_assignment(text, assigned) if assigned else sites.of_source_range(text)
+            for text, assigned in self._source_ranges
+        ]
         return {"name": name, "values": self._values, "body": body, "sites": stacks}
 
     def _block(self, block: Any) -> list[Any]:
@@ -70,7 +74,10 @@ class MethodReader:
             self._add_references(kind, node, extra)
         if kind != "prim::GetAttr":
             text = node.sourceRange()
-            extra["sites"] = self._source_ranges.setdefault(text, len(self._source_ranges))
+            is_lost = kind == "prim::SetAttr" and not text  # torch gives these no line
+            key = (self._last_range, extra["name"]) if is_lost else (text, "")
+            self._last_range = text if text and kind != "prim::Constant" else self._last_range
+            extra["sites"] = self._source_ranges.setdefault(key, len(self._source_ranges))
         is_simple = kind.startswith("aten::") or kind in _NAMED or kind == "prim::Constant"
         blocks = [] if is_simple else [self._block(block) for block in node.blocks()]
         outputs = [self._define(node.outputsAt(index)) for index in range(node.outputsSize())]
@@ -91,8 +98,12 @@ class MethodReader:
             if "::" in schema:
                 extra["schema"] = schema
         if self._flat:
-            hierarchy = node.getModuleHierarchy() if hasattr(node, "getModuleHierarchy") else ""
-            extra["scope"] = _scope(hierarchy, node.scopeName())
+            extra["scope"] = scope_of(node)
+
+
+def scope_of(node: Any) -> list[tuple[str, str]]:
+    hierarchy = node.getModuleHierarchy() if hasattr(node, "getModuleHierarchy") else ""
+    return _scope(hierarchy, node.scopeName())
 
 
 def _inputs(node: Any) -> Any:

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from jitviz.analysis.errors import failure_of, open_error
-from jitviz.frontends.torchscript.edits import archives, freezing, other_way, scripting, tracing
+from jitviz.frontends.torchscript.edits import (
+    archives,
+    baked_values,
+    freezing,
+    other_way,
+    scripting,
+    tracing,
+)
 from jitviz.frontends.torchscript.edits.build_calls import trace_switch_edits
 from jitviz.frontends.torchscript.edits.eager import fails_in_eager_too
 from jitviz.frontends.torchscript.edits.messages import is_at_run_time
@@ -31,6 +38,7 @@ class ModuleError:
 
 class TorchScriptEditor:
     switch_edits = staticmethod(trace_switch_edits)
+    departure_edits = staticmethod(baked_values.edits_for)
 
     def causes(self, evidence: Evidence) -> Iterable[Cause]:
         problem = _problem_of(evidence)

@@ -3,9 +3,11 @@
 `diagnose` runs the script once more, and before each call gives an eager twin the compiled model's
 state, dtypes and training flags, copies of the inputs and the same random numbers. It compares
 shape, dtype, device, `requires_grad` and values, and what the call leaves in its input tensors.
-Gradients are not compared. At a difference it calls each stage without
-optimization, and names the first at fault: `trace`, `script`, `freeze`, `optimize_for_inference`,
-or `optimize` for the JIT's own optimizer.
+If the script takes a backward pass, it compares the gradients too, past the warm-up.
+
+At a difference it calls each stage without optimization, and names the first at fault: `trace`,
+`script`, `freeze`, `optimize_for_inference`, or `optimize` for the JIT's own optimizer. Then it
+[looks for the module and the line](locating.md).
 
 Values may be apart by 0.1% in float32 (1% on a GPU), 3% in float16, and 10% in bfloat16 or under
 autocast. A call that cannot be compared, say because both sides draw random numbers, gets a remark.
@@ -30,9 +32,11 @@ from collections.abc import Iterator
 from jitviz.common.units import counted
 from jitviz.frontends.torchscript.rules import scripting_instead
 from jitviz.frontends.torchscript.rules.grad_mode_carryover import calls_that_leaked
+from jitviz.record.departure import EqualGradients, NotCompared
 from jitviz.record.finding import Finding
 from jitviz.record.run import Run
 from jitviz.rules.case import Case, circumstances
+from jitviz.rules.departures import at_its_place
 from jitviz.rules.rule import Rule
 
 _REMEDIES = {
@@ -53,6 +57,7 @@ _REMEDIES = {
     ),
     "freeze": "Leave it unfrozen, or name what changes in preserved_attrs.",
     "optimize_for_inference": "Use torch.jit.freeze alone.",
+    "load": "The file itself differs, and not just its optimized plan. Diagnose what made it.",
     "optimize": "Run it without the optimizer, or without the fuser.",
 }
 
@@ -71,25 +76,36 @@ def find(case: Case) -> Iterator[Finding]:
             settings, remedy = (), _REMEDIES["trace that does not script"]
         if (each.stage, each.aspect) == ("script", "raises") and call and call.raised:
             remedy = _REMEDIES["script that raises"]
-        yield Finding(
+        place = case.eager.places.get(each.callable)
+        if place and place.kind == "mode":
+            settings = (case.with_settings(trace_training=place.now == "True"), *settings)
+        settings = tuple(dict.fromkeys([*settings, *case.remedies(call, "optimizer")]))
+        finding = Finding(
             severity="error",
             message=(
-                f"Call {each.index} of {each.callable} differs from eager: {how}. "
-                f"The first stage at fault is {each.stage}."
+                f"Call {each.index} of {each.callable} differs from {case.eager.reference}: {how}."
+                + ("" if each.stage == "load" else f" The first stage at fault is {each.stage}.")
             ),
             remedy=remedy,
             location=case.location(call.location if call else None),
             evidence=circumstances(call),
             calls=(each.key,),
-            settings=next(iter(settings), None),
-            alternatives=settings[1:],
+            settings=settings[0] if settings[1:] else None,
+            alternatives=settings[1:] or settings,
         )
+        yield at_its_place(case, finding, place, call.graph, call.method) if call else finding
 
 
 def _proof(before: Run, after: Run, names: set[str]) -> str:
     own = [each for each in after.comparisons if each.against == "eager" and each.callable in names]
     if not own or any(each.verdict != "equal" for each in own):
         return ""
+    if any(span.category == "backward" for span in after.other_spans):
+        checked = {each.callable for each in after.observed(EqualGradients)}
+        if after.observed(NotCompared):
+            return ""
+        if checked & names:
+            return f"it gives eager's outputs in {counted(len(own), 'call')}, and eager's gradients"
     nans = next((f", but in both, {each.detail}" for each in own if each.detail), "")
     return f"it gives eager's outputs in {counted(len(own), 'call')}{nans}"
 

@@ -1,0 +1,62 @@
+"""Names for the several compiled variants of one model, which the worker only numbers."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+
+from jitviz.frontends.registry import frontend_named
+from jitviz.record.run import Run
+from jitviz.record.span import Span
+
+MANY_BUILDS = 5
+"""From this many on, the models that one line compiles count as one."""
+_NUMBER = re.compile(r" #\d+$")
+
+
+def variant_names(run: Run) -> dict[str, str]:
+    """Such as `Net.forward (frozen)` for `Net.forward #2`. A name that is alone is not listed."""
+    builds = {build.graph: build for build in run.builds}
+    variants: dict[str, dict[str, Span | None]] = defaultdict(dict)
+    for name, calls in run.timed_by_name.items():
+        variants[_NUMBER.sub("", name)][name] = builds.get(_graph_of(run, calls[0].name, name))
+    return {
+        name: f"{stem} ({words})"
+        for stem, own in variants.items()
+        if len(own) > 1
+        for name, words in _told_apart(own).items()
+    }
+
+
+def renamed(text: str, names: dict[str, str]) -> str:
+    """With `variant_names` in place of the numbered ones."""
+    stems = {re.escape(_NUMBER.sub("", name)) for name in names}
+    pattern = rf"(?<![\w.`])(?:{'|'.join(stems)})(?: #\d+)?(?![\w(`]|\.\w)"
+    return re.sub(pattern, lambda found: names.get(found[0], found[0]), text) if names else text
+
+
+def _graph_of(run: Run, forward: str, name: str) -> int | None:
+    """A backward pass names the callable that it follows."""
+    return run.calls_by_callable[forward or name][0].graph
+
+
+def _told_apart(builds: dict[str, Span | None]) -> dict[str, str]:
+    kinds = {name: _kind_of(build) for name, build in builds.items()}
+    lines = {name: (kinds[name], build and build.location) for name, build in builds.items()}
+    of_kind, of_line = Counter(kinds.values()), Counter(lines.values())
+    seen: Counter[object] = Counter()
+    found = {}
+    for name, (kind, site) in lines.items():
+        count = of_line[kind, site]
+        seen[kind, site] += 1
+        words = f"{kind} at {site}" if site and count < of_kind[kind] else kind
+        if count >= MANY_BUILDS:
+            found[name] = f"{words}, {count:,} times"
+        else:
+            found[name] = f"{words}, {seen[kind, site]} of {count}" if count > 1 else words
+    return found
+
+
+def _kind_of(build: Span | None) -> str:
+    stage = build and frontend_named(build.frontend).stages.get(build.kind, build.kind)
+    return (stage or "compiled").removeprefix("as ")

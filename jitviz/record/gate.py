@@ -1,0 +1,29 @@
+"""What a user's test or CI job asks of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from jitviz.record.finding import SEVERITIES, Finding, Severity
+
+BUDGETS = {
+    "first": "the script's first call",
+    "median": "the median call after the warm-up",
+    "p95": "the 95th percentile of the calls after the warm-up",
+    "max": "the slowest call",
+    "memory": "the peak memory",
+}
+
+
+@dataclass(frozen=True)
+class Gate:
+    ignore: tuple[str, ...] = ()
+    """The rules whose findings are left out."""
+    budget: Mapping[str, float] = field(default_factory=dict)
+    """In seconds, or in bytes for memory."""
+    fail_on: Severity | None = None
+    """None means a warning on the command line, and nothing in Python."""
+
+    def is_failed_by(self, finding: Finding) -> bool:
+        return SEVERITIES.index(finding.severity) <= SEVERITIES.index(self.fail_on or "warning")

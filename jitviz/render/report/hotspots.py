@@ -1,0 +1,108 @@
+"""A profile as three short tables: by module, by line and by operator."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jitviz.analysis.variants import renamed, variant_names
+from jitviz.common.units import counted, duration
+from jitviz.graph.frames import Place
+from jitviz.record.hotspots import Hotspot, SteadyProfile
+from jitviz.record.record import Record
+
+MAX_ROWS = 6
+_NOTABLE = 1.15
+
+
+@dataclass(frozen=True)
+class HotRow:
+    key: str
+    name: str
+    hint: str
+    """For a line, its text."""
+    time: str
+    share: float
+    eager: str
+    places: tuple[Place, ...]
+    """The slowest first."""
+
+
+@dataclass(frozen=True)
+class ProfileView:
+    position: int
+    graph: str
+    """With the position, the key of the graph's choice."""
+    headline: str
+    overhead: str
+    tables: dict[str, list[HotRow]]
+
+    def row(self, key: str) -> HotRow | None:
+        return next((row for rows in self.tables.values() for row in rows if row.key == key), None)
+
+
+def latest_profile_view(record: Record) -> ProfileView | None:
+    views = (profile_view(record, at) for at in reversed(range(len(record.runs))))
+    return next(filter(None, views), None)
+
+
+def profile_view(record: Record, position: int | None) -> ProfileView | None:
+    profiles = [] if position is None else record.runs[position].observed(SteadyProfile)
+    if position is None or not profiles:
+        return None
+    profile, run = profiles[-1], record.runs[position]
+    name = renamed(profile.callable, variant_names(run))
+    tables = {
+        "module": _rows(profile, "module", lambda each: each.module),
+        "line": _rows(profile, "line", lambda each: each.location),
+        "operator": _rows(profile, "operator", lambda each: each.operator),
+    }
+    operators = sum(each.seconds for each in profile.hotspots)
+    return ProfileView(
+        position,
+        f"{profile.graph}/{profile.method}",
+        f"A steady call of {name} takes {duration(profile.compiled)}{_against_eager(profile)}.",
+        (
+            f"Each operator's own time, the median of {counted(profile.rounds, 'call')} with the "
+            f"inputs of call {profile.index}, and without the optimizer. They add up to "
+            f"{duration(operators)}. With the clocks a call took {duration(profile.clocked)}, an "
+            f"overhead of {profile.clocked / max(profile.compiled, 1e-9):.2f} times."
+        ),
+        {title: rows for title, rows in tables.items() if title != "module" or rows[1:]},
+    )
+
+
+def _against_eager(profile: SteadyProfile) -> str:
+    if not profile.eager:
+        return ", and there is no eager model to time beside it"
+    gain = profile.eager / max(profile.compiled, 1e-9)
+    effect = "makes little difference"
+    if not 1 / _NOTABLE < gain < _NOTABLE:
+        effect = f"makes it {max(gain, 1 / gain):.1f} times {'faster' if gain > 1 else 'slower'}"
+    return f", against {duration(profile.eager)} in eager mode: compiling {effect}"
+
+
+def _rows(
+    profile: SteadyProfile, title: str, name_of: Callable[[Hotspot], str | None]
+) -> list[HotRow]:
+    groups: dict[str | None, list[Hotspot]] = defaultdict(list)
+    for each in profile.hotspots:
+        groups[name_of(each)].append(each)
+    slowest = sorted(groups.items(), key=lambda group: -sum(each.share for each in group[1]))
+    unnamed = {"module": "(the model itself)", "line": "(torch's own layers)"}.get(title, "")
+    rows = []
+    for number, (name, own) in enumerate(slowest[:MAX_ROWS]):
+        eager = profile.eager_modules.get(name or "") if title == "module" else None
+        rows.append(
+            HotRow(
+                f"{title}/{number}",
+                name or unnamed,
+                own[0].source_line if title == "line" else "",
+                duration(sum(each.seconds for each in own)),
+                sum(each.share for each in own),
+                duration(eager) if eager else "",
+                tuple(place for each in own for place in each.places),
+            )
+        )
+    return rows

@@ -1,0 +1,159 @@
+"""The place at which a model parts from eager, as the words and the location of a finding."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+
+from jitviz.common.source_text import parsed
+from jitviz.graph.frames import Place
+from jitviz.graph.module_paths import module_of, path_of_scope, unfrozen
+from jitviz.graph.view.labels import clipped
+from jitviz.record.departure import FaultPlace
+from jitviz.record.finding import Finding
+from jitviz.record.graph import Graph, Site
+from jitviz.rules.case import Case
+from jitviz.rules.entry import Entry, own_site
+
+_MAX_PLACES = 50
+_CALLS = {
+    "len": ("len",),
+    "int": ("int",),
+    "float": ("float", "ceil", "floor", "sqrt"),
+    "item": ("item",),
+    "tolist": ("tolist",),
+    "numpy": ("numpy",),
+}
+_ADVICE = {
+    "len": "Write `x.size(0)` for `len(x)`: the tracer follows that.",
+    "int": "Leave the number a tensor, and compute with `//` and torch's own functions.",
+    "data": "Write `.detach()` for `.data`.",
+    "bool": "Script the module that branches, or the whole model, or use `torch.where`.",
+    "iter": "Script the module that loops, or the whole model.",
+    "mode": "Put the module in the mode that it will run in before it is traced.",
+    "attribute": (
+        "Set it before compiling, or on the compiled module. To set it on a frozen one, name it "
+        "in the `preserved_attrs` of `torch.jit.freeze`. A trace cannot keep such state."
+    ),
+}
+_ADVICE |= dict.fromkeys(("float", "item"), _ADVICE["int"]) | {"index": _ADVICE["iter"]}
+
+
+def at_its_place(
+    case: Case, finding: Finding, place: FaultPlace | None, graph: int | None, method: str
+) -> Finding:
+    """The finding, opening with the cause and pointing at it."""
+    if place is None:
+        return finding
+    entry = next((e for e in case.entries if (e.key, e.method) == (graph, method)), None)
+    whole = unfrozen(entry.graph, case.run.graphs) if entry else None
+    module = place.module
+    if module is None and whole and whole.modules and (place.scope or place.site):
+        module = path_of_scope(place.scope, whole)
+    places, site = _nodes_at(entry, whole, module, place.site) if entry and whole else ((), None)
+    site = place.site if place.site and not place.site.in_torch else site
+    built_at = entry.built_at if entry and module is not None else None
+    return dataclasses.replace(
+        finding,
+        message=f"{cause_in_words(place, module)} {finding.message}",
+        remedy=_ADVICE.get(place.kind, finding.remedy),
+        location=case.location(site) or built_at or finding.location,
+        source_line=site.text if site and case.location(site) else "",
+        module=module,
+        graph=graph if places else None,
+        method=method if places else "",
+        places=places,
+    )
+
+
+def cause_in_words(place: FaultPlace, module: str | None) -> str:
+    line = place.site.text if place.site else ""
+    instead = f", but should be {place.now} here" if place.now else ""
+    name = ".".join(filter(None, [module or "self", place.name]))
+    if place.kind == "bool":
+        test = "this `if`" if line.startswith(("if", "elif")) else "this condition"
+        return f"The trace keeps one branch: {test} was {place.was} for the example{instead}."
+    if place.kind == "iter" or (place.kind == "index" and line.startswith("for")):
+        return f"The trace keeps one loop count: this loop ran {_turns(place, line)}."
+    if place.kind == "mode":
+        was = "training" if place.was == "True" else "eval"
+        return (
+            f"The trace keeps one mode: {f'module {module}' if module else 'it'} was in {was} mode."
+        )
+    if place.kind == "attribute":
+        value = place.was or "another tensor"
+        return f"The model keeps an old value: `{name}` was {value} when it was compiled{instead}."
+    if place.kind in ("data", "numpy"):
+        return f"The trace keeps the example's values: the tracer cannot follow `.{place.kind}`."
+    if place.kind in (*_CALLS, "index"):
+        what = _expression(line, place.kind)
+        return f"The trace keeps one number: {what} was {place.was} for the example{instead}."
+    return _of_a_node(place)
+
+
+def _of_a_node(place: FaultPlace) -> str:
+    removing = f", where it takes out an {place.was}" if place.was else ""
+    variable = f"`{place.name}`" if place.name else "this line"
+    return {
+        "constant": f"The trace keeps a value from Python as a constant of this {place.name}.",
+        "operator": f"The trace keeps the example's path, and leaves this one at {place.name}.",
+        "pass": f"The pass {place.name} goes wrong{removing}.",
+        "optimized": f"The optimizer goes wrong at this {place.name}.",
+        "script": f"TorchScript gives {variable} another value than Python does.",
+    }.get(place.kind, "The fault is here.")
+
+
+def _turns(place: FaultPlace, line: str) -> str:
+    """A loop's bound is its count only in `range(n)`."""
+    ranges = [call for call in _calls_in(line) if getattr(call.func, "id", "") == "range"]
+    bounds = [each for call in ranges for each in call.args]
+    if place.kind == "index" and (len(bounds) != 1 or not place.was.isdecimal()):
+        return f"with a bound of {place.was} for the example, but should have {place.now} here"
+    times = {"1": "once", "2": "twice"}
+    was, now = (times.get(each, f"{each} times") for each in (place.was, place.now))
+    return f"{was} for the example, but should run {now} here"
+
+
+def _calls_in(line: str) -> list[ast.Call]:
+    tree = parsed(line.removeprefix("el") + " pass" if line.endswith(":") else line)
+    return [each for each in ast.walk(tree) if isinstance(each, ast.Call)]
+
+
+def _expression(line: str, kind: str) -> str:
+    """The code that made a Python number of a tensor, where the line has only one such."""
+    named = {
+        ast.unparse(call.args[0] if name in ("ceil", "floor", "sqrt") and call.args else call)
+        for call in _calls_in(line)
+        for name in [getattr(call.func, "id", getattr(call.func, "attr", ""))]
+        if name in _CALLS.get(kind, ())
+    }
+    return f"`{clipped(named.pop(), 60)}`" if len(named) == 1 else "a value on this line"
+
+
+def _nodes_at(
+    entry: Entry, whole: Graph, module: str | None, site: Site | None
+) -> tuple[tuple[Place, ...], Site | None]:
+    """The module's nodes on that line, and the user's own line for the first of them.
+
+    A trace has no node for an `if`. Then the nearest line that follows it will do, or any other.
+    """
+
+    def distance(sites: list[Site]) -> tuple[bool, int]:
+        lines = (each.line - site.line for each in sites if site and each.file == site.file)
+        return min(((gap < 0, abs(gap)) for gap in lines), default=(True, 10**9))
+
+    if module is None and site is None:
+        return (), None
+    spots = [each for each in entry.nodes if not each[1].kind.startswith("prim::")]
+    paths = [module_of(*each, whole) or "" for each in spots]
+    outer = module or ""
+    while outer and not any(f"{path}.".startswith(f"{outer}.") for path in paths):
+        outer = outer.rpartition(".")[0]  # a module that did nothing is not in a trace
+    inside = [
+        s for s, p in zip(spots, paths, strict=True) if not outer or f"{p}.".startswith(f"{outer}.")
+    ]
+    distances = [distance(frame.sites(node)) for frame, node in inside]
+    least = min(distances, default=None)
+    nearest = [spot for spot, each in zip(inside, distances, strict=True) if each == least]
+    own = own_site(*nearest[0]) if nearest and least == (False, 0) else None
+    return tuple(frame.place(node) for frame, node in nearest[:_MAX_PLACES]), own

@@ -1,0 +1,106 @@
+"""Once the script has ended, time each operator of one callable, and eager mode beside it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import statistics
+from typing import TYPE_CHECKING, Any, Callable
+
+from .. import eager_times, modes
+from ..callee import Invocation
+from ..copies import copied
+from ..locating import nodes
+from ..torchscript.timed_graph import TimedMethod, seconds_by_place
+from .blame import WARM_CALLS
+from .lineages import Lineages
+from .probe import Probe
+from .twins import Twin
+
+if TYPE_CHECKING:
+    from ..watch import Watcher
+
+
+class OneCallProbe(Probe):
+    """It keeps the call that its job names, to be made again at the end."""
+
+    FAILURE = "Its parts could not be timed"
+    JOB_KEY = ""
+    wanted_calls = math.inf
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(watcher)
+        self.unwatched = watcher.calls.unwatched
+        self.kept: tuple[Invocation, modes.Surroundings] | None = None
+
+    @classmethod
+    def is_wanted(cls, job: dict[str, Any]) -> bool:
+        return job[cls.JOB_KEY] is not None
+
+    def around(self, call: Invocation, make: Callable[[], Any]) -> Any:
+        if [call.callee.name, call.index] == self.job[self.JOB_KEY]:
+            args, kwargs = copied((call.args, call.kwargs))
+            self.kept = call._replace(args=args, kwargs=kwargs), modes.Surroundings()
+        return make()
+
+    def finish(self) -> None:
+        if self.kept is not None and nodes.IS_POSSIBLE:
+            call, surroundings = self.kept
+            owner = getattr(call.function, "owner", call.function)
+            with surroundings.again(), self.unwatched():
+                self.measure(call, owner)
+
+    def measure(self, call: Invocation, owner: Any) -> None:
+        """`owner` is the C++ module, or the function itself."""
+        raise NotImplementedError
+
+
+class Hotspots(OneCallProbe):
+    JOB_KEY = "profiled_call"
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(watcher)
+        self._lineages = Lineages(self.job)
+
+    def built(self, subject: Any, result: Any, model: Any, source: Any) -> None:
+        with contextlib.suppress(Exception), self.unwatched():  # then there is no eager time
+            self._lineages.note_build(subject, result, model, source)
+
+    def measure(self, call: Invocation, owner: Any) -> None:
+        inputs, method = (call.args, call.kwargs), call.callee.method
+        eager, by_module = self._eager(call)
+        clocked = TimedMethod(owner, method).function
+        for _ in range(WARM_CALLS):
+            eager_times.timed(call.function, *inputs)
+        totals: dict[str, list[float]] = {"compiled": [], "clocked": [], "eager": []}
+        readings = []
+        with modes.applied(nodes.UNOPTIMIZED):
+            eager_times.timed(clocked, *inputs)
+        for _ in eager_times.rounds():  # in turns, so that a busy machine favours none
+            totals["compiled"].append(eager_times.timed(call.function, *inputs)[0])
+            with modes.applied(nodes.UNOPTIMIZED):
+                seconds, (marks, _) = eager_times.timed(clocked, *inputs)
+            totals["clocked"].append(seconds)
+            readings.append(seconds_by_place(marks))
+            totals["eager"] += [eager_times.timed(eager, *inputs)[0]] if eager else []
+        places = {place for each in readings for place in each}
+        self.channel.observe(
+            "operator times",
+            False,
+            places=[(at, statistics.median(r.get(at, 0.0) for r in readings)) for at in places],
+            rounds=len(readings),
+            eager_modules=by_module,
+            **{name: statistics.median(each) if each else None for name, each in totals.items()},
+        )
+
+    def _eager(self, call: Invocation) -> tuple[Any, dict[str, float]]:
+        """The eager function, if there is one that takes the call, and its modules' times."""
+        lineage, method = self._lineages.by_model.get(call.callee.model), call.callee.method
+        if lineage is not None and isinstance(lineage.twin, Twin):
+            with contextlib.suppress(Exception):
+                lineage.twin.take_state_of(lineage.model)
+                function = lineage.twin.function(method)
+                eager_times.timed(function, call.args, call.kwargs)
+                inputs = call.args, call.kwargs
+                return function, eager_times.by_module(lineage.twin.eager, method, *inputs)
+        return None, {}

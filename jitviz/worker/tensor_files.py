@@ -1,0 +1,46 @@
+"""Tensors from `.npy`, `.npz` and `.pt` files. Nothing in a file is run."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import torch
+
+from . import results
+
+
+def load(path: str) -> Any:
+    """An `.npz` gives a dict."""
+    if not path.lower().endswith((".npy", ".npz")):
+        return torch.load(path, map_location="cpu", weights_only=True)
+    numpy = importlib.import_module("numpy")
+
+    def as_a_tensor(array: Any) -> Any:
+        return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+
+    found = numpy.load(path, allow_pickle=False)
+    if isinstance(found, numpy.ndarray):
+        return as_a_tensor(found)
+    with found:
+        return {name: as_a_tensor(found[name]) for name in found.files}
+
+
+def made_by(expression: str, seed: int) -> Any:
+    """The value of an expression that jitviz has written for an input."""
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        return eval(expression, {"torch": torch})
+
+
+def has_tensors(value: Any) -> bool:
+    return any(torch.is_tensor(leaf) for _, leaf in results.leaves(value))
+
+
+def save_as_outcomes(outputs: list[Any], path: str) -> None:
+    """One for each call. Saved outputs say nothing of a device or of requires_grad."""
+    outcomes = [{"result": results.kept(each), "grad": True, "random": False} for each in outputs]
+    for leaf in (leaf for outcome in outcomes for leaf in outcome["result"]):  # type: ignore[attr-defined]
+        for aspect in ("dtype", "device", "requires_grad"):
+            leaf.pop(aspect, None)
+    torch.save(outcomes, path)
