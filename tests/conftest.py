@@ -7,6 +7,7 @@ import textwrap
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jitviz.cli.main import main
 from jitviz.environments import cache
 from tests.support import index as index_support
 from tests.support import lab as lab_support
@@ -71,6 +72,17 @@ def script(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["jitviz", *map(str, words)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code or 0, *capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture

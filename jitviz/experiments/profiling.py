@@ -15,22 +15,22 @@ from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.replaying import replay, serving_spec
 from jitviz.experiments.steps import Experiment, Step, attempt
 from jitviz.graph.frames import Frame, Place
-from jitviz.graph.module_paths import module_of, unfrozen
+from jitviz.graph.module_paths import module_of, modules_before_saving, unfrozen
 from jitviz.record.finding import is_fault
+from jitviz.record.graph import Graph
 from jitviz.record.hotspots import Hotspot, StallingPart, SteadyProfile
 from jitviz.record.run import Run
-from jitviz.record.settings import Settings
 from jitviz.record.span import Call
 from jitviz.rules.case import Case
 from jitviz.rules.entry import own_site
 from jitviz.rules.registry import rule_named
+from jitviz.subjects.model import Model
 
-EagerTimes = Callable[[int, Settings], Mapping[str, Any]]
-"""For a module of this process: given a call's index, the profile's fields about eager mode."""
 _PATIENCE = 3.0
 
 
-def profiling(ledger: Ledger, first: Step, eager_times: EagerTimes | None) -> Experiment[None]:
+def profiling(ledger: Ledger, first: Step, model: Model | None) -> Experiment[None]:
+    """A `model` that lives in this process may know what its saved copy does not."""
     baseline = yield from replay(ledger, first)
     run = ledger.record.runs[baseline]
     call = busiest_call(run)
@@ -46,21 +46,29 @@ def profiling(ledger: Ledger, first: Step, eager_times: EagerTimes | None) -> Ex
         is_cut = timing.outcome not in ("finished", "raised")
         ledger.add_gap(baseline, f"Nothing was profiled. {ending_of(timing) if is_cut else why}")
         return
-    fields = {**times, **(eager_times(call.index, run.settings) if eager_times else {})}
-    hotspots = hotspots_of(run, call, {tuple(at): seconds for at, seconds in fields.pop("places")})
+    eager = model.eager.times(call.index, run.settings) if model and model.eager else {}
+    fields = {**times, **eager}
+    seconds = {tuple(place): each for place, each in fields.pop("places")}
+    hotspots = _hotspots_of(run, call, seconds, model.read_graph if model else None)
     fields |= {"callable": call.callable, "index": call.index, "method": call.method}
     profile = SteadyProfile(graph=call.graph or 0, hotspots=hotspots, **fields)
     ledger.observe(baseline, profile.KIND, msgspec.to_builtins(profile))
 
 
-def hotspots_of(run: Run, call: Call, seconds: Mapping[Place, float]) -> tuple[Hotspot, ...]:
+def _hotspots_of(
+    run: Run, call: Call, seconds: Mapping[Place, float], read_live: Callable[[], Graph] | None
+) -> tuple[Hotspot, ...]:
     graph = run.graphs[call.graph or 0]
     root, whole = Frame.root(graph, call.method), unfrozen(graph, run.graphs)
+    is_flat = read_live and len(graph.modules) == 1
+    known = modules_before_saving(graph, read_live(), call.method) if read_live and is_flat else {}
     groups: dict[tuple[str, Any, str], list[Place]] = defaultdict(list)
     for place in sorted(seconds):
         frame, node = root.at(place)
         site = own_site(frame, node)
-        groups[module_of(frame, node, whole) or "", site, node.kind].append(place)
+        groups[known.get(place) or module_of(frame, node, whole) or "", site, node.kind].append(
+            place
+        )
     total = sum(seconds.values()) or 1.0
     found = [
         Hotspot(

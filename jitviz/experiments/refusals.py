@@ -24,19 +24,14 @@ def refuse_unusable_model(subject: Subject, run: Run) -> None:
             f"It raised {gist(failure)}"
         )
     if failure.span is None and failure.type in ("AttributeError", "NotImplementedError"):
-        if methods := [name for graph in run.graphs.values() for name in graph.entries]:
-            raise JitvizError(
-                f"{subject.name} has no such compiled method. It has {listed(methods)}: choose one "
-                "with --method, or in Python pass the method itself."
-                + (
-                    ' For a scripted RNN, pass the nn.Module with capture="trace".'
-                    if "forward__0" in methods
-                    else ""
-                )
-            )
+        methods = [name for graph in run.graphs.values() for name in graph.entries]
+        if "forward" in methods:
+            raise JitvizError(f"{subject.name} has no such method. It has {listed(methods)}.")
+        own = f" It has {listed(methods[:8])}." if methods else ""
         raise JitvizError(
-            f"{subject.name} has no compiled forward method; a scripted RNN is one such. Pass "
-            'the method to call, or the nn.Module with capture="trace", or use a %%jitviz cell.'
+            f"{subject.name} has no compiled forward method; a scripted RNN is one such.{own} "
+            "Name the method to call with --method, or pass it, or the nn.Module with "
+            'capture="trace", or use a %%jitviz cell.'
         )
     # Among releases, that one does not load it is the answer.
     if failure.span and failure.span.kind == "load" and run.purpose != "release":

@@ -159,8 +159,8 @@ class Session:
         if not self.is_running:
             self.replayable.refresh()
         step = Step(settings, dataclasses.replace(self._spec, patch=patch), "replaying")
-        eager = self.replayable.eager if isinstance(self.replayable, Model) else None
-        self.begin(lambda ledger: profiling(ledger, step, eager and eager.times))
+        model = self.replayable if isinstance(self.replayable, Model) else None
+        self.begin(lambda ledger: profiling(ledger, step, model))
 
     def fix(self, settings: Settings) -> None:
         self.begin(lambda ledger: fixing(ledger, settings))

@@ -18,6 +18,7 @@ from jitviz.analysis.workload import (
     steady_of,
 )
 from jitviz.common.units import duration, listed
+from jitviz.record.departure import Variation
 from jitviz.record.finding import Finding, is_fault
 from jitviz.record.record import Record
 from jitviz.record.remedy import VERDICTS, Remedy, Verdict
@@ -182,6 +183,9 @@ class RemedyTest:
 
     def _outputs(self, run: Run) -> tuple[Any, str]:
         has_eager = any(each.against == "eager" for each in run.comparisons)
+        varied = {row.verdict for row in run.observed(Variation) if row.kind != "reload"}
+        if not run.comparisons and varied == {"equal"}:  # the script itself makes no call
+            return "equal to eager", ""
         against = "eager" if has_eager and "slow calls" not in self._symptoms else "run"
         if against == "run" and self._is_erratic:
             return "not compared", ""
@@ -228,7 +232,7 @@ class RemedyTest:
         return "no cure", f"Call {slowest.index} still took {took}."
 
     def _verdict(self, run: Run, left: set[str]) -> tuple[Verdict, str]:
-        if not run.calls:
+        if not run.calls and not run.observed(Variation):
             return "not tried", "No call was made."
         new = left - self._present
         if _build_seconds(run) < 2 * _build_seconds(self.baseline):  # it was near the limit before

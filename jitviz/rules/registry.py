@@ -68,9 +68,10 @@ def findings_of(record: Record, position: int | None) -> list[Finding]:
     cases = {name: Case(record, position, name, found) for name in ("", *all_frontends())}
     is_check = position is None or record.runs[position].purpose == "check"
     for name, rule in all_rules().items():
-        if name not in record.gate.ignore and (rule.looks_at == "graph" or not is_check):
+        if rule.looks_at == "graph" or not is_check:
             own = _apply(rule, cases[rule.frontend])
             found.extend(dataclasses.replace(each, rule=name, run=position) for each in own)
+    found = [each for each in found if each.rule not in record.gate.ignore]
     if any(each.severity == "error" and rule_named(each.rule).explains_errors for each in found):
         found = [f for f in found if rule_named(f.rule).symptom not in ("error", "crash")]
     if position is not None and (names := variant_names(record.runs[position])):

@@ -83,6 +83,7 @@ class LiveModel:
             self._method,
             self._traces,
             EagerModule(self._save_outcomes, self._locate, self._times) if self.is_eager else None,
+            None if self.is_eager else functools.partial(self.graph, Settings()),
         )
 
     def as_a_reference(self) -> EagerModule:

@@ -14,6 +14,7 @@ from jitviz.errors import JitvizError
 from jitviz.frontends.frontend import ModelFile
 from jitviz.record.bundle import Attachment, Bundle, Dependencies
 from jitviz.record.departure import Departure, Reference, Variation
+from jitviz.record.graph import Graph
 from jitviz.record.model_files import (
     EXPECTED,
     INPUTS,
@@ -71,7 +72,10 @@ class Model:
         method: str = "forward",
         can_retrace: bool = False,
         eager: EagerModule | None = None,
+        read_graph: Callable[[], Graph] | None = None,
     ) -> None:
+        self.read_graph = read_graph
+        """Of a compiled model in this process."""
         self.eager = eager
         self.reference = ""
         """The name of what `hold_against` was given."""

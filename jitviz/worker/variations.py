@@ -71,13 +71,15 @@ def _other_sizes(tensors: list[Any]) -> Iterator[Variation]:
     """Tensors that have the same size on an axis change together, as ids and their mask must."""
     axes = sorted({(axis, size) for tensor in tensors for axis, size in enumerate(tensor.shape)})
     elements = sum(tensor.numel() for tensor in tensors)
-    is_batched = any(tensor.dim() > 1 for tensor in tensors)
+    batch = next((tensor.shape[0] for tensor in tensors if tensor.dim() > 1), None)
     for axis, size in axes:
-        is_batch = axis == 0 and is_batched
+        is_batch = (axis, size) == (0, batch)
+        rivals = sum(at == axis for at, _ in axes) > 1
+        which = f" in place of {size}" if rivals else ""
         others = (2, 6) if size == 1 else (1 if is_batch else (size + 1) // 2, 2 * size + 3)
         sharing = [at for at, other in axes if other == size]
         for new in (each for each in others if elements * each // size <= _MAX_ELEMENTS):
-            label = f"batch {new}" if is_batch else f"size {new} on axis {axis}"
+            label = f"batch {new}" if is_batch else f"size {new}{which} on axis {axis}"
             resize = functools.partial(_resized, (axis,), size, new)
             yield Variation("batch" if is_batch else "size", label, resize)
             # Such as a square image, or a sequence with its square mask.

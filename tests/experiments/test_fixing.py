@@ -2,15 +2,14 @@
 
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 
 import jitviz
-from jitviz.cli.main import main
 from tests.frontends.torchscript.error_cases import CASES, PLAIN, case
+from tests.support.scripts import plain_python
 
 FIVE_BLOCKERS = Path(jitviz.__file__).parents[1] / "benchmarks" / "five_blockers.py"
 UNANNOTATED = CASES["a helper's argument"].source
@@ -19,23 +18,6 @@ UNANNOTATED = CASES["a helper's argument"].source
 @pytest.fixture(autouse=True)
 def in_its_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def command(capsys, monkeypatch):
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["jitviz", *map(str, words)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code or 0, *capsys.readouterr()
-
-    return run
-
-
-def plain_python(path):
-    done = subprocess.run([sys.executable, path], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def test_all_blockers_are_listed_at_once_and_plain_python_runs_the_result(script):
@@ -204,7 +186,7 @@ TRAINING_TRACE = """
 def test_a_setting_that_hides_the_fault_does_not_pass_for_a_fix(script, command):
     path = script(TRAINING_TRACE.format("torch.jit.trace"))
     status, _, _ = command("fix", path, "--set", "trace_training=false", "-o", "fixed.py")
-    assert status == 0 and "jit.script(net)" in Path("fixed.py").read_text()
+    assert status == 0 and "jit.trace(net.eval(), " in Path("fixed.py").read_text()
 
 
 def test_a_remedys_run_is_known_by_its_settings(script):

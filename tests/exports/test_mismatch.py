@@ -71,7 +71,7 @@ def test_run_shows_it_in_a_saved_file_and_the_cure_ends_it(diagnosis, tmp_path):
     ((message,), _) = newest(bench)
     assert message == f"Call 2 of Gate.forward {MISMATCH} The first stage at fault is trace."
     bench._panel.repaint()
-    assert bench._panel._state["status"] == "run 4 was compared with eager"
+    assert bench._panel._state["status"] == "run 5 was compared with eager"
     assert "trace_as_script=true" in bench._panel._remedies
     compared = bench.investigation.runs[-1]
     assert (compared.observed(SpeedComparison), compared.notes) == (

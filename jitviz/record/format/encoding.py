@@ -13,6 +13,7 @@ import msgspec
 from jitviz.common.units import counted
 from jitviz.record.format.consistency import Inconsistent
 from jitviz.record.format.schema import OBJECTS
+from jitviz.record.gate import Gate
 from jitviz.record.graph import Graph
 from jitviz.record.record import Checked, Record
 from jitviz.record.run import MAX_CALLS, Run
@@ -56,7 +57,10 @@ def encoded(record: Record) -> tuple[bytes, list[bytes]]:
 
     runs, checked = list(map(stored_run, record.runs)), record.checked
     stored_check = checked and _stored(checked) | {"graph": position_of(checked.graph)}
-    return as_json(_stored(record) | {"runs": runs, "checked": stored_check}), list(graphs)
+    whole = _stored(record) | {"runs": runs, "checked": stored_check}
+    if record.gate == Gate():
+        del whole["gate"]
+    return as_json(whole), list(graphs)
 
 
 def _stored(value: Any) -> dict[str, Any]:

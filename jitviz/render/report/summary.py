@@ -105,7 +105,7 @@ def remarks(record: Record, position: int) -> list[str]:
     served = (note for each in record.runs if each.baseline == position for note in each.notes)
     notes += dict.fromkeys(note for note in served if note.startswith(FILES_NOT_RESTORED))
     if record.gate.ignore:
-        found.append(f"Not looked for, as asked: {listed(record.gate.ignore)}.")
+        found.append(f"Left out, as asked: {listed(record.gate.ignore)}.")
     names, said = variant_names(run), [*found, *comparison_remarks(record, position), *notes]
     return list(dict.fromkeys(renamed(each, names) for each in said))
 

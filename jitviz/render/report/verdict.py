@@ -105,7 +105,7 @@ def _of_a_run_without_faults(record: Record, at: int) -> Verdict:
     raised = sum(call.raised and call.origin == "script" for call in run.calls)
     doubts = []
     if not run.calls:
-        doubts.append("no compiled model was called")
+        doubts.append("the script calls no model" if varied else "no compiled model was called")
     elif is_unmatched:
         doubts.append("the outputs were not compared with the original's")
     elif not equal and not (steps and all(each.outputs == "equal to eager" for each in steps)):

@@ -35,7 +35,8 @@ def _first_other_node(traced: Any, method: str, again: Any) -> dict[str, Any] | 
     for old, new in zip(*map(_steps, graphs)):
         is_alike = (old.kind(), old.outputsSize()) == (new.kind(), new.outputsSize())
         if not is_alike or results.difference(_constants(old), _constants(new), ("values",)):
-            place = nodes.place_of(old)
+            is_unpacking = old.kind() == "prim::ListUnpack"  # which has no line
+            place = nodes.place_of(old.input().node() if is_unpacking else old)
             if not place["scope"]:  # a new trace of a function may know more
                 place["scope"] = [s for s in nodes.place_of(new)["scope"] if s[0] != HOLDER]
             return dict(place, kind="constant" if is_alike else "operator")

@@ -121,7 +121,7 @@ def trace(
 
 
 def save_eager_outcomes(
-    module: Any, calls: Any, count: int, wanted: dict[str, Any], path: str, varies: bool
+    module: Any, calls: Any, count: int, wanted: dict[str, Any], path: str, varies: bool = False
 ) -> None:
     """Those of `count` calls, round after round through `calls`, as a replay makes them.
 
