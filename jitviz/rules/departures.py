@@ -152,6 +152,10 @@ def _nodes_at(
     inside = [
         s for s, p in zip(spots, paths, strict=True) if not outer or f"{p}.".startswith(f"{outer}.")
     ]
+    if module and outer != module:
+        calls = (frame.path for frame, _ in inside if frame.module_path == outer and frame.path)
+        if place := next(calls, None):
+            return (place,), None
     distances = [distance(frame.sites(node)) for frame, node in inside]
     least = min(distances, default=None)
     nearest = [spot for spot, each in zip(inside, distances, strict=True) if each == least]

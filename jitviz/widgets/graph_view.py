@@ -50,6 +50,7 @@ class GraphView(Snapshotted, ActingWidget):
         self._visits: Counter[int] = Counter()
         self._hits: list[Hit] = []
         self._hit = self._pointed_at = 0
+        self._pointed: object = None
         self._needs_layout = True
         self._picture = ""
         self._reveals = 0
@@ -74,14 +75,15 @@ class GraphView(Snapshotted, ActingWidget):
             self._do_choose(chosen)
             self._paint()
 
-    def _point_at(self, key: str, places: Sequence[Place]) -> None:
+    def _point_at(self, key: str, places: Sequence[Place], mark: str = "finding") -> None:
         """Mark them all. Each time that it is asked again, go on to the next."""
         with self._lock, self.hold_sync():
             if key != self._chosen:
                 self._do_choose(key)
-            is_again = self._reader.marked.get("finding") is places
+            is_again = self._pointed == (key, places)
+            self._pointed = key, places
             self._pointed_at = (self._pointed_at + 1) % len(places) if is_again else 0
-            self._reader.marked = {**self._reader.marked, "finding": places}
+            self._reader.marked = {**self._reader.marked, "picked": (), mark: places}
             self._reader.reveal_place(places[self._pointed_at])
             self._moved()
             self._paint()
@@ -143,7 +145,7 @@ class GraphView(Snapshotted, ActingWidget):
         other = self._opened(against) if against in self._choices and against != key else None
         if self._explorer is not None:
             explorer.continue_from(self._explorer)
-        self._explorer, self._chosen = explorer, key
+        self._explorer, self._chosen, self._pointed = explorer, key, None
         self._refresh_hits()
         self._compare_with(other)
 

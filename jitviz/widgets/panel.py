@@ -72,7 +72,7 @@ class Panel(ActingWidget):
         session: Session,
         settings: Settings,
         on_paint: Callable[[Record, int | None], None],
-        on_places: Callable[[str, Sequence[Place]], None],
+        on_places: Callable[[str, Sequence[Place], str], None],
     ) -> None:
         if _plotly_library().comm is None:  # closed, as by Widget.close_all()
             _plotly_library.cache_clear()
@@ -295,7 +295,7 @@ class Panel(ActingWidget):
         self._ringed = {(finding.run or 0, *call) for call in finding.calls}
         self._finding = int(number)
         if finding.places:
-            self._on_places(key_of(finding), finding.places)
+            self._on_places(key_of(finding), finding.places, "finding")
 
     def _do_call(self, which: list[Any]) -> None:
         position, name, index = which
@@ -311,4 +311,4 @@ class Panel(ActingWidget):
         view = profile_view(self._session.record, int(position))
         if view and (row := view.row(key)):
             self._hotspot = key
-            self._on_places(f"{position}/{view.graph}", row.places)
+            self._on_places(f"{position}/{view.graph}", row.places, "picked")

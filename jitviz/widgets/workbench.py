@@ -116,10 +116,15 @@ class Workbench(Snapshotted, ipywidgets.VBox):
             self._output.update(self._snapshot())
 
     def _open_on_the_cause(self, record: Record, position: int) -> None:
+        """Or after a profile, on the slowest operator."""
         faults = (each for each in record.findings if each.run == position and is_fault(each))
-        finding = next(faults, None)
-        if finding and finding.places:
+        finding, profiles = next(faults, None), record.runs[position].observed(SteadyProfile)
+        if profiles and profiles[0].hotspots:
+            key = f"{position}/{profiles[0].graph}/{profiles[0].method}"
+            self._graph._point_at(key, profiles[0].hotspots[0].places[:1], "picked")
+        elif finding and finding.places:
             self._graph._point_at(key_of(finding), finding.places)
+        self._graph._pointed = None  # the first click goes to the first place too
 
     def _front_end_hints(self) -> dict[str, Any]:
         return self._panel._front_end_hints()

@@ -30,7 +30,7 @@ class Explorer:
         self.selected: Item | None = None
         self.notice = ""
         self.marked: Mapping[str, Iterable[Place]] = {}
-        """The places of each kind of mark: finding, changed or absent."""
+        """The places of each kind of mark: finding, picked, changed or absent."""
         self.times: Mapping[Place, float] = {}
         """Each operator's share of the steady time, by which the boxes are coloured."""
         self.shows_times = True

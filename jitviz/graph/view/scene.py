@@ -112,7 +112,9 @@ class SceneBuilder:
         box.styles.update(self._marks.get(item, ()))
         if item.is_dead or item.is_plumbing:
             box.styles.add("dead" if item.is_dead else "plumbing")
+        share = self._time_shares.get(item, 0.0)
         if opening.is_open(item):
+            box.subtitle += f" · {share:.0%}" if share >= _HEAT_SHARES[0] else ""
             self._frames[item] = item.id
             box.children = [each for child in opening.inside(item) for each in self._draw(child)]
             return [box]
@@ -120,7 +122,6 @@ class SceneBuilder:
         op = item.only_op or item
         box.lines = labels.lines(item, self._flow, with_constants=not self._constant_nodes)
         box.lines += labels.mark_lines(self._marks.get(item, Counter()))
-        share = self._time_shares.get(item, 0.0)
         if heat := sum(share >= least for least in _HEAT_SHARES):
             box.lines.append(Line(f"{share:.0%} of the time", "time"))
             box.styles.add(f"heat-{heat}")

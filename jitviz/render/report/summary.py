@@ -118,7 +118,9 @@ def _caught_errors(run: Run) -> Iterator[str]:
 
 
 def stretch_name(run: Run, profile: Profile) -> str:
-    span = next((each for each in run.spans if each.id == profile.span), None)
+    span = next(
+        (each for each in (*run.backward_passes, *run.spans) if each.id == profile.span), None
+    )
     return renamed(str(span), variant_names(run)) if span else "the script, between calls"
 
 

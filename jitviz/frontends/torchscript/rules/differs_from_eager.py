@@ -32,7 +32,7 @@ from collections.abc import Iterator
 from jitviz.common.units import counted
 from jitviz.frontends.torchscript.rules import scripting_instead
 from jitviz.frontends.torchscript.rules.grad_mode_carryover import calls_that_leaked
-from jitviz.record.departure import EqualGradients, NotCompared
+from jitviz.record.departure import EqualGradients, NotCompared, Variation
 from jitviz.record.finding import Finding
 from jitviz.record.run import Run
 from jitviz.rules.case import Case, circumstances
@@ -100,14 +100,15 @@ def _proof(before: Run, after: Run, names: set[str]) -> str:
     own = [each for each in after.comparisons if each.against == "eager" and each.callable in names]
     if not own or any(each.verdict != "equal" for each in own):
         return ""
-    if any(span.category == "backward" for span in after.other_spans):
-        checked = {each.callable for each in after.observed(EqualGradients)}
-        if after.observed(NotCompared):
-            return ""
-        if checked & names:
-            return f"it gives eager's outputs in {counted(len(own), 'call')}, and eager's gradients"
-    nans = next((f", but in both, {each.detail}" for each in own if each.detail), "")
-    return f"it gives eager's outputs in {counted(len(own), 'call')}{nans}"
+    if after.observed(NotCompared):
+        return ""
+    varied = [row for row in after.observed(Variation) if row.kind not in ("example", "reload")]
+    held = sum(row.verdict == "equal" and row.callable in names for row in varied)
+    words = f"it gives eager's outputs in {counted(len(own), 'call')}"
+    words += f" and for {counted(held, 'other input')}" if held else ""
+    if any(each.callable in names for each in after.observed(EqualGradients)):
+        words += ", and eager's gradients"
+    return words + next((f", but in both, {each.detail}" for each in own if each.detail), "")
 
 
 RULE = Rule(find, needs_eager=True, symptom="wrong outputs", proof=_proof)
