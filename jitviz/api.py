@@ -47,8 +47,8 @@ def replay(
     """Run a target once, in a fresh process, timing every call of a compiled model.
 
     Args:
-        target: The path of a script or saved model, "gallery:NAME", a ScriptModule, a
-            ScriptFunction or an nn.Module.
+        target: The path of a script, a notebook, an issue or a saved model, "-m PACKAGE",
+            "gallery:NAME", a ScriptModule, a ScriptFunction or an nn.Module.
         args: A model's inputs: a tensor or a tuple, as for torch.jit.trace.
         kwargs: Its keyword inputs.
         calls: Instead of args, the args of several calls.
@@ -62,6 +62,7 @@ def replay(
         torch_version: Run on this release, such as "1.12.0", in an environment made for it.
         pinned: Run in the environment that the script's PEP 723 header asks for.
         yes: Agree to the large download that such an environment needs the first time.
+        require_cuda: Let a script that asks for CUDA fail without it. By default the CPU stands in.
         against: Hold a saved or compiled model against an nn.Module, an older file, or outputs:
             tensors, or a .npy, .npz or .pt file.
         ignore: The names of rules whose findings are left out.

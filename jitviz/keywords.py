@@ -37,13 +37,15 @@ class Keywords(TypedDict, total=False):
     torch_version: str | None
     pinned: bool
     yes: bool
+    require_cuda: bool
     ignore: str | Sequence[str] | None
     budget: str | Sequence[str] | Mapping[str, str | float] | None
     fail_on: Severity | None
 
 
 GATE = ("ignore", "budget", "fail_on")
-_DEFAULTS = dict.fromkeys(Keywords.__annotations__) | {"argv": (), "pinned": False, "yes": False}
+_FLAGS = dict.fromkeys(("pinned", "yes", "require_cuda"), False)
+_DEFAULTS = dict.fromkeys(Keywords.__annotations__) | {"argv": ()} | _FLAGS
 
 
 def takes_keywords(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 import re
 import shlex
@@ -11,11 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from jitviz.common.source_text import parsed
 from jitviz.display import open_workbench
 from jitviz.errors import JitvizError
+from jitviz.patches.source import names_in, nodes_in
 from jitviz.request import Request
 from jitviz.run_options import read_run_options, run_options
-from jitviz.subjects.replayable import Cell
+from jitviz.subjects.pasted import tidied
+from jitviz.subjects.replayable import Cell, Script
 from jitviz.subjects.targets import Target
 
 if TYPE_CHECKING:
@@ -36,20 +40,27 @@ def run_cell(line: str, cell: str, notebook: Mapping[str, object]) -> Workbench:
         raise JitvizError(f"The %%jitviz line cannot be read: {reason}") from error
     # The empty line stands for the %%jitviz line, so that line numbers are the cell's own.
     source = "\n" + cell
-    _refuse_notebook_variables(source, notebook)
-    return open_workbench(Request(Target(Cell(source, given["argv"])), *read_run_options(given)))
+    plain = tidied(source, "the cell")
+    script: Script
+    if borrowed := _borrowed_by(plain.source, notebook):
+        from jitviz.subjects.notebook_cell import NotebookCell
+
+        script = NotebookCell(plain, given["argv"], notebook, borrowed)
+    else:
+        script = Cell(source, given["argv"])
+    return open_workbench(Request(Target(script), *read_run_options(given)))
 
 
-def _refuse_notebook_variables(source: str, notebook: Mapping[str, object]) -> None:
+def _borrowed_by(source: str, notebook: Mapping[str, object]) -> list[str]:
+    """The notebook's names that the cell uses before it gives them a value."""
     try:
         tables = list(_tables(symtable.symtable(source, "cell.py", "exec")))
     except SyntaxError as error:
         raise JitvizError(
-            f"Line {error.lineno} of the cell is not plain Python: {error.msg}. "
-            "A %%jitviz cell runs as a script, without IPython's % and ! commands."
+            f"Line {error.lineno} of the cell is not plain Python: {error.msg}."
         ) from error
     if re.search(r"\bimport\s*\*", source):
-        return  # any name might come from there; the run will name one that does not
+        return []  # any name might come from there; the run will name one that does not
     symbols = [
         symbol
         for table in tables
@@ -57,17 +68,23 @@ def _refuse_notebook_variables(source: str, notebook: Mapping[str, object]) -> N
         if table is tables[0] or symbol.is_global()
     ]
     bound = {each.get_name() for each in symbols if each.is_assigned() or each.is_imported()}
-    borrowed = sorted(
+    return sorted(
         name
-        for name in {symbol.get_name() for symbol in symbols} - bound
+        for name in {symbol.get_name() for symbol in symbols} - (bound - _read_first(source))
         if name in notebook and not hasattr(builtins, name) and not name.startswith("__")
     )
-    if borrowed:
-        raise JitvizError(
-            f"This cell uses {', '.join(borrowed)} from the notebook, but a %%jitviz cell runs in "
-            "a fresh process. Import or define that in the cell, or pass a model that you already "
-            "have to jitviz.investigate(model, inputs)."
-        )
+
+
+def _read_first(source: str) -> set[str]:
+    """As `net` is in `net = torch.jit.script(net)`."""
+    found: set[str] = set()
+    seen: set[str] = set()
+    for statement in parsed(source).body:
+        if isinstance(statement, ast.Assign):
+            inner = {each.arg for each in nodes_in(statement, ast.arg)}
+            found |= names_in(statement.value) - names_in(statement.value, ast.Store) - inner - seen
+        seen |= {*re.findall(r"\w+", ast.unparse(statement))}
+    return found
 
 
 def _tables(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:

@@ -76,13 +76,7 @@ class Request:
         from jitviz.experiments.session import Session
 
         module = self.target.live_model().as_script(self.options.repeat)
-
-        class ModuleSession(Session):
-            @property
-            def record(self) -> Record:
-                return module.located(super().record)
-
-        return ModuleSession(module, self.options, RunSpec(plans=plans))
+        return Session(module, self.options, RunSpec(plans=plans))
 
     def check(self, paint: Paint = _no_paint) -> tuple[Record, Replayable | None]:
         from jitviz.experiments import checking

@@ -53,6 +53,9 @@ _OPTIONS = [
         "--pinned", is_flag=True, help="Run in what the script's PEP 723 header asks for."
     ),
     click.option("--yes", is_flag=True, help="Agree to a large download without being asked."),
+    click.option(
+        "--require-cuda", is_flag=True, help="Without a GPU, do not let the CPU stand in for CUDA."
+    ),
     click.argument("argv", nargs=-1, metavar="[-- ARGS]"),
 ]
 
@@ -87,6 +90,7 @@ def read_run_options(given: dict[str, Any]) -> tuple[Settings, Options]:
         torch_version=next(iter(given["versions"]), None),
         pinned=given["pinned"],
         yes=given["yes"],
+        require_cuda=given["require_cuda"],
     )
     gate = checked_gate(*map(given.get, ("ignore", "budget", "fail_on")))
     options = dataclasses.replace(options, gate=gate)

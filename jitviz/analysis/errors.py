@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from jitviz.analysis.lack_of_cuda import is_the_stand_ins_error
 from jitviz.record.graph import Site
 from jitviz.record.observation import ErrorReport, SpanError
 from jitviz.record.run import Failure, Run
@@ -22,6 +23,8 @@ class OpenError:
 
 def open_error(run: Run) -> OpenError | None:
     """A caught error counts only if nothing of its category worked afterwards."""
+    if is_the_stand_ins_error(run):
+        return None
     errors = {each.span: each for each in run.observed(SpanError)}
     last = {span.category: span for span in run.other_spans}.values()
     failed = [span for span in last if span.raised and span.id in errors]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from jitviz.analysis.contention import contended_calls
-from jitviz.analysis.endings import ending_of
+from jitviz.analysis.endings import ending_of, gist
+from jitviz.analysis.lack_of_cuda import is_the_stand_ins_error
 from jitviz.analysis.workload import STALL_SECONDS, excess_seconds
 from jitviz.common.units import counted, duration
 from jitviz.record.departure import NotCompared, Reference, reference_in
@@ -80,6 +81,12 @@ def _early_end(run: Run, faults: set[str]) -> Iterator[str]:
     where = f"during {run.unfinished}" if run.unfinished else f"after {_calls_of(run)}"
     if run.was_skipped:
         yield "It was not run."
+    elif run.failure and is_the_stand_ins_error(run):
+        at = f" at {run.failure.location}" if run.failure.location else ""
+        yield (
+            f"The script needs a real GPU{at}, so the CPU cannot show the rest of it. "
+            f"It raised {gist(run.failure)}"
+        )
     elif run.outcome == "stopped":
         yield f"The run was stopped {where}, so the rest of it was not seen."
     elif run.outcome == "timed-out" and "hang" not in faults:

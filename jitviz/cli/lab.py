@@ -79,6 +79,6 @@ def _code(target: Target, settings: Settings, options: Options, given: dict[str,
     arguments += [f"{name}={given[name]!r}" for name in keywords if given[name] is not None]
     if options.torch_version:
         arguments.append(f"torch_version={options.torch_version!r}")
-    arguments += [f"{name}=True" for name in ("pinned", "yes") if given[name]]
+    arguments += [f"{name}=True" for name in ("pinned", "yes", "require_cuda") if given[name]]
     imports = ("import torch\n" if target.inputs else "") + "import jitviz"
     return f"{imports}\n\nworkbench = jitviz.investigate({', '.join(arguments)})"

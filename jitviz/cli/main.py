@@ -35,6 +35,7 @@ from jitviz.render.report.json_report import VERSION, json_hotspots, json_repair
 from jitviz.render.report.snapshot import explorer_of
 from jitviz.request import Request
 from jitviz.run_options import gate_options, read_run_options, run_options
+from jitviz.subjects.files import MODULE_PREFIX
 from jitviz.subjects.input_files import from_options
 from jitviz.subjects.targets import Target
 
@@ -65,6 +66,13 @@ _against_option = click.option(
 )
 
 
+def _target(command: Callable[..., int]) -> Callable[..., int]:
+    words = "TARGET is a package or a module, as for python -m."
+    return click.argument("target")(
+        click.option("-m", "is_module", is_flag=True, help=words)(command)
+    )
+
+
 def _input_options(command: Callable[..., int]) -> Callable[..., int]:
     return _spec_option(_call_option(_method_option(command)))
 
@@ -75,14 +83,14 @@ def _input_options(command: Callable[..., int]) -> Callable[..., int]:
 def jitviz(context: click.Context) -> None:
     """See why a TorchScript model stalls, hangs or misbehaves.
 
-    A TARGET is a .py script, a saved TorchScript model, or gallery:NAME.
+    A TARGET is a script, a notebook, an issue as .md, a saved TorchScript model, or gallery:NAME.
     """
     if context.invoked_subcommand != "lab":  # there, the signals are the server's business
         context.with_resource(_stop.handled())
 
 
 @jitviz.command()
-@click.argument("target")
+@_target
 @_input_options
 @output_options
 @json_option
@@ -95,7 +103,7 @@ def replay(target: str, specs: tuple[str, ...], **given: Any) -> int:
 
 
 @jitviz.command()
-@click.argument("target")
+@_target
 @_input_options
 @output_options
 @json_option
@@ -108,7 +116,7 @@ def diagnose(target: str, specs: tuple[str, ...], **given: Any) -> int:
 
 
 @jitviz.command()
-@click.argument("target")
+@_target
 @_input_options
 @output_options
 @json_option
@@ -121,7 +129,7 @@ def profile(target: str, specs: tuple[str, ...], **given: Any) -> int:
 
 
 @jitviz.command()
-@click.argument("target")
+@_target
 @click.option("-o", "--output", metavar="FILE", help="The patched .py, or a .patch, to write.")
 @_input_options
 @json_option
@@ -140,7 +148,7 @@ def fix(
 
 
 @jitviz.command()
-@click.argument("target")
+@_target
 @_input_options
 @output_options
 @json_option
@@ -158,7 +166,7 @@ def check(target: str, specs: tuple[str, ...], **given: Any) -> int:
 
 
 @jitviz.command()
-@click.argument("target")
+@_target
 @_input_options
 @output_options
 @json_option
@@ -201,7 +209,7 @@ def repair(
 
 
 @jitviz.command()
-@click.argument("target")
+@_target
 @click.option("-o", "--output", metavar="FILE", help="A .svg, .dot or .html file to write.")
 @click.option("--against", metavar="TARGET", help="List and mark the differences from this one.")
 @_input_options
@@ -257,6 +265,7 @@ def lab(target: str, specs: tuple[str, ...], **given: Any) -> int:
 
 def _request(target: str, specs: tuple[str, ...], given: dict[str, Any]) -> Request:
     settings, options = read_run_options(given)
+    target = MODULE_PREFIX + target if given.get("is_module") else target
     method, against = given.get("method", "forward"), given.get("reference")
     inputs = from_options(specs, given.get("calls", ()), target, method)
     return Request(Target(target, inputs, None, given["argv"], method, against), settings, options)

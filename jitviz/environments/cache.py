@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import os
 import re
 import shutil
@@ -14,9 +15,11 @@ from typing import TYPE_CHECKING
 
 import filelock
 import platformdirs
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from jitviz.common.units import listed
-from jitviz.environments.pins import Pin
+from jitviz.environments.pins import INSTALLED, Pin, release_of
 from jitviz.errors import JitvizError, NeedsDownload
 
 if TYPE_CHECKING:
@@ -45,6 +48,11 @@ class Environment:
     @property
     def venv(self) -> Path:
         return self.folder / "venv"
+
+    @property
+    def interpreter(self) -> Path:
+        """The folder of a Python from conda-forge, if it needs one."""
+        return self.folder / "python"
 
     @property
     def downloads(self) -> Path:
@@ -76,6 +84,11 @@ class Environment:
         return self.marker.read_text(encoding="utf-8") if self.is_ready else "unfinished"
 
     @property
+    def python_version(self) -> str:
+        """Such as `3.7.0`, for any 3.7."""
+        return self.holds.rpartition("Python ")[2] + ".0"
+
+    @property
     def size(self) -> int:
         sizes = {}
         for folder, _, names in os.walk(self.folder):
@@ -87,6 +100,32 @@ class Environment:
 
     def lock(self) -> filelock.BaseFileLock:
         return filelock.FileLock(f"{self.folder}.lock", timeout=0)
+
+
+def reusing(pin: Pin) -> Pin:
+    """For a range of releases, the newest one in the cache that fits it. Else the pin itself."""
+    if pin.torch is not None or not is_missing(pin):
+        return pin
+    wanted = Requirement(pin.requirements[0]).specifier
+    for release in wanted.filter(_releases()):
+        for python in (pin.requires_python, ""):
+            exact = Pin((f"torch=={release}", *pin.requirements[1:]), python)
+            environment = Environment.of(exact)
+            if environment.is_ready and pin.allows(environment.python_version):
+                return exact
+    return pin
+
+
+def newest_at_hand(below: Version) -> Version | None:
+    """Of the installed release and those in the cache, so that it needs no download."""
+    own = [release_of(INSTALLED)] if importlib.util.find_spec("torch") else []
+    ready = (each for each in _releases() if not is_missing(Pin((f"torch=={each}",))))
+    return max((each for each in (*own, *ready) if each < below), default=None)
+
+
+def _releases() -> list[Version]:
+    known = {each.release for each in environments() if each.is_ready} - {"any"}
+    return sorted(map(Version, known), reverse=True)
 
 
 def python_for(pin: Pin) -> str:

@@ -27,6 +27,17 @@ _NO_NETWORK = re.compile(
 )
 _NO_PYTHON = re.compile(r"No interpreter found|No download found")
 _NO_WHEEL = re.compile(r"no (usable )?wheels|no version of torch|wheels? (for|with) ")
+_WITH_RATTLER = """
+import asyncio, pathlib, sys, rattler
+
+async def install(wanted, prefix, cache):
+    here = rattler.VirtualPackage.detect()
+    gateway = rattler.Gateway(cache_dir=pathlib.Path(cache))
+    records = await rattler.solve(["conda-forge"], [wanted], gateway, virtual_packages=here)
+    await rattler.install(records, prefix, pathlib.Path(cache), show_progress=False)
+
+asyncio.run(install(*sys.argv[1:]))
+"""
 
 
 class _Stopped(Exception):
@@ -100,11 +111,14 @@ class Installation:
         version, python = interpreter_for(self._pin)
         try:
             self._stage = f"setting up Python {version}"
+            if python is None:
+                python = self._fetch_python(version)
             self._run_uv("venv", "--no-project", f"--python={python}", str(environment.venv))
             self._stage = "resolving and unpacking"
             options: tuple[str, ...] = f"--python={environment.python}", "--only-binary=torch"
             # Or the first run would spend its time limit on compiling torch's Python.
             options += ("--compile-bytecode",)
+            options += (f"--torch-backend={self._pin.build}",) if self._pin.build else ()
             self._run_uv("pip", "install", *options, *self._pin.packages)
         except JitvizError:
             shutil.rmtree(environment.venv, ignore_errors=True)
@@ -114,13 +128,29 @@ class Installation:
         shutil.rmtree(environment.downloads, ignore_errors=True)
         environment.marker.write_text(f"{self._pin}; Python {version}", encoding="utf-8")
 
+    def _fetch_python(self, version: str) -> str:
+        """From conda-forge, with the user's own conda if there is one, and else with rattler."""
+        prefix, wanted = self._environment.interpreter, f"python={version}"
+        shutil.rmtree(prefix, ignore_errors=True)
+        if conda := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None):
+            channel = "--override-channels", "--channel=conda-forge"
+            self._run(conda, "create", "--yes", f"--prefix={prefix}", *channel, wanted)
+        else:
+            given = wanted, str(prefix), str(self._environment.downloads / "conda")
+            own = f"--python={sys.executable}", "--with=py-rattler", "python"
+            self._run_uv("run", "--no-project", *own, "-c", _WITH_RATTLER, *given)
+        return str(prefix / ("python.exe" if sys.platform == "win32" else "bin/python"))
+
     def _run_uv(self, *arguments: str) -> None:
+        self._run(uv.find_uv_bin(), "--color=never", *arguments)
+
+    def _run(self, *command: str) -> None:
         log = self._environment.log
         # Its own download folder, so that clearing an environment frees all its space.
         variables = {"UV_CACHE_DIR": str(self._environment.downloads), **os.environ}
         with contextlib.closing(Lifeline()) as lifeline, log.open("wb") as file:
             process = subprocess.Popen(
-                [uv.find_uv_bin(), "--color=never", *arguments],
+                command,
                 cwd=self._environment.folder,  # away from the settings of the user's project
                 env=variables,
                 stdin=lifeline.reader,
@@ -140,8 +170,8 @@ class Installation:
             raise JitvizError(explain(self._pin, log.read_text("utf-8", "replace")))
 
 
-def interpreter_for(pin: Pin) -> tuple[str, str]:
-    """A Python version, and how uv is to find it. One that is here saves a download."""
+def interpreter_for(pin: Pin) -> tuple[str, str | None]:
+    """A Python version, and how uv is to find it, if it can. One that is here saves a download."""
     own = "{}.{}".format(*sys.version_info)
     if own in pin.pythons and pin.allows(platform.python_version()):
         return own, sys.executable
@@ -154,6 +184,8 @@ def interpreter_for(pin: Pin) -> tuple[str, str]:
         if real := [path for path in found if Path(path).parent.name != "shims"]:
             return version, real[0]
     newest = pin.pythons[0]
+    if newest == "3.7":  # which uv no longer downloads
+        return newest, None
     return newest, ",".join(filter(None, [f"=={newest}.*", pin.requires_python]))
 
 

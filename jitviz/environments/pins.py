@@ -6,6 +6,7 @@ import functools
 import hashlib
 import importlib.metadata
 import operator
+import os
 import platform
 import re
 import sys
@@ -27,6 +28,7 @@ else:
 INSTALLED = "installed"
 OLDEST = Version("1.0.1")
 _PYTHONS = (
+    (Version("2.15"), range(11, 15)),
     (Version("2.9"), range(10, 15)),
     (Version("2.6"), range(9, 14)),
     (Version("2.5"), range(9, 13)),
@@ -45,6 +47,8 @@ _CONCEIVABLE = [
     for patch in (2, 1, 0)
 ][:-1]
 _OLD_NUMPYS = [f"1.{minor}.{patch}" for minor in range(16, 27) for patch in range(7)]
+_UV_SOURCES = {"index", "index-url", "extra-index-url", "find-links", "sources", "torch-backend"}
+_OR_YOUR_OWN = "or make the environment yourself and give --python."
 _FIRST_WITH_NUMPY_2 = Version(FIRST_TORCH_WITH_NUMPY_2)
 
 
@@ -53,6 +57,8 @@ class Pin:
     requirements: tuple[str, ...]
     """torch comes first."""
     requires_python: str = ""
+    build: str = ""
+    """Such as `cu116` or `cpu`, as uv's torch backend. Empty for the index's own."""
 
     @property
     def torch(self) -> Version | None:
@@ -64,8 +70,13 @@ class Pin:
     @property
     def name(self) -> str:
         """The name of its folder in the cache."""
-        digest = hashlib.sha256(repr((self.packages, self.pythons)).encode()).hexdigest()
+        holds = (self.packages, self.pythons, *([self.backend] if self.backend else []))
+        digest = hashlib.sha256(repr(holds).encode()).hexdigest()
         return f"torch-{self.torch or 'any'}-{digest[:8]}"
+
+    @property
+    def backend(self) -> str:
+        return self.build or os.environ.get("UV_TORCH_BACKEND", "")
 
     @property
     def packages(self) -> tuple[str, ...]:
@@ -87,7 +98,8 @@ class Pin:
     def is_met_here(self) -> bool:
         """Whether this very interpreter will do, so that nothing need be downloaded."""
         suits = self.allows(platform.python_version())
-        return suits and all(map(_is_installed, map(Requirement, self.requirements)))
+        is_there = suits and all(map(_is_installed, map(Requirement, self.requirements)))
+        return is_there and self.build in ("", _build_of(importlib.metadata.version("torch")))
 
     def allows(self, python: str) -> bool:
         is_version = re.fullmatch(r"\d+(\.\d+)+", python) is not None
@@ -105,11 +117,12 @@ class Pin:
         return tuple(v for v in versions if any(self.allows(f"{v}.{patch}") for patch in range(30)))
 
     def __str__(self) -> str:
-        return ", ".join(re.sub(r"^([\w.-]+)==", r"\1 ", each) for each in self.requirements)
+        torch, *others = (re.sub(r"^([\w.-]+)==", r"\1 ", each) for each in self.requirements)
+        return ", ".join([f"{torch}+{self.build}" if self.build else torch, *others])
 
 
 def release_of(version: object) -> Version:
-    """`1.12` is 1.12.0, as it is to pip. A build such as `+cpu` is uv's to choose."""
+    """`1.12` is 1.12.0, as it is to pip. It is given without its build, such as `+cpu`."""
     if not isinstance(version, str):
         raise JitvizError(f'Give a torch version as text, such as "1.12.0", not {version!r}.')
     text = importlib.metadata.version("torch") if version == INSTALLED else version
@@ -129,16 +142,25 @@ def pin_for(version: str | None, header_of: str | None) -> Pin | None:
     requirements, python = ([], "") if header_of is None else _read_header(header_of)
     others = sorted({str(each) for each in requirements if not _is_named(each, "torch")})
     if version is not None:
-        return Pin((f"torch=={release_of(version)}", *others))
+        return Pin((f"torch=={release_of(version)}", *others), build=_build_of(version))
+    if url := next((r.url for r in requirements if _is_named(r, "torch") and r.url), None):
+        raise JitvizError(
+            f"The script's header takes torch from {url}, which jitviz does not install. Write a "
+            f"version such as torch==1.12.0+cu116, {_OR_YOUR_OWN}"
+        )
     pin = Pin((f"torch{_torch_in(requirements)}", *others), python)
     if pin.torch is not None:
-        pin = Pin((f"torch=={release_of(str(pin.torch))}", *others), python)
+        pin = Pin((f"torch=={release_of(str(pin.torch))}", *others), python, pin.torch.local or "")
     if not pin.pythons and not pin.is_met_here:
         raise JitvizError(
             f"The script's header asks for Python {python}, for which {pin.requirements[0]} has "
             "no wheel. Change its requires-python."
         )
     return pin
+
+
+def _build_of(version: str) -> str:
+    return version.partition("+")[2].strip()
 
 
 def header_objection(source: str, version: str) -> str:
@@ -148,7 +170,8 @@ def header_objection(source: str, version: str) -> str:
     except (JitvizError, importlib.metadata.PackageNotFoundError):  # no header, or no torch
         return ""
     wanted = _torch_in(requirements)
-    if not wanted.contains(release, prereleases=True):
+    public = SpecifierSet(re.sub(r"\+[\w.]+", "", str(wanted)))
+    if not public.contains(release, prereleases=True):
         return "torch" + ",".join(sorted(map(str, wanted), reverse=True))
     pin = Pin((f"torch=={release}",), python)
     suits = pin.allows(platform.python_version()) if version == INSTALLED else pin.pythons
@@ -173,13 +196,19 @@ def _read_header(source: str) -> tuple[list[Requirement], str]:
         listed, python = header.get("dependencies", []), header.get("requires-python", "")
         if not isinstance(listed, list) or not all(isinstance(s, str) for s in [*listed, python]):
             raise InvalidRequirement("dependencies is a list of strings, requires-python a string")
+        if unread := _UV_SOURCES & header.get("tool", {}).get("uv", {}).keys():
+            raise JitvizError(
+                f"The script's header has [tool.uv] {', '.join(sorted(unread))}, which jitviz does "
+                "not follow. Write a build into the version, as in torch==1.12.0+cu116, or name "
+                f"the index in UV_DEFAULT_INDEX, {_OR_YOUR_OWN}"
+            )
         parsed = list(map(Requirement, listed))
         # Those for other platforms go. One about Python's version is uv's to judge, later.
         here = [
             r for r in parsed if not r.marker or r.marker.evaluate() or "python" in str(r.marker)
         ]
         return here, str(SpecifierSet(python))
-    except ValueError as error:  # which all the errors of tomllib and packaging are
+    except (ValueError, AttributeError) as error:  # of tomllib or packaging, or for no table
         reason = str(error).partition("\n")[0]
         raise JitvizError(f"The script's PEP 723 header cannot be read: {reason}.") from error
 

@@ -8,8 +8,10 @@ import dataclasses
 from jitviz.analysis.errors import open_error
 from jitviz.cleanup.scratch import Scratch
 from jitviz.experiments.departure_repair import COMPARISON_PATIENCE, repair_departures
+from jitviz.experiments.device_check import device_check
 from jitviz.experiments.error_repair import repair_errors
 from jitviz.experiments.ledger import Ledger
+from jitviz.experiments.old_releases import cure_on_an_old_release
 from jitviz.experiments.profiling import find_stalling_part
 from jitviz.experiments.replaying import replay, serving_spec
 from jitviz.experiments.steps import NOT_STARTED, Experiment, Step, attempt, trial
@@ -20,14 +22,14 @@ from jitviz.record.patch import Patch
 from jitviz.record.remedy import STOPPED_EARLY
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings
-from jitviz.runner.job import RunSpec
+from jitviz.runner.job import Options, RunSpec
 
 MAX_REMEDIES = 10
 _COMPARABLE = ("finished", "raised", "crashed")
 
 
 def diagnosis(
-    ledger: Ledger, settings: Settings, plans: bool, patch: Patch | None = None
+    ledger: Ledger, settings: Settings, plans: bool, patch: Patch | None, options: Options
 ) -> Experiment[int]:
     """Gives the position of the run that was diagnosed."""
     with contextlib.closing(Scratch()) as folder:
@@ -46,6 +48,7 @@ def diagnosis(
             test = RemedyTest(ledger.record, baseline, candidate, faults)
             doing = f"trying {candidate} ({number} of {len(candidates)})"
             yield from _try_remedy(ledger, test, serving, doing, candidate in first_choices)
+        yield from cure_on_an_old_release(ledger, baseline, serving, options)
         yield from find_stalling_part(ledger, baseline)
     return baseline
 
@@ -105,6 +108,8 @@ def _try_remedy(
     if run.was_skipped and run.notes[0] == NOT_STARTED:
         ledger.add_remedy(test.untried(STOPPED_EARLY))
     else:
+        if test.needs_a_device_check and (check := (yield from device_check(ledger.record, run))):
+            run = dataclasses.replace(run, observations=(*run.observations, check))
         position = ledger.add(run)
         ledger.add_remedy(test.judge(ledger.record, position))
 

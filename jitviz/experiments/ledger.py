@@ -106,7 +106,7 @@ def _explained(run: Run, explanations: Sequence[Explanation]) -> Run:
 def _with_best_remedy(finding: Finding, record: Record) -> Finding:
     own = [each for each in record.remedies if each.baseline == finding.run]
     if cure := record.cure_of(finding):
-        is_an_edit = cure.edit is not None and not overrides(cure.settings)
+        is_an_edit = cure.release or (cure.edit is not None and not overrides(cure.settings))
         settings = None if is_an_edit else cure.settings
         return dataclasses.replace(finding, settings=settings, verified=True)
     has_failed = any(r.settings == finding.settings and r.verdict != "not tried" for r in own)

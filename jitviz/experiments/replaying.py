@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 
+from jitviz.experiments.device_check import device_check
 from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.steps import Experiment, Step, Stopped
 from jitviz.rules.case import Case, control_settings
@@ -19,6 +20,8 @@ def one_run(ledger: Ledger, step: Step) -> Experiment[int]:
 def replay(ledger: Ledger, step: Step) -> Experiment[int]:
     """One run, and a control without its overrides if it raises. Gives the first's position."""
     position = yield from one_run(ledger, step)
+    if check := (yield from device_check(ledger.record, ledger.record.runs[position])):
+        ledger.observe(position, check.kind, check.data)
     case = Case(ledger.record, position)
     if case.run.failure and case.control is None:
         plain = dataclasses.replace(step.spec, keep_results="")

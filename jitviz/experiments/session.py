@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from jitviz.analysis.lack_of_cuda import lacks_cuda
 from jitviz.errors import JitvizError
 from jitviz.experiments.diagnosis import compared_replay, diagnosis
 from jitviz.experiments.fixing import fixing
@@ -28,7 +29,7 @@ from jitviz.runner.spare import spare
 from jitviz.runner.supervisor import Supervisor
 from jitviz.runner.trials import Trials
 from jitviz.subjects.model import Model
-from jitviz.subjects.replayable import Replayable
+from jitviz.subjects.replayable import Replayable, Script
 
 if TYPE_CHECKING:
     from jitviz.environments.installation import Installation
@@ -91,6 +92,7 @@ class Session:
         self._ledger = Ledger(record, replayable.has_eager, replayable.draft)
         self._lock = threading.RLock()
         self._keeps_a_spare = False
+        self._stands_in = False
         self._ongoing: _Ongoing | None = None
         self._waiting: _Ongoing | None = None
         """The experiment that begins once the stopped one has wound up."""
@@ -116,6 +118,8 @@ class Session:
         """The record so far. Its last run is the one in progress, if there is one."""
         with self._lock:
             done = self._ledger.record
+            if isinstance(self.replayable, Script):
+                done = self.replayable.located(done)
             if self._supervisor is None or self._supervisor.has_failed:
                 return done
             running = dataclasses.replace(self._supervisor.snapshot(), outcome="running")
@@ -153,7 +157,8 @@ class Session:
     def diagnose(self, settings: Settings, patch: Patch | None = None) -> None:
         if not self.is_running:
             self.replayable.refresh()
-        self.begin(lambda ledger: diagnosis(ledger, settings, self._spec.plans, patch))
+        plans, options = self._spec.plans, self.options
+        self.begin(lambda ledger: diagnosis(ledger, settings, plans, patch, options))
 
     def profile(self, settings: Settings, patch: Patch | None = None) -> None:
         if not self.is_running:
@@ -163,7 +168,7 @@ class Session:
         self.begin(lambda ledger: profiling(ledger, step, model))
 
     def fix(self, settings: Settings) -> None:
-        self.begin(lambda ledger: fixing(ledger, settings))
+        self.begin(lambda ledger: fixing(ledger, settings, self.options))
 
     def compare_versions(self, versions: Sequence[str], settings: Settings) -> None:
         source = self.replayable.subject.source
@@ -204,7 +209,11 @@ class Session:
                 with uninterrupted():  # or the run, or what is found in it, would be lost
                     self._supervisor = self._installation = None
                     if isinstance(work, Supervisor):
-                        ongoing.answer(self._finished_run(work))
+                        run = self._finished_run(work)
+                        if self._needs_a_stand_in(run):
+                            self._stands_in = True  # and the step is made again
+                        else:
+                            ongoing.answer(run)
                     elif ongoing.is_stopped:
                         ongoing.answer(Stopped("It was stopped while it was being installed."))
                     elif isinstance(work.error, JitvizError):
@@ -231,6 +240,11 @@ class Session:
     def _current(self) -> Supervisor | Installation | None:
         with self._lock:  # between one run and the next, another thread must not see none
             return self._supervisor or self._installation
+
+    def _needs_a_stand_in(self, run: Run) -> bool:
+        """Only a script that fails without one gets it. One that chooses is left to choose."""
+        is_allowed = not self.options.require_cuda and not isinstance(self.replayable, Model)
+        return is_allowed and not self._stands_in and lacks_cuda(run)
 
     def _finished_run(self, supervisor: Supervisor) -> Run:
         run = supervisor.snapshot()
@@ -266,7 +280,8 @@ class Session:
         replayable = step.subject or self.replayable
         launch = replayable.launch(step.settings, step.spec.eager)
         if step.spec.patch and (draft := replayable.draft()):
-            launch = dataclasses.replace(launch, sources=draft.with_patch(step.spec.patch).texts)
+            texts = {**launch.sources, **draft.with_patch(step.spec.patch).texts}
+            launch = dataclasses.replace(launch, sources=texts)
         # Launching reads a script again, which may have been edited.
         subject = self.replayable.subject
         self._ledger.record = dataclasses.replace(self._ledger.record, subject=subject)
@@ -285,7 +300,10 @@ class Session:
             )
         if self._keeps_a_spare:
             spare.want(id(self), options.python)
-        job = Job(launch, step.settings, options, step.spec)
+        spec = step.spec
+        if self._stands_in and not spec.cuda_stand_in:
+            spec = dataclasses.replace(spec, cuda_stand_in="cpu")
+        job = Job(launch, step.settings, options, spec)
         with uninterrupted():  # or a worker could run on that nobody knows of
             if step.precedes_trials:
                 trials.prepare(job)

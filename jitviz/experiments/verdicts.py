@@ -84,6 +84,10 @@ class RemedyTest:
         return any(rule.looks_at == "graph" or rule.needs_graphs for rule in rules)
 
     @property
+    def needs_a_device_check(self) -> bool:
+        return any(rule_named(rule).is_about_devices for rule in self._known)
+
+    @property
     def needs_eager(self) -> bool:
         """Where the outputs are meant to change, eager mode says whether they did so rightly."""
         return (

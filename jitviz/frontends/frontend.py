@@ -20,12 +20,14 @@ class Activity(NamedTuple):
 
 
 class ModelFile(NamedTuple):
-    """A kind of zip archive that holds a saved model."""
+    """A kind of file that holds a saved model. It is usually a zip archive."""
 
     members: frozenset[str]
     """It is known by any one of these, below its top folder."""
     load_code: str
     """A Python expression that loads it, with `{path}` to fill in. It may use `device`."""
+    magic: bytes = b""
+    """Bytes 4 to 8 of the same kind of model as a flatbuffer."""
 
 
 @dataclass(frozen=True)

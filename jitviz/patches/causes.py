@@ -10,6 +10,7 @@ from jitviz.patches.annotations import SeenTypes
 from jitviz.patches.draft import Draft
 from jitviz.patches.source import Edit
 from jitviz.record.departure import FaultPlace
+from jitviz.record.finding import Finding
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings
 
@@ -54,6 +55,9 @@ class Editor(Protocol):
 
     def departure_edits(self, draft: Draft, run: Run, place: FaultPlace) -> Iterable[Cause]:
         """Other ways to write or compile the place where a model parts from eager, best first."""
+
+    def hang_edits(self, draft: Draft, run: Run, faults: Sequence[Finding]) -> Iterable[Cause]:
+        """For a run that hung, edits of what its findings point at, the best first."""
 
     def switch_edits(self, draft: Draft, run: Run, settings: Settings) -> list[Edit] | None:
         """The edits that do what this front end's own settings do. None if it cannot be done."""

@@ -21,6 +21,7 @@ from jitviz.record.patch import FilePatch, Patch
 
 _INSTALLED = re.compile(r"-packages[/\\]|[/\\](lib(64)?/python3\.\d+|Lib)[/\\]")
 _MAX_BYTES = 4 * 2**20
+_TIDIED = "The diff is against the tidied text. Take the patched script, or make the edits by hand."
 _NOWHERE = "/jitviz-texts"
 
 
@@ -48,6 +49,7 @@ class Draft:
     costs: tuple[str, ...] = ()
     reads_files: bool = True
     """False if it has only the texts that it was given."""
+    is_tidied: bool = False
     _read: dict[str, _File | None] = field(default_factory=dict, compare=False)
 
     @classmethod
@@ -61,6 +63,13 @@ class Draft:
             for name, text in sources.items()
         }
         return cls(os.path.join(folder, script), folder, reads_files=False, _read=files)
+
+    def with_script(self, text: str) -> Draft:
+        """With that text as the script's original, in place of its file's."""
+        file = _File(text, "\n", "utf-8")
+        return dataclasses.replace(
+            self, _read={os.path.realpath(self.script): file}, is_tidied=True
+        )
 
     def source(self, path: str) -> Source | None:
         """As edited so far. None for what is no readable Python file."""
@@ -125,7 +134,9 @@ class Draft:
                 )
             )
         changed = tuple(each for each in files if each.hunks)
-        return Patch(title=title, files=changed, costs=self.costs, folder=self.folder)
+        tidied = [_TIDIED] if self.is_tidied and any(f.is_script for f in changed) else []
+        costs = tuple(dict.fromkeys([*self.costs, *tidied]))
+        return Patch(title=title, files=changed, costs=costs, folder=self.folder)
 
     def line_in(self, earlier: Draft, path: str, line: int) -> int:
         """The number that a line of this draft had in an earlier one."""

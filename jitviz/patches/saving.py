@@ -37,7 +37,8 @@ def patched_file(draft: Draft, patch: Patch | None, as_diff: bool = False) -> tu
     if as_diff or not draft.builds_its_model or not all(file.is_script for file in files):
         return ".patch", _encoded_diff(patch) if patch else b""
     if not files:
-        return ".py", Path(draft.script).read_bytes()
+        tidied = draft.source(draft.script) if draft.is_tidied else None
+        return ".py", tidied.text.encode() if tidied else Path(draft.script).read_bytes()
     text = edited.texts[os.path.realpath(draft.script)]
     return ".py", text.replace("\n", files[0].newline).encode(files[0].encoding)
 

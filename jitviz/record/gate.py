@@ -25,5 +25,8 @@ class Gate:
     fail_on: Severity | None = None
     """None means a warning on the command line, and nothing in Python."""
 
+    def __bool__(self) -> bool:
+        return bool(self.ignore or self.budget or self.fail_on)
+
     def is_failed_by(self, finding: Finding) -> bool:
         return SEVERITIES.index(finding.severity) <= SEVERITIES.index(self.fail_on or "warning")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, TypeVar
 
+from jitviz.record.graph import Site
 from jitviz.record.value_summary import ValueSummary
 
 
@@ -55,6 +56,15 @@ class HeldMemory:
 
     KIND: ClassVar = "held memory"
     size: int
+
+
+@dataclass(frozen=True)
+class StuckFork:
+    """A forked child that was waiting on a lock in native code when the time limit came."""
+
+    KIND: ClassVar = "stuck fork"
+    stack: tuple[Site, ...]
+    """Innermost first. It goes on into the parent's frames as they were at the fork."""
 
 
 @dataclass(frozen=True)

@@ -42,9 +42,13 @@ class Remedy:
     outputs: Literal["equal", "equal to eager", "differ", "not compared"] = "not compared"
     edit: Patch | None = None
     """What was run, in place of any override. None for a model, which has no lines to edit."""
+    release: str = ""
+    """The newer torch that it ran on, if that is the remedy."""
 
     @property
     def label(self) -> str:
+        if self.release:
+            return f"torch {self.release}"
         is_a_switch = self.edit is None or overrides(self.settings)
         return self.edit.title if self.edit and not is_a_switch else str(self.settings)
 
@@ -60,4 +64,6 @@ class Remedy:
     @property
     def code(self) -> str:
         """Lines to paste."""
+        if self.release:
+            return f"# pip install torch=={self.release}"
         return self.edit.code if self.edit else snippet(self.settings)

@@ -38,6 +38,8 @@ class Rule:
     """What it says of the fault, if a later run has only a note from this rule."""
     explains_errors: bool = False
     """Whether an error that it finds is the run's exception or crash, and so its only finding."""
+    is_about_devices: bool = False
+    """Whether it explains a call that fails on mixed devices."""
     frontend: str = ""
     """Filled in by the registry. Empty for a general rule."""
 

@@ -13,7 +13,7 @@ from jitviz.graph.dialect import decoded_graph
 from jitviz.graph.notebook_cells import with_cell_names
 from jitviz.record.comparison import Comparison
 from jitviz.record.graph import Graph, Site
-from jitviz.record.observation import Observation
+from jitviz.record.observation import Observation, StuckFork
 from jitviz.record.run import Effect, Failure, Outcome, Run
 from jitviz.record.span import Span
 from jitviz.runner.effects import with_idle_settings
@@ -106,6 +106,17 @@ class RunLog:
             site = site_in_a_stack(sites.site(file, int(frame[2])))
             if self.stack[-1:] != [site]:
                 self.stack.append(site)
+
+    def take_fork_stack(self, text: str) -> None:
+        """One that waits in the standard library, as a pool's idle worker does, is not stuck."""
+        frames = [
+            (each[1], int(each[2])) for each in map(_STACK_LINE.match, text.split("\n")) if each
+        ]
+        stack = [sites.site(*frame) for frame in frames if not sites.is_ours(frame[0])]
+        is_idle = not stack or re.search(r"[/\\]python3\.\d+[/\\](?!\w+-packages)", stack[0][0])
+        if not is_idle:
+            data = {"stack": [list(site_in_a_stack(each)) for each in stack]}
+            self._observations.append(Observation(StuckFork.KIND, data))
 
     def snapshot(self, outcome: Outcome, now: float) -> Run:
         self._catch_up()

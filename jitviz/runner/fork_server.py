@@ -56,7 +56,7 @@ class Fork:
 class ForkServer:
     """The host's handle on the server, which forks one worker at a time. Linux only."""
 
-    def __init__(self, command: list[str]) -> None:
+    def __init__(self, command: list[str], variables: dict[str, str] | None = None) -> None:
         self.python = command[0]
         self.environment = dict(os.environ)
         self._is_ready: bool | None = None
@@ -70,6 +70,7 @@ class ForkServer:
                 # Never read. Python sets up its streams for a pipe, which is what a fork gets.
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
+                env=variables,
                 pass_fds=[self._lifeline.reader],
                 start_new_session=True,
             )

@@ -10,8 +10,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import psutil
-
 from jitviz.common.units import parse_size
 from jitviz.common.writing import current_folder
 from jitviz.errors import JitvizError
@@ -19,6 +17,7 @@ from jitviz.record.gate import Gate
 from jitviz.record.patch import Patch
 from jitviz.record.run import MAX_CALLS, Effect, Run, Setup
 from jitviz.record.settings import Settings, overrides
+from jitviz.runner.free_memory import free_bytes
 from jitviz.runner.process import find_python
 
 if TYPE_CHECKING:
@@ -44,6 +43,8 @@ class Options:
     """Whether any large download is agreed to."""
     agreed: tuple[str, ...] = ()
     """Or the names of the environments that are."""
+    require_cuda: bool = False
+    """Whether a script that asks for CUDA fails without it. Otherwise the CPU stands in."""
     gate: Gate = field(default_factory=Gate)
 
     @classmethod
@@ -56,6 +57,7 @@ class Options:
         torch_version: str | None = None,
         pinned: bool = False,
         yes: bool = False,
+        require_cuda: bool = False,
     ) -> Options:
         if python is not None and (torch_version is not None or pinned):
             raise JitvizError("Another Python has its own torch. Give it, or a pin, but not both.")
@@ -79,6 +81,7 @@ class Options:
             torch_version,
             pinned,
             yes,
+            require_cuda=require_cuda,
         )
 
     def with_timeout(self, timeout: float) -> Options:
@@ -94,9 +97,10 @@ class Options:
         """The environment for a script with this source, unless it is just `python`."""
         if self.torch_version is None and not self.pinned:
             return None
-        from jitviz.environments.pins import pin_for  # few need it, and it takes a moment to import
+        from jitviz.environments import cache, pins  # few need them, and they take a moment
 
-        return pin_for(self.torch_version, source if self.pinned else None)
+        pin = pins.pin_for(self.torch_version, source if self.pinned else None)
+        return pin and cache.reusing(pin)
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,8 @@ class Launch:
     import_folder: str
     arguments: tuple[str, ...] = ()
     cold: bool = False
+    module: str = ""
+    """The script's dotted name, if it is run as by `python -m`."""
     model_name: str = ""
     revision: int = 0
     decided: Mapping[str, Effect] = field(default_factory=dict)
@@ -119,7 +125,8 @@ class Launch:
     older_model: str = ""
     """Or a saved model that stands in for eager mode."""
     sources: Mapping[str, str] = field(default_factory=dict)
-    """The text to run in place of each patched file, by its real path."""
+    """The text to run in place of each patched or tidied file, by its real path."""
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,6 +160,8 @@ class RunSpec:
     """The call that is made again at the end, with a clock around each operator."""
     stalled_call: tuple[str, int] | None = None
     """The call with whose inputs each submodule is warmed up alone."""
+    cuda_stand_in: str = ""
+    """The device that takes the place of CUDA, if there is none."""
     rewrite: dict[str, Any] | None = None
     """The arguments of worker/probes/rewrite.py, for the model that the script loads."""
 
@@ -167,7 +176,7 @@ class Job:
         self._release = options.torch_version or ""
         self.cold = launch.cold
         self.timeout = options.timeout
-        free = psutil.virtual_memory().available
+        free = free_bytes()
         self.max_memory = options.max_memory or int(free * _DEFAULT_MEMORY_SHARE)
         self._launch = launch
         self._settings = settings
@@ -185,6 +194,7 @@ class Job:
                 in_own_python=self.python == sys.executable,
                 seeded=self.spec.seeded,
             ),
+            notes=self._launch.notes,
             release=self._release,
             patch=self.spec.patch,
             purpose=self.spec.purpose,

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import platform
 import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,9 +24,10 @@ from jitviz.errors import JitvizError
 from jitviz.frontends.registry import all_frontends
 from jitviz.runner.fork_server import Fork, ForkServer
 from jitviz.runner.script_files import ScriptFiles
-from jitviz.worker.channel import FORK_EVENTS
+from jitviz.worker.channel import FORK_EVENTS, FORK_STACK
 
 _LAUNCHER = str(Path(jitviz.worker.__file__).with_name("launch.py"))
+_MAX_ASKED_FORKS = 8
 
 
 def find_python(python: str | os.PathLike[str] | None) -> str:
@@ -45,10 +48,22 @@ def _command(python: str) -> list[str]:
     return [python, "-u", _LAUNCHER, *(f"--adapter={name}" for name in adapters if name)]
 
 
+def environment_for(python: str) -> dict[str, str] | None:
+    """From glibc 2.41, a library that wants an executable stack no longer gets one by itself.
+
+    torch 1.12 has such a library. None means this process's own variables.
+    """
+    name, version = platform.libc_ver() if python != sys.executable else ("", "")
+    tunables = os.environ.get("GLIBC_TUNABLES", "")
+    if name != "glibc" or [*map(int, version.split(".")[:2])] < [2, 41] or "execstack" in tunables:
+        return None
+    return {**os.environ, "GLIBC_TUNABLES": f"{tunables}:glibc.rtld.execstack=2".lstrip(":")}
+
+
 def start_fork_server(python: str) -> ForkServer | None:
     if sys.platform == "linux":
         with contextlib.suppress(OSError):  # which starting the first worker will report
-            return ForkServer(_command(python))
+            return ForkServer(_command(python), environment_for(python))
     return None
 
 
@@ -70,6 +85,7 @@ class WorkerProcess:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 bufsize=0,
+                env=environment_for(python),
                 start_new_session=True,  # out of reach of the terminal's and the kernel's interrupt
             )
         except OSError as error:
@@ -112,6 +128,18 @@ class WorkerProcess:
             # Those found earlier stay: once the worker has gone they are no longer its children.
             known = [*self._descendants, *self._process.children(recursive=True)]
             self._descendants = [each for each in dict.fromkeys(known) if each.is_running()]
+
+    def ask_forks_for_stacks(self) -> list[str]:
+        """The Python stack of each fork that waits on a lock, and so uses no CPU. On Linux."""
+        stacks = []
+        for fork in self._descendants[:_MAX_ASKED_FORKS]:
+            path = self._folder.path / f"{FORK_STACK}{fork.pid}"
+            with contextlib.suppress(OSError, psutil.Error):
+                if path.exists() and "futex" in Path(f"/proc/{fork.pid}/wchan").read_text():
+                    fork.send_signal(signal.SIGUSR2)
+                    time.sleep(0.03)
+                    stacks.append(path.read_text(errors="replace"))
+        return stacks
 
     def events_of_forks(self) -> list[bytes]:
         """What forks of the worker had to say. They cannot share its pipe."""

@@ -113,6 +113,9 @@ class Supervisor:
         if cause is not None:
             self._fetch_stack()
             self._worker.find_descendants()
+        for stack in self._worker.ask_forks_for_stacks() if cause == "timed-out" else ():
+            with self._lock:
+                self._log.take_fork_stack(stack)
         status = self._worker.status
         self._worker.kill()
         # A killed worker's pipes close only once its memory is freed, and nothing more will come.

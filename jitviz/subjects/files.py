@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import sys
 import zipfile
 from pathlib import Path
 from typing import Literal
@@ -13,10 +15,12 @@ from jitviz.frontends.registry import all_frontends
 from jitviz.graph.dialect import MAX_TEXT, dialect_of_text
 from jitviz.record.bundle import IN_A_REPOSITORY, MANIFEST
 from jitviz.subjects import gallery
+from jitviz.subjects.pasted import MARKDOWN
 
 MODEL_SUFFIXES = (".pt", ".pth", ".ptl", ".pt2", ".ts", ".jit", ".bin", ".zip", ".torchscript")
 _SAVE_IT = "Save TorchScript with torch.jit.script(model).save(path), or pass the nn.Module itself."
 
+MODULE_PREFIX = "-m "
 _ANY_TARGET = "a .py script, a saved TorchScript model or gallery:NAME"
 
 FileKind = Literal["script", "model", "ir", "saved"]
@@ -26,6 +30,8 @@ def locate(target: str | os.PathLike[str], wanted: str = _ANY_TARGET) -> Path:
     text = os.fspath(target)
     if text.startswith(gallery.PREFIX):
         return gallery.path_of(text.removeprefix(gallery.PREFIX))
+    if text.startswith(MODULE_PREFIX):
+        return _main_file_of(text.removeprefix(MODULE_PREFIX).strip())
     if "\n" in text:
         way_out = "Pass it as ir=..." if dialect_of_text(text) else "Put it in a %%jitviz cell."
         raise JitvizError(f"The target is text, not the name of a file. {way_out}")
@@ -36,8 +42,22 @@ def locate(target: str | os.PathLike[str], wanted: str = _ANY_TARGET) -> Path:
     return path
 
 
+def _main_file_of(name: str) -> Path:
+    """What `python -m` would run, found without importing anything."""
+    if all(part.isidentifier() for part in name.split(".")):
+        for folder in (os.getcwd(), *filter(None, sys.path)):
+            base = Path(folder, *name.split("."))
+            for path in (base / "__main__.py", base.with_suffix(".py")):
+                if os.path.isfile(path):
+                    return path
+    raise JitvizError(
+        f"There is no module {name!r} here, nor a package of that name with a __main__.py. Give "
+        "what `python -m` takes, from the folder that holds it."
+    )
+
+
 def kind_of(path: Path) -> FileKind:
-    if path.suffix.lower() == ".py":
+    if path.name.lower().endswith((".py", ".py.txt", ".ipynb")):
         return "script"
     try:
         with path.open("rb") as file:
@@ -48,6 +68,8 @@ def kind_of(path: Path) -> FileKind:
         raise JitvizError(f"{path} is empty. Save or download it again.")
     if start.startswith(b"PK"):
         return _kind_of_archive(path)
+    if _flatbuffer(start):
+        return "model"
     if start.startswith(b"version https://git-lfs"):
         raise JitvizError(f"{path} is a Git LFS pointer, not the file itself. Run: git lfs pull")
     if path.suffix.lower() == ".jitviz":
@@ -56,12 +78,19 @@ def kind_of(path: Path) -> FileKind:
         raise JitvizError(f"{path} is a pickle from torch.save, not TorchScript. {_SAVE_IT}")
     if path.suffix.lower() in MODEL_SUFFIXES:
         raise JitvizError(f"{path} is not a TorchScript archive. {_SAVE_IT}")
-    return "ir"
+    text = _text_of(path, 2**20)
+    has_torch = re.search(r"\b(import|from)\storch\b", text)
+    is_a_report = path.suffix.lower() in MARKDOWN and not dialect_of_text(text)
+    return "script" if has_torch or is_a_report else "ir"
+
+
+def _text_of(path: Path, length: int) -> str:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(length)
 
 
 def read_ir(path: Path) -> str:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        text = file.read(MAX_TEXT + 1)
+    text = _text_of(path, MAX_TEXT + 1)
     if not dialect_of_text(text[: 2**20]):
         raise JitvizError(
             f"{path} is not a .py script, a saved TorchScript model or IR text in UTF-8."
@@ -71,10 +100,15 @@ def read_ir(path: Path) -> str:
 
 def model_file_at(path: Path) -> ModelFile:
     """Which front end's model a file holds. Its kind must be "model"."""
-    with zipfile.ZipFile(path) as archive:
-        found = _model_file(archive.namelist())
+    with path.open("rb") as file:
+        found = _flatbuffer(file.read(8)) or _model_file(zipfile.ZipFile(file).namelist())
     assert found is not None
     return found
+
+
+def _flatbuffer(start: bytes) -> ModelFile | None:
+    kinds = (frontend.model_file for frontend in all_frontends().values())
+    return next((kind for kind in kinds if kind and kind.magic and kind.magic == start[4:8]), None)
 
 
 def _model_file(names: list[str]) -> ModelFile | None:

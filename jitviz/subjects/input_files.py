@@ -6,7 +6,6 @@ import re
 import shlex
 import zipfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from jitviz.common.units import counted, size
@@ -30,7 +29,7 @@ def from_options(specs: Sequence[str], calls: Sequence[str], model: str, method:
         raise JitvizError(f"A --call cannot be read: {error}.") from error
     parameters = _parameter_names(model, method)
     made = (_calls_of(group, parameters, number) for number, group in enumerate(groups))
-    return Inputs(tuple(call for each in made for call in each))
+    return Inputs(tuple(call for each in made for call in each), follow_the_model=True)
 
 
 def load(name: str) -> Any:
@@ -102,9 +101,9 @@ def _arguments_in(value: Any, parameters: set[str]) -> CallInputs:
 def _parameter_names(model: str, method: str) -> set[str]:
     """Those of any method of that name, read from the archive's code so that nothing is loaded."""
     path = files.locate(model)
-    if files.kind_of(path) != "model":
+    if files.kind_of(path) != "model" or not zipfile.is_zipfile(path):
         return set()
-    with zipfile.ZipFile(Path(path)) as archive:
+    with zipfile.ZipFile(path) as archive:
         code = (m for m in archive.infolist() if m.filename.endswith(".py"))
         texts = [
             archive.read(m).decode(errors="replace") for m in code if m.file_size < _MAX_CODE_BYTES

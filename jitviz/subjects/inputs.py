@@ -25,6 +25,8 @@ class Inputs:
     """Or Python that makes each argument of one call."""
     described: tuple[ValueSummary, ...] = ()
     """What those expressions make."""
+    follow_the_model: bool = False
+    """Whether they go to the model's device, since whoever gave them could not choose one."""
 
     def __bool__(self) -> bool:
         return bool(self.calls or self.expressions)
@@ -54,7 +56,7 @@ def _as_arguments(args: Any) -> tuple[Any, ...]:
 def from_specs(specs: Sequence[str]) -> Inputs:
     """Read `--input` texts, such as `float32[1,8,512,512]`, `3` or `true`."""
     read = [_read_spec(spec.strip()) for spec in specs]
-    return Inputs((), tuple(code for code, _ in read), tuple(summary for _, summary in read))
+    return Inputs((), tuple(code for code, _ in read), tuple(summary for _, summary in read), True)
 
 
 def _read_spec(spec: str) -> tuple[str, ValueSummary]:

@@ -34,6 +34,12 @@ from jitviz.subjects.replayable import attachment_of, cannot_apply, shareable
 DEFAULT_MODEL_CALLS = 10
 _EAGER_CALLS = 12
 _LOCATED_VARIATIONS = 3
+_TO_THE_MODELS_GPU = [
+    "if device is None:  # the inputs go where the weights are; a frozen model's are constants",
+    "    homes = [each.device for each in model.state_dict().values() if each.is_cuda]",
+    '    is_frozen_there = "device=cuda" in str(getattr(model, "graph", ""))',
+    '    device = homes[0] if homes else "cuda" if is_frozen_there else "cpu"',
+]
 
 SaveModel = Callable[[Path, dict[str, Any]], dict[str, Any] | None]
 """Writes a model to a path, traced under the given settings, and gives its provenance."""
@@ -259,6 +265,8 @@ def _model_script(load: str, method: str, inputs: Inputs, rounds: int | None) ->
     ]
     if rounds == 0:
         return "\n".join(lines) + "\n"
+    if inputs.follow_the_model and inputs:
+        lines += _TO_THE_MODELS_GPU
     if inputs.calls:
         lines.append(f"calls = torch.load({INPUTS!r}, map_location=device)")
     else:

@@ -17,15 +17,15 @@ from jitviz.cleanup.scratch import TEMPORARY, Scratch
 from jitviz.common.writing import writing_errors
 from jitviz.errors import JitvizError
 from jitviz.record.bundle import Bundle
-from jitviz.record.finding import Finding
 from jitviz.record.patch import Patch
 from jitviz.record.record import MODEL_SCRIPT, Record, Subject
+from jitviz.record.run import Run
 from jitviz.record.settings import Settings
 from jitviz.runner.job import Launch
 from jitviz.subjects.definitions import Definitions
 from jitviz.subjects.inputs import Inputs
 from jitviz.subjects.module_calls import MODULE, calls_to_save, driver_of, loading
-from jitviz.subjects.replayable import Script, attachment_of, shareable
+from jitviz.subjects.replayable import Script, attachment_of, relocated, shareable
 from jitviz.subjects.stitched import Piece, StitchedDraft, Stitching
 from jitviz.worker.sites import LIBRARY_FILE
 from jitviz.worker.torchscript import live
@@ -44,25 +44,33 @@ exec(importlib.machinery.SourceFileLoader("__main__", __file__).get_code("__main
 class ModuleScript(Script):
     """It holds the module as it was when this was made."""
 
+    _NEEDED_FOR, _WAY_OUT = "fixing it", _USE_A_SCRIPT
+
     def __init__(self, module: Any, inputs: Inputs, traces: bool, rounds: int | None) -> None:
-        self._folder = Scratch()
-        self._name = live.name_of(module)
-        self._data: list[str] = []
-        self._imported: set[str] = set()
-        """The Python modules that the pickles refer to."""
+        self._begin(live.name_of(module))
         _refuse_classes_without_source(module)
         calls = calls_to_save(module, inputs.calls, traces)
         with writing_errors(TEMPORARY):
             parts = self._definitions(self._pickle(MODULE, self._name, (module, calls.values)))
             taken = {*re.findall(r"(?<![.\w])\w+", Stitching(parts).text)}
             is_global = vars(sys.modules["__main__"]).keys() & taken
-            self._stitching = Stitching([*parts, driver_of(calls, traces, rounds, is_global)])
-            path = self._folder.path / MODEL_SCRIPT
-            path.write_text(self._stitching.text, encoding="utf-8")
-            self._start = path.with_name("start.py")
-            start = _START.format(folders=self._import_path(), script=str(path))
-            self._start.write_text(start, encoding="utf-8")
-        super().__init__(path, name=self._name)
+            self._write([*parts, driver_of(calls, traces, rounds, is_global)])
+
+    def _begin(self, name: str) -> None:
+        self._folder = Scratch()
+        self._name = name
+        self._data: list[str] = []
+        self._imported: set[str] = set()
+        """The Python modules that the pickles refer to."""
+
+    def _write(self, parts: list[Piece | str], arguments: tuple[str, ...] = ()) -> None:
+        self._stitching = Stitching(parts)
+        path = self._folder.path / MODEL_SCRIPT
+        path.write_text(self._stitching.text, encoding="utf-8")
+        self._start = path.with_name("start.py")
+        start = _START.format(folders=self._import_path(), script=str(path))
+        self._start.write_text(start, encoding="utf-8")
+        Script.__init__(self, path, arguments, self._name)
 
     def launch(self, settings: Settings, eager: bool = False) -> Launch:
         launch = super().launch(settings, eager)
@@ -76,22 +84,14 @@ class ModuleScript(Script):
     def located(self, record: Record) -> Record:
         """With the user's cell or file in each finding that names a line of the script."""
 
-        def moved(finding: Finding) -> Finding:
-            name, _, line = (finding.location or "").rpartition(":")
-            if name != MODEL_SCRIPT or finding.run is None:
-                return finding
-            draft = self.draft()
-            if patch := record.runs[finding.run].patch:
-                text = self._stitching.edited.get(patch.files, self._stitching.text)
-                draft = dataclasses.replace(draft, texts={os.path.realpath(draft.script): text})
-            return dataclasses.replace(finding, location=draft.location(draft.script, int(line)))
+        return relocated(record, MODEL_SCRIPT, self._in_its_origin)
 
-        findings = tuple(map(moved, record.findings))
-        return (
-            record
-            if findings == record.findings
-            else dataclasses.replace(record, findings=findings)
-        )
+    def _in_its_origin(self, line: int, run: Run) -> tuple[str, str]:
+        draft, text = self.draft(), self._stitching.text
+        if run.patch:
+            text = self._stitching.edited.get(run.patch.files, text)
+            draft = dataclasses.replace(draft, texts={os.path.realpath(draft.script): text})
+        return draft.location(draft.script, line), "".join(text.split("\n")[line - 1 : line])
 
     def pack(self, record: Record, weights: bool) -> Bundle:
         from jitviz.subjects.dependencies import dependencies_of
@@ -161,13 +161,13 @@ class ModuleScript(Script):
         try:
             references = live.save_pickle(value, str(self._folder.path / file))
         except live.Refusal as refusal:
-            way_out = _USE_A_SCRIPT
+            way_out = self._WAY_OUT
             if "not the same object" in str(refusal):
                 way_out = "Its class has been defined again since it was made: make it again."
             elif "local object" in str(refusal) or "<lambda>" in str(refusal):
                 way_out = f"Define that at the top level of a cell or a file, by name. {way_out}"
             raise JitvizError(
-                f"{what} cannot be pickled, which fixing it needs: {refusal}. {way_out}"
+                f"{what} cannot be pickled, which {self._NEEDED_FOR} needs: {refusal}. {way_out}"
             ) from refusal
         self._data.append(file)
         self._imported.update(module for module, _ in references if module in sys.modules)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +38,7 @@ def reference_of(against: Any, inputs: Inputs) -> tuple[str, EagerModule | Path]
 
 def _is_a_model(path: Path) -> bool:
     try:
-        return zipfile.is_zipfile(path) and files.kind_of(path) == "model"
+        return files.kind_of(path) == "model"
     except JitvizError:  # such as tensors from torch.save
         return False
 

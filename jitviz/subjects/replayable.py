@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import os
 import time
 import tokenize
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -17,12 +20,14 @@ from jitviz.common.writing import current_folder, writing_errors
 from jitviz.errors import JitvizError
 from jitviz.patches.draft import Draft
 from jitviz.record.bundle import Attachment, Bundle
+from jitviz.record.finding import Finding
 from jitviz.record.observation import FileRead
 from jitviz.record.record import Record, Subject
-from jitviz.record.run import Effect
+from jitviz.record.run import Effect, Run
 from jitviz.record.settings import Settings, overrides
 from jitviz.runner.job import Launch
 from jitviz.runner.spare import needs_cold_worker
+from jitviz.subjects.pasted import Tidied, tidied
 
 if TYPE_CHECKING:
     from jitviz.subjects.dependencies import ScriptFolders
@@ -56,6 +61,7 @@ class Script:
     has_eager = True
 
     def __init__(self, path: Path, arguments: tuple[str, ...] = (), name: str = "") -> None:
+        self._text, self._tidied = "", Tidied("")
         self._cwd = current_folder()
         self._path = path.absolute()
         self._arguments = arguments
@@ -65,7 +71,26 @@ class Script:
 
     def launch(self, settings: Settings, eager: bool = False) -> Launch:
         self.refresh()
-        return script_launch(self._path, self.subject, settings, self._cwd, self._import_folder())
+        launch = script_launch(self._path, self.subject, settings, self._cwd, self._import_folder())
+        if not self._tidied.changes:
+            return launch
+        sources = {os.path.realpath(self._path): self._tidied.source}
+        return dataclasses.replace(launch, sources=sources, notes=(self._tidied.note,))
+
+    def located(self, record: Record) -> Record:
+        """With each line of a notebook named by its cell."""
+        return (
+            relocated(record, self._path.name, self._in_its_cell) if self._tidied.cells else record
+        )
+
+    def _in_its_cell(self, line: int, run: Run) -> tuple[str, str]:
+        lines = self.subject.source.split("\n")
+        if run.patch:
+            with contextlib.suppress(JitvizError):  # it has been edited since
+                draft = self.draft()
+                line = draft.with_patch(run.patch).line_in(draft, draft.script, line)
+        cell, first = max((c for c in self._tidied.cells if c[1] <= line), default=(1, 1))
+        return f"{self._name} cell {cell}:{line - first + 1}", "".join(lines[line - 1 : line])
 
     def pack(self, record: Record, weights: bool) -> Bundle:
         from jitviz.subjects.dependencies import dependencies_of
@@ -82,7 +107,9 @@ class Script:
         folder = Path(self._import_folder())
         is_below = folder.is_relative_to(cwd := Path(self._cwd).resolve())
         parts = folder.relative_to(cwd).parts if is_below else ()
-        return Draft(str(self._path), str(folder), "".join(f"{part}/" for part in parts))
+        draft = Draft(str(self._path), str(folder), "".join(f"{part}/" for part in parts))
+        self.refresh()
+        return draft.with_script(self._tidied.source) if self._tidied.changes else draft
 
     def refresh(self) -> None:
         self.subject = self._read()
@@ -109,11 +136,14 @@ class Script:
                     f"{self._path} is over {size(MAX_SCRIPT)}. Move its data to a file of its own."
                 )
             with tokenize.open(self._path) as file:
-                return file.read()
+                text = file.read()
         except OSError as error:
             raise JitvizError(f"{self._path} cannot be read: {error.strerror}.") from error
         except (SyntaxError, UnicodeDecodeError) as error:
             raise JitvizError(f"{self._path} is not Python text. Save it as UTF-8.") from error
+        if text != self._text:
+            self._text, self._tidied = text, tidied(text, self._path.name)
+        return self._tidied.source
 
 
 class Cell(Script):
@@ -131,6 +161,38 @@ class Cell(Script):
 
     def _read(self) -> Subject:
         return Subject(self._name, "cell", self._source(), self._arguments)
+
+
+class Package(Script):
+    """Run as by `python -m`, from the folder that holds it."""
+
+    def __init__(self, path: Path, module: str, arguments: tuple[str, ...]) -> None:
+        is_a_package = path.name == "__main__.py" and not module.endswith("__main__")
+        self._module = f"{module}.__main__" if is_a_package else module
+        super().__init__(path, arguments)
+
+    def launch(self, settings: Settings, eager: bool = False) -> Launch:
+        # Its __init__.py runs first, and may prepare the import of torch.
+        return dataclasses.replace(super().launch(settings, eager), module=self._module, cold=True)
+
+    def _import_folder(self) -> str:
+        return str(self._path.resolve().parents[self._module.count(".")])
+
+
+def relocated(record: Record, file: str, place_of: Callable[[int, Run], tuple[str, str]]) -> Record:
+    """`place_of` gives the location and the text that the user knows for a line of that file."""
+
+    def moved(finding: Finding) -> Finding:
+        name, _, line = (finding.location or "").rpartition(":")
+        if name != file or finding.run is None:
+            return finding
+        location, text = place_of(int(line), record.runs[finding.run])
+        return dataclasses.replace(
+            finding, location=location, source_line=finding.source_line or text.strip()
+        )
+
+    findings = tuple(map(moved, record.findings))
+    return record if findings == record.findings else dataclasses.replace(record, findings=findings)
 
 
 def script_launch(

@@ -16,7 +16,7 @@ from jitviz.record.graph import Graph
 from jitviz.subjects import files, gallery
 from jitviz.subjects.inputs import Inputs
 from jitviz.subjects.model import Model
-from jitviz.subjects.replayable import Cell, Replayable, Script
+from jitviz.subjects.replayable import Package, Replayable, Script
 
 if TYPE_CHECKING:
     from jitviz.subjects.live_model import LiveModel
@@ -48,7 +48,7 @@ class Target:
     def is_script(self) -> bool:
         if self.is_file:
             return files.kind_of(files.locate(self.thing)) == "script"
-        return isinstance(self.thing, Cell)
+        return isinstance(self.thing, Script)
 
     @property
     def is_eager_module(self) -> bool:
@@ -76,7 +76,7 @@ class Target:
         return replayable
 
     def _replayable(self, repeat: int | None) -> Replayable:
-        if isinstance(self.thing, Cell):
+        if isinstance(self.thing, Script):
             return self.thing
         if not self.is_file:
             return self.live_model().replayable(repeat)
@@ -103,6 +103,8 @@ class Target:
             raise JitvizError(
                 "A script makes its own inputs. For its command line, use argv=[...] or -- ARGS."
             )
+        if (name := os.fspath(self.thing)).startswith(files.MODULE_PREFIX):
+            return Package(path, name.removeprefix(files.MODULE_PREFIX).strip(), tuple(self.argv))
         is_gallery = os.fspath(self.thing).startswith(gallery.PREFIX)
         return Script(path, tuple(self.argv), os.fspath(self.thing) if is_gallery else "")
 

@@ -232,7 +232,11 @@ class Panel(ActingWidget):
 
     def _do_apply(self, name: str) -> None:
         record = self._session.record
-        settings, self._patch = patching.conditions_of(record, patching.remedy_named(record, name))
+        remedy = patching.remedy_named(record, name)
+        settings, self._patch = patching.conditions_of(record, remedy)
+        if remedy.release:
+            self._session.options = self._session.options.on(remedy.release, pinned=False)
+            self._releases = releases.choices(record, self._session.options)
         self._start(settings)
 
     def _do_download_patched(self, name: str) -> None:

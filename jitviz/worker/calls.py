@@ -49,6 +49,8 @@ class CallTimer:
         self.followups = Followups()
         self.awaiting_backward: tuple[str, str] | None = None
         """The front end and the name of what ran last with grad on, since the last backward."""
+        self.map_arguments: Callable[[Any], Any] | None = None
+        """For a stand-in device. Calls then take no short cut."""
         self._probes: list[Probe] = []
         self._probed_calls = 0.0
         self._streak: Any = None
@@ -126,6 +128,9 @@ class CallTimer:
         index = next(callee.indices)
         callee.before_call(function, args, index, origin)
         self._latest, self._streak = function, None
+        if self.map_arguments:
+            args = self.map_arguments(args)
+            kwargs = dict(zip(kwargs, self.map_arguments(tuple(kwargs.values()))))
         given = args, kwargs
         before = Originals(args) if index <= EARLY_CALLS else None
         if self._overrides.device:
@@ -168,7 +173,7 @@ class CallTimer:
             followup.plan = plan
         is_plain = origin == "script" and not (wanted or gpus or kwargs or self._overrides.device)
         is_settled = index > _SETTLED_CALLS and self._calls_in[context] >= EARLY_CALLS
-        if is_plain and is_settled and index >= self._probed_calls:
+        if is_plain and is_settled and index >= self._probed_calls and not self.map_arguments:
             depth = sites.depth_of_caller()  # from here, so from `_state` when `call` asks it
             self._streak = function, _state(args, depth + 1), depth, context, callee.indices
         return result
@@ -245,7 +250,7 @@ class CallTimer:
                 "origin": origin,
                 "inputs": [describe(item) for item in inputs],
                 "input_names": list(kwargs),
-                "modes": modes.current(),
+                "modes": modes.as_kernels_get_them(),
                 "location": place and sites.site(*place),
             }
             self._channel.send("context", number=number, context=context)

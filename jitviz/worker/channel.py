@@ -21,6 +21,9 @@ QUIET_NS = 30_000_000
 """No shorter stretch between two events is ever sampled."""
 FORK_EVENTS = "events"
 """The file, in the run's folder, to which forks of the worker add their events."""
+FORK_STACK = "stack-"
+"""With its process id, the file there to which a fork writes its stack when it is asked."""
+_MAX_FORK_FILES = 1000
 _PR_SET_PTRACER = 0x59616D61
 
 
@@ -121,3 +124,9 @@ class Channel:
     def _leave_to_parent(self) -> None:
         self.is_open, self.is_in_a_fork = False, True
         faulthandler.disable()
+        with contextlib.suppress(OSError):
+            path = os.path.join(self._folder, f"{FORK_STACK}{os.getpid()}")
+            if self._folder and len(os.listdir(self._folder)) < _MAX_FORK_FILES:
+                file = os.open(path, os.O_WRONLY | os.O_CREAT)
+                faulthandler.register(signal.SIGUSR2, out_of_the_way(file), all_threads=False)
+                os.close(file)

@@ -6,6 +6,7 @@ import atexit
 import builtins
 import importlib
 import importlib.machinery
+import importlib.util
 import os
 import sys
 import time
@@ -76,6 +77,9 @@ def _run_script(channel: Channel, job: dict[str, Any], failures: Failures) -> No
         patched_sources.install(job["sources"])
     channel.send("started", worker_ns=time.perf_counter_ns())
     try:
+        if job["module"]:
+            module.__spec__ = importlib.util.find_spec(job["module"])  # which imports its package
+            module.__package__ = job["module"].rpartition(".")[0]
         with open(path, "rb") as file:
             source = job["sources"].get(os.path.realpath(path)) or file.read()
         code = compile(source, path, "exec", dont_inherit=True)

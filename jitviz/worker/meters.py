@@ -83,8 +83,14 @@ def busy_gpus(inputs: Any) -> list[int]:
         return []
     if getattr(torch.cuda, "is_current_stream_capturing", bool)():
         return []  # waiting is an error while a CUDA graph is recorded
-    held = [item.get_device() for item in inputs if getattr(item, "is_cuda", False) is True]
-    return sorted({torch.cuda.current_device(), *held})
+    return sorted({torch.cuda.current_device(), *_gpus_of(inputs)})
+
+
+def _gpus_of(value: Any) -> list[int]:
+    if isinstance(value, (dict, list, tuple)):
+        items = value.values() if isinstance(value, dict) else value
+        return [index for item in items for index in _gpus_of(item)]
+    return [value.get_device()] if getattr(value, "is_cuda", False) is True else []
 
 
 def wait_for(gpus: list[int]) -> None:
@@ -106,5 +112,6 @@ def environment() -> dict[str, str]:
         found["cuda"] = str(torch.version.cuda)
     if cuda_in_use():
         found["gpu"] = torch.cuda.get_device_name(torch.cuda.current_device())
-        found["cudnn"] = str(torch.backends.cudnn.version())
+        with contextlib.suppress(RuntimeError):  # the library is not the one it was built with
+            found["cudnn"] = str(torch.backends.cudnn.version())
     return found

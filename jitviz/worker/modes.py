@@ -25,9 +25,30 @@ if hasattr(torch._C, "_set_graph_executor_optimize"):
         torch._C._get_graph_executor_optimize,
         torch._C._set_graph_executor_optimize,
     )
+# From torch 2.9. Once it is used, the old switch raises when it is read.
+_HAS_PRECISIONS = hasattr(torch._C, "_get_fp32_precision_getter")
+_wants_determinism = getattr(torch._C, "_get_deterministic_algorithms", bool)
+
+
+def _precision(operator: str) -> str:
+    return str(torch._C._get_fp32_precision_getter("cuda", operator))
+
+
+def _set_precisions(precisions: dict[str, str]) -> None:
+    for operator, precision in precisions.items():
+        if _precision(operator) != precision:
+            torch._C._set_fp32_precision_setter("cuda", operator, precision)
+
+
+if _HAS_PRECISIONS:
+    _SWITCHES["cudnn_allow_tf32"] = (
+        lambda: _precision("conv") == "tf32",
+        torch._C._set_cudnn_allow_tf32,
+    )
 NAMES = ("grad", *_SWITCHES)
 _HAS_INFERENCE_MODE = hasattr(torch, "is_inference_mode_enabled")
 _GETTERS = [torch.is_grad_enabled, *(getter for getter, _ in _SWITCHES.values())]
+_GETTERS += [_wants_determinism]
 _GETTERS += [torch.is_inference_mode_enabled] if _HAS_INFERENCE_MODE else []
 
 
@@ -36,22 +57,17 @@ def supports(name: str, value: Any) -> bool:
 
 
 def current() -> dict[str, Any]:
-    return dict(zip(NAMES, (_grad_mode(), *[_read(getter) for getter, _ in _SWITCHES.values()])))
+    return dict(zip(NAMES, (_grad_mode(), *[getter() for getter, _ in _SWITCHES.values()])))
+
+
+def as_kernels_get_them() -> dict[str, Any]:
+    """torch.use_deterministic_algorithms counts as cuDNN's own flag."""
+    return dict(current(), **({"cudnn_deterministic": True} if _wants_determinism() else {}))
 
 
 def fingerprint() -> tuple[Any, ...]:
     """Equal where `current` is, and quicker to take."""
-    try:
-        return tuple([getter() for getter in _GETTERS])
-    except RuntimeError:
-        return tuple(current().values())
-
-
-def _read(getter: Any) -> Any:
-    try:
-        return getter()
-    except RuntimeError:  # allow_tf32 has no one answer once fp32_precision is set for each op
-        return None
+    return tuple([getter() for getter in _GETTERS])
 
 
 def _grad_mode() -> str:
@@ -68,11 +84,14 @@ def applied(wanted: dict[str, Any]) -> Iterator[None]:
                 _enter_grad_mode(value, undo)
             elif value is not None:
                 getter, setter = _SWITCHES[name]
-                before = _read(getter)
+                before = getter()
                 if before != value:
+                    if name == "cudnn_allow_tf32" and _HAS_PRECISIONS:  # its setter resets them
+                        undo.callback(
+                            _set_precisions, {op: _precision(op) for op in ("conv", "rnn")}
+                        )
                     setter(value)
-                    if before is not None:
-                        undo.callback(setter, before)
+                    undo.callback(setter, before)
         yield
 
 

@@ -52,7 +52,8 @@ def in_torch(file: str) -> bool:
 
 def site(file: str, line: int, text: str = "") -> Site:
     # A saved model names any path that its author liked: read none but Python source.
-    if not text and file.endswith(".py") and os.path.isfile(file):
+    is_the_script = file == getattr(sys.modules["__main__"], "__file__", None)
+    if not text and (file.endswith(".py") or is_the_script) and os.path.isfile(file):
         text = linecache.getline(file, line)
     return file, line, text.strip()[:300], in_torch(file)
 

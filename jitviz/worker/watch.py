@@ -12,6 +12,7 @@ from .backward import BackwardTimer
 from .callee import Callee
 from .calls import CallTimer
 from .channel import Channel
+from .cuda_stand_in.stand_in import stand_in_for
 from .failures import Failures, describe_error
 from .overrides import Overrides
 from .own_files import OwnFiles
@@ -52,6 +53,9 @@ class Watcher:
         self.spans = Spans(channel)
         self.calls = CallTimer(channel, self.spans, self.overrides, failures)
         self.backward = BackwardTimer(channel, self.spans, self.calls)
+        self.cuda = stand_in_for(job, channel, self.spans.thread)
+        if self.cuda:
+            self.calls.map_arguments = self.cuda.mapped_arguments
         self._files = files
         self._failures = failures
         failures.watch_futures()

@@ -77,6 +77,8 @@ FRONTEND = Frontend(
     dialect=_dialect,
     editor=_editor,
     model_file=ModelFile(
-        frozenset({"constants.pkl", "model.json"}), "torch.jit.load({path!r}, map_location=device)"
+        frozenset({"constants.pkl", "model.json"}),
+        "torch.jit.load({path!r}, map_location=device)",
+        b"PTMF",
     ),
 )

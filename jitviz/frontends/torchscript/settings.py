@@ -14,6 +14,7 @@ from jitviz.frontends.declaration import (
 )
 
 _PRIVATE = "It uses a private switch of torch's, which holds for every model in the process."
+_NO_NVFUSER = '\nif torch.__version__ < "2.1": torch._C._jit_set_nvfuser_enabled(False)'
 
 
 def _executor_code(executor: str) -> str:
@@ -30,7 +31,7 @@ def _fuser_code(on: bool) -> str:
         f"torch._C._jit_set_texpr_fuser_enabled({on})\n"
         f"torch._C._jit_override_can_fuse_on_cpu({cpu})\n"
         f"torch._C._jit_override_can_fuse_on_gpu({on})"
-    )
+    ) + ("" if on else _NO_NVFUSER)
 
 
 def _strategy_code(strategy: str) -> str:

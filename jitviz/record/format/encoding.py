@@ -12,8 +12,7 @@ import msgspec
 
 from jitviz.common.units import counted
 from jitviz.record.format.consistency import Inconsistent
-from jitviz.record.format.schema import OBJECTS
-from jitviz.record.gate import Gate
+from jitviz.record.format.schema import ADDED, OBJECTS
 from jitviz.record.graph import Graph
 from jitviz.record.record import Checked, Record
 from jitviz.record.run import MAX_CALLS, Run
@@ -57,17 +56,15 @@ def encoded(record: Record) -> tuple[bytes, list[bytes]]:
 
     runs, checked = list(map(stored_run, record.runs)), record.checked
     stored_check = checked and _stored(checked) | {"graph": position_of(checked.graph)}
-    whole = _stored(record) | {"runs": runs, "checked": stored_check}
-    if record.gate == Gate():
-        del whole["gate"]
-    return as_json(whole), list(graphs)
+    return as_json(_stored(record) | {"runs": runs, "checked": stored_check}), list(graphs)
 
 
 def _stored(value: Any) -> dict[str, Any]:
     """One object. json does the rest, and makes an array of a named tuple."""
     if isinstance(value, Settings):
         return overrides(value)
-    return {name: getattr(value, name) for name in OBJECTS[type(value)]}
+    unset = [name for name in ADDED.get(type(value), ()) if not getattr(value, name)]
+    return {name: getattr(value, name) for name in OBJECTS[type(value)] if name not in unset}
 
 
 class _FailureLink(msgspec.Struct):

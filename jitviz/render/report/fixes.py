@@ -47,6 +47,8 @@ class Fix:
     def status(self) -> str:
         if not self.is_verified:
             return "✗ Not verified:"
+        if self.remedy.release:
+            return f"✓ Ran on torch {self.remedy.release}:"
         return "✓ Ran as patched:" if self.patch else "✓ Ran with these settings:"
 
     @property

@@ -83,7 +83,7 @@ def _profile(run: Run, profile: Profile) -> dict[str, Any]:
 
 def _remedy(remedy: Remedy) -> dict[str, Any]:
     plain = "run baseline verdict reason cures worst warm_up steady cut_short outputs code patch"
-    return {"settings": overrides(remedy.settings)} | _fields(remedy, plain)
+    return {"settings": overrides(remedy.settings)} | _fields(remedy, plain + " release")
 
 
 def _call(call: Call) -> dict[str, Any]:

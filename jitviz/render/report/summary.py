@@ -17,11 +17,17 @@ from jitviz.record.record import Record
 from jitviz.record.run import FILES_NOT_RESTORED, Run
 from jitviz.record.settings import overrides
 from jitviz.record.span import Call
+from jitviz.record.stand_in import DeviceCheck, cpu_stood_in
 from jitviz.render.report.improvements import unchecked_faults
 from jitviz.render.report.remedies import comparison_remarks
 
 _WORTH_TELLING_SECONDS = 0.1
 _NAMED_PROFILES = 6
+_STAND_IN = (
+    "There is no GPU here, so the CPU stood in for CUDA. That cannot show GPU times, the effect "
+    "of cuDNN, or bugs in CUDA kernels. Also, is_cuda was False, CUDA's autocast was off, and "
+    "any model that the script saved is one for the CPU."
+)
 _ORIGINS = {"trace-check": "torch.jit.trace, as its check", "repeat": "jitviz, after the script"}
 
 
@@ -74,7 +80,8 @@ def environment_text(run: Run) -> str:
     about = run.environment
     if not about:
         return ""
-    return f"torch {about['torch']} · Python {about['python']} · {about.get('gpu', 'CPU')}"
+    device = "CPU in place of CUDA" if cpu_stood_in(run) else about.get("gpu", "CPU")
+    return f"torch {about['torch']} · Python {about['python']} · {device}"
 
 
 def remarks(record: Record, position: int) -> list[str]:
@@ -87,6 +94,10 @@ def remarks(record: Record, position: int) -> list[str]:
         for name, effect in run.effects.items()
         if effect.reason
     ]
+    if cpu_stood_in(run):
+        found.append(_STAND_IN)
+    if any(each.verdict == "clean" for each in run.observed(DeviceCheck)):
+        found.append("A second run kept the two devices apart, and no operator mixed them.")
     if run.outcome == "finished":
         found += _caught_errors(run)
     if run.outcome == "finished" and not run.gaps and not run.calls and run.purpose == "replay":

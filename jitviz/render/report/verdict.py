@@ -13,6 +13,7 @@ from jitviz.record.departure import Variation, outputs_of
 from jitviz.record.finding import Finding
 from jitviz.record.record import Record
 from jitviz.record.settings import overrides
+from jitviz.record.stand_in import cpu_stood_in
 from jitviz.render.report.fixes import steps_to
 from jitviz.render.report.improvements import compared_run, unchecked_faults
 from jitviz.render.report.overview import Overview
@@ -116,6 +117,8 @@ def _of_a_run_without_faults(record: Record, at: int) -> Verdict:
         doubts.append(f"there was no time for {counted(untried, 'more input')}")
     if raised:
         doubts.append(f"the script caught an error in {counted(raised, 'call')}")
+    if cpu_stood_in(run):
+        doubts.append("the CPU cannot show what only a GPU does")
     if contended_calls(run):
         doubts.append("the timings cannot be trusted")
     seen = f" in {counted(len(run.calls), 'call')}" if run.calls else ""
@@ -126,7 +129,7 @@ def _of_a_run_without_faults(record: Record, at: int) -> Verdict:
     is_cured = steps and all(each.verdict == "cure" for each in steps)
     if run.patch and is_cured and not overrides(run.settings) and not unchecked_faults(record, at):
         lead = f"Fixed by {run.patch.title}"
-        tone: Tone = "plain" if is_unmatched else "good"
+        tone: Tone = "plain" if is_unmatched or cpu_stood_in(run) else "good"
         return Verdict(tone, lead, f": the patched script has no faults{seen}")
     lead = "No findings as patched" if run.patch else "No findings"
     return Verdict("plain" if doubts else "good", lead, seen)

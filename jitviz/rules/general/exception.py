@@ -23,6 +23,7 @@ from collections.abc import Iterator
 
 from jitviz.analysis.endings import gist
 from jitviz.analysis.errors import open_error
+from jitviz.analysis.lack_of_cuda import is_the_stand_ins_error
 from jitviz.analysis.missing_file import is_missing_file
 from jitviz.record.finding import Finding
 from jitviz.record.run import Failure, Run
@@ -36,7 +37,7 @@ from jitviz.rules.rule import Rule
 
 def find(case: Case) -> Iterator[Finding]:
     run, failure = case.run, case.run.failure
-    if failure is None:
+    if failure is None or is_the_stand_ins_error(run):  # which leaves the run incomplete
         return
     location = case.location(failure.location)
     if case.control and case.control is not run and not _raises_alike(case.control, failure):

@@ -7,6 +7,7 @@ names the pass from the samples, and your line from the Python stack.
 It is reported when the time limit, the memory cap or Stop ends a span that had run for at least 1 s
 (or half the time limit) and 10 times as long as earlier calls with like inputs (twice, among the
 first three calls). A run that reaches its time limit while calls still return gets a note.
+On Linux, a forked child that is deadlocked is named, with its own stack.
 
 Hangs:
 
@@ -27,11 +28,14 @@ for _ in range(max_steps):
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from jitviz.analysis.workload import expected_seconds
 from jitviz.common.units import counted, duration, size
 from jitviz.record.finding import Finding
+from jitviz.record.graph import Site
+from jitviz.record.observation import StuckFork
 from jitviz.record.profile import Profile
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings
@@ -55,6 +59,8 @@ def find(case: Case) -> Iterator[Finding]:
     span = run.unfinished
     if span is not None and _is_stuck(run, span):
         yield _stuck(case, span)
+    elif forks := run.observed(StuckFork):
+        yield _in_a_fork(case, forks[0])
     elif run.outcome == "timed-out":
         yield _outside_any_span(case)
 
@@ -117,6 +123,42 @@ def _remedy(span: Span, profile: Profile | None, has_switches: bool) -> str:
             "if not, look for a loop in the model whose condition stays true."
         )
     return "Look for a loop in the model whose condition stays true for these inputs."
+
+
+def _in_a_fork(case: Case, fork: StuckFork) -> Finding:
+    own = [site for site in fork.stack if not site.in_torch]
+    at = f" at {own[0]}" if own else ""
+    has_threads = case.run.environment.get("threads") != "1"
+    lines = (f"  {site}  {site.text}".rstrip() for site in reversed(fork.stack))
+    return Finding(
+        severity="error",
+        message=(
+            f"A forked child process is deadlocked{at}, and the script waits for it. "
+            + (
+                "A fork has none of the OpenMP threads that its parent has used, so its first "
+                "parallel operator waits for them for ever."
+                if has_threads
+                else "It waits on a lock that another thread held at the fork."
+            )
+        ),
+        remedy=(
+            'Start the child with multiprocessing.get_context("spawn"), or call '
+            "torch.set_num_threads(1) in it before anything else."
+        ),
+        location=case.location(_where_it_is_made(case, own[-1])) if own else None,
+        evidence="\n".join(["The child's Python stack, innermost last:", *lines]),
+        settings=case.with_settings(threads=1) if has_threads else None,
+    )
+
+
+def _where_it_is_made(case: Case, start: Site) -> Site:
+    """A process is often made a line or two above the `start()` that forks it."""
+    lines = case.record.subject.source.split("\n")
+    if case.run.patch or "".join(lines[start.line - 1 : start.line]).strip() != start.text:
+        return start
+    above = range(start.line, max(start.line - 10, 0), -1)
+    makers = (n for n in above if re.search(r"\b(Process|Pool|fork)\b", lines[n - 1]))
+    return start._replace(line=next(makers, start.line))
 
 
 def _outside_any_span(case: Case) -> Finding:

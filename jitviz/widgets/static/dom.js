@@ -74,6 +74,9 @@ export function onAction(root, act) {
 /** Have the browser save bytes that came from the kernel. */
 export function download(name, content) {
   const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
-  element("a", { href, download: name }).click();
+  const link = element("a", { href, download: name, hidden: true });
+  document.body.append(link); // VS Code takes over a download only if the click reaches the page
+  link.click();
+  link.remove();
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }

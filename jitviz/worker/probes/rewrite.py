@@ -30,35 +30,27 @@ class Rewrite(Probe):
 def rewrite(model: Any, source: str, path: str, flags: Any, device: str | None) -> dict[str, Any]:
     """`flags` are cuDNN's, under the names that torch.backends.cudnn gives them."""
     rewriter = Rewriter(flags, device)
-    for where, graph in _graphs(compat.core_of(model)):
+    for where, graph in units.graphs_of(compat.core_of(model)):
         rewriter.take(where, graph)
     if rewriter.changes:
-        model.save(path, _extra_files=_extra_files(source))
+        _save_like(source, model, path)
     return {"changes": rewriter.changes, "left": rewriter.left}
 
 
-def _extra_files(source: str) -> dict[str, bytes]:
-    with zipfile.ZipFile(source) as archive:
-        parts = [(name.split("/", 2), name) for name in archive.namelist()]
-        return {part[2]: archive.read(name) for part, name in parts if part[1] == "extra"}
-
-
-def _graphs(root: Any) -> Iterator[tuple[str, Any]]:
-    """Every graph once, with its module's path. Modules of one class share their graphs."""
-    seen: list[Any] = []
-    modules = [("", root)]
-    for path, core in modules:
-        prefix = path + ("." if path else "")
-        modules += [(prefix + name, child) for name, child in torch._C.ModuleDict(core).items()]
-        unit = units.unit_of(core._type())
-        pending = [core._get_method(name).graph for name in core._method_names()]
-        for graph in pending:
-            if not any(graph is other for other in seen):
-                seen.append(graph)
-                yield path or compat.class_name(core), graph
-                calls = graph.findAllNodes("prim::CallFunction") if unit else ()
-                found = (unit.find_function(str(next(c.inputs()).type())) for c in calls)
-                pending += [function.graph for function in found if function is not None]
+def _save_like(source: str, model: Any, path: str) -> None:
+    """In the original's format, with its extra files."""
+    if not zipfile.is_zipfile(source):
+        extra = torch._C._get_model_extra_files(source, {})
+        torch.jit.save_jit_module_to_flatbuffer(model, path, extra)
+    else:
+        with zipfile.ZipFile(source) as archive:
+            parts = [(name.split("/", 2), name) for name in archive.namelist()]
+            extra = {part[2]: archive.read(name) for part, name in parts if part[1] == "extra"}
+        if not any(part[1] == "bytecode.pkl" for part, _ in parts):
+            model.save(path, _extra_files=extra)
+            return
+        model._save_for_lite_interpreter(path, _extra_files=extra)
+    torch._C._load_for_lite_interpreter(path, None)  # which raises if a phone could not
 
 
 def _nodes(block: Any) -> Iterator[Any]:
@@ -88,7 +80,7 @@ class Rewriter:
         self._graph.lint()
 
     def _free_convolution(self, node: Any) -> None:
-        """aten::convolution is the same kernel, but asks torch.backends.cudnn at each call."""
+        """aten::conv2d and its like run the same kernel, but ask for the flags at each call."""
         inputs = list(node.inputs())
         baked = zip(
             _argument_names(node)[_PLAIN_CONVOLUTION_ARGUMENTS:],
@@ -96,7 +88,7 @@ class Rewriter:
         )
         flags = ", ".join(f"{name}={value.toIValue()}" for name, value in baked)
         self._note(self.changes, "convolution", f"obeys the run-time flags; it had {flags}", node)
-        plain = self._graph.create("aten::convolution", inputs[:_PLAIN_CONVOLUTION_ARGUMENTS])
+        plain = self._graph.create(*_as_eager_calls_it(inputs))
         plain.insertBefore(node)
         plain.copyMetadata(node)
         plain.output().setType(node.output().type())
@@ -147,6 +139,19 @@ class Rewriter:
     def _note(self, among: list[Any], kind: str, text: str, node: Any) -> None:
         own = [site for site in sites.of_source_range(node.sourceRange()) if not site[3]]
         among.append((kind, self._where, text, own[0] if own else None))
+
+
+def _as_eager_calls_it(inputs: list[Any]) -> tuple[str, list[Any]]:
+    """The passes of freezing know aten::conv2d, and not the general aten::convolution."""
+    tensors, (stride, padding, dilation, transposed, more, groups) = inputs[:3], inputs[3:9]
+    maker = stride.node()
+    sizes = list(maker.inputs()) if maker.kind() == "prim::ListConstruct" else stride.toIValue()
+    rank = len(sizes or ())
+    if rank not in (1, 2, 3) or _literal(transposed) is None:
+        return "aten::convolution", inputs[:_PLAIN_CONVOLUTION_ARGUMENTS]
+    if _literal(transposed):
+        return f"aten::conv_transpose{rank}d", [*tensors, stride, padding, more, groups, dilation]
+    return f"aten::conv{rank}d", [*tensors, stride, padding, dilation, groups]
 
 
 def _argument_names(node: Any) -> list[str]:

@@ -123,6 +123,8 @@ class BuildWatcher:
         name = compat.name_of(subject)
         if kind == "load" and self._watcher.overrides.device:
             bound.arguments["map_location"] = self._watcher.overrides.device
+        if self._watcher.cuda:
+            self._watcher.cuda.before_build(bound.arguments, kind)
         args, kwargs = bound.args, bound.kwargs
         if kind == "trace":
             self._channel.observe("trace", False)
@@ -148,6 +150,8 @@ class BuildWatcher:
             result = _stand_in_for(caller)(original, args, kwargs)
         if kind == "load":
             name = self._adopt_loaded(result)
+        if self._watcher.cuda:
+            self._watcher.cuda.after_build(result)
         provenance["steps"] = [*provenance["steps"], kind]
         model = self._models.built(result, name, kind, provenance)
         del checked  # held until here, so that the calls of the check count for the result

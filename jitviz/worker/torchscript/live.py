@@ -12,6 +12,7 @@ import io
 import itertools
 import math
 import os
+import pickle
 import pickletools
 import shutil
 import statistics
@@ -55,6 +56,23 @@ def is_lazy(module: Any) -> bool:
 
 def is_module_class(value: Any) -> bool:
     return isinstance(value, type) and issubclass(value, torch.nn.Module)
+
+
+def storages_in(value: Any) -> dict[int, bool]:
+    """Of each tensor that pickling would reach: its storage, and whether it has a history."""
+    found: dict[int, bool] = {}
+
+    class Finder(pickle.Pickler):
+        def persistent_id(self, each: Any) -> int | None:
+            if not is_tensor(each):
+                return None
+            if each.layout == torch.strided and each.numel():
+                storage = each.data_ptr() - each.storage_offset() * each.element_size()
+                found[storage] = found.get(storage, False) or each.grad_fn is not None
+            return 0
+
+    Finder(io.BytesIO()).dump(value)
+    return found
 
 
 def detached(values: Any) -> Any:
@@ -199,7 +217,7 @@ def _left_as_found(module: Any) -> Iterator[None]:
     lists = [value for table in tables for value in table.values() if type(value) is list]
     tensors = {id(item): item for table in tables for item in table.values() if is_tensor(item)}
     numbers = [
-        (tensor, tensor.detach().clone())
+        (tensor, tensor.detach().cpu() if tensor.is_cuda else tensor.detach().clone())
         for tensor in tensors.values()
         if not torch.nn.parameter.is_lazy(tensor)
     ]
@@ -219,7 +237,7 @@ def _left_as_found(module: Any) -> Iterator[None]:
             if tensor.shape == copy.shape:
                 tensor.data.copy_(copy)
             else:
-                tensor.data = copy
+                tensor.data = copy.to(tensor.device)
 
 
 @contextlib.contextmanager

@@ -22,6 +22,8 @@ def _fuser(on: bool) -> tuple[bool, str]:
     on_cpu = on and getattr(torch._C, "_llvm_enabled", lambda: True)()
     pin(torch._C, "_jit_override_can_fuse_on_cpu", on_cpu)
     pin(torch._C, "_jit_set_texpr_fuser_enabled", on)
+    if not on and torch.__version__.startswith(("1.", "2.0.")):  # nvFuser is the GPU's from 1.12
+        pin(torch._C, "_jit_set_nvfuser_enabled", False)
     if not pin(torch._C, "_jit_override_can_fuse_on_gpu", on):
         return True, "on the CPU only: this torch has no switch for the GPU's fuser"
     return True, "" if on_cpu == on else "on the GPU only: this build has no LLVM for CPU kernels"

@@ -7,9 +7,11 @@ that is to be timed. So functions are looked up in their compilation unit instea
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from typing import Any, Iterator
 
 import torch
+
+from . import compat
 
 _loaded: list[Any] = []
 
@@ -31,6 +33,33 @@ def unit_of(class_type: Any) -> Any:
         if found is not None and found == class_type:
             return unit
     return None
+
+
+def graphs_of(root: Any) -> Iterator[tuple[str, Any]]:
+    """Every graph once, with its module's path. Modules of one class share their graphs."""
+    seen: dict[int, Any] = {}
+    modules = [("", root)]
+    for path, core in modules:
+        prefix = path + ("." if path else "")
+        modules += [(prefix + name, child) for name, child in torch._C.ModuleDict(core).items()]
+        own = [core._get_method(name).graph for name in core._method_names()]
+        for graph in with_callees(
+            [each for each in own if id(each) not in seen], unit_of(core._type())
+        ):
+            if id(graph) not in seen:
+                seen[id(graph)] = graph
+                yield path or compat.class_name(core), graph
+
+
+def with_callees(graphs: list[Any], unit: Any) -> list[Any]:
+    """Those graphs, and those of all the functions that they call."""
+    found = list(graphs)
+    for graph in found:
+        calls = graph.findAllNodes("prim::CallFunction") if unit else ()
+        for function in (unit.find_function(str(next(each.inputs()).type())) for each in calls):
+            if function is not None and not any(function.graph is other for other in found):
+                found.append(function.graph)
+    return found
 
 
 def function_graph(unit: Any, call: Any) -> Any:

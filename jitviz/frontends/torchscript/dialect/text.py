@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from jitviz.common.source_text import with_plain_punctuation
 from jitviz.common.units import counted, size
 from jitviz.errors import JitvizError
 from jitviz.frontends.torchscript import FRONTEND
@@ -91,7 +92,8 @@ def parse_text(text: str, schemas: SchemaSource, name: str = "pasted graph") -> 
 
 
 def _lines(text: str) -> Iterator[str]:
-    for line in text.replace("\u00a0", " ").splitlines():
+    for line in text.splitlines():
+        line = line if line.isascii() else with_plain_punctuation(line.replace("\u00a0", " "))
         yield _MARGIN.sub("", line, count=1).rstrip()
 
 

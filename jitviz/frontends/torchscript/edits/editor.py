@@ -12,6 +12,7 @@ from jitviz.frontends.torchscript.edits import (
     archives,
     baked_values,
     freezing,
+    loops,
     other_way,
     scripting,
     tracing,
@@ -38,6 +39,7 @@ class ModuleError:
 
 class TorchScriptEditor:
     switch_edits = staticmethod(trace_switch_edits)
+    hang_edits = staticmethod(loops.edits_for)
     departure_edits = staticmethod(baked_values.edits_for)
 
     def causes(self, evidence: Evidence) -> Iterable[Cause]:

@@ -1,7 +1,7 @@
 """A cuDNN flag is a constant in the graph, so `torch.backends.cudnn` no longer has a say.
 
 Tracing writes `benchmark`, `deterministic`, `enabled` and `allow_tf32` into each convolution as
-they stood at the time. Batch norm keeps `enabled` so too, scripted or traced. A model traced with
+they stood at the time. Before torch 2.4, batch norm obeys its `enabled` so too. A model traced with
 `benchmark` off can stay on a slow kernel whatever is set later.
 
 It is a note, and a warning once a call asks for another value. `jitviz repair` frees the
@@ -24,6 +24,7 @@ model = torch.jit.trace(conv, x)
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from jitviz.common.units import counted, listed
@@ -38,7 +39,7 @@ from jitviz.rules.rule import Rule
 
 def find(case: Case) -> Iterator[Finding]:
     for entry in case.entries:
-        baked = entry.baked("backend flag")
+        baked = [each for each in entry.baked("backend flag") if _is_obeyed(case, each)]
         ignored = _first_ignored(entry, baked)
         if ignored:
             yield _ignored(case, entry, baked, ignored)
@@ -53,6 +54,13 @@ def find(case: Case) -> Iterator[Finding]:
                 ),
                 remedy="Set the flags before the model is compiled, or use jitviz repair.",
             )
+
+
+def _is_obeyed(case: Case, baked: Baked) -> bool:
+    """From torch 2.4 a norm asks torch.backends.cudnn itself, whatever its argument says."""
+    release = re.match(r"(\d+)\.(\d+)", case.run.environment.get("torch", ""))
+    is_old = release is not None and (int(release[1]), int(release[2])) < (2, 4)
+    return is_old or not baked.node.kind.endswith(("batch_norm", "instance_norm"))
 
 
 def _flag(baked: Baked) -> str:

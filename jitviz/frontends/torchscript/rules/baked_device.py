@@ -26,13 +26,14 @@ from collections.abc import Iterator
 from jitviz.common.units import counted, listed
 from jitviz.frontends.torchscript.rules import devices, scripting_instead
 from jitviz.record.finding import Finding
+from jitviz.record.stand_in import cpu_stood_in
 from jitviz.rules.case import Case, keys_of
 from jitviz.rules.entry import Entry
 from jitviz.rules.rule import Rule
 
 
 def find(case: Case) -> Iterator[Finding]:
-    for entry in case.entries:
+    for entry in case.entries if not cpu_stood_in(case.run) else ():  # which disguises devices
         if devices.baked_in(entry):
             yield _finding(case, entry)
 

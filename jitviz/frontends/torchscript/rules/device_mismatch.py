@@ -1,8 +1,9 @@
 """A call failed because its tensors are on more than one device.
 
 torch's error names two devices and no tensor. The finding says which input, parameter or constant
-is on which device. Without a GPU, `device=meta` stands in for one, though a few operators, such as
-`embedding`, do not check devices there.
+is on which device. Where [the CPU stands in for CUDA](no-gpu.md), a second run looks for this, and
+gives a note if it cannot decide. For a model, `device=meta` stands in for a GPU, though a few
+operators, such as `embedding`, do not check devices there.
 
 Fails:
 
@@ -25,7 +26,9 @@ from collections.abc import Iterator
 from jitviz.common.units import listed
 from jitviz.frontends.torchscript.rules import devices, scripting_instead
 from jitviz.record.finding import Finding
+from jitviz.record.run import Run
 from jitviz.record.span import Call
+from jitviz.record.stand_in import DeviceCheck
 from jitviz.rules import proofs
 from jitviz.rules.case import Case, keys_of, sentence
 from jitviz.rules.entry import Entry, own_site
@@ -35,6 +38,8 @@ _NAMED = 3
 
 
 def find(case: Case) -> Iterator[Finding]:
+    for check in case.run.observed(DeviceCheck):
+        yield from _of_the_second_run(case, check)
     for entry in case.entries:
         call = devices.failed_call(case, entry)
         if call and len(homes := _homes(entry, call)) > 1:
@@ -48,7 +53,8 @@ def find(case: Case) -> Iterator[Finding]:
                 severity="error",
                 message=f"{sentence(call)} mixes devices: {'; '.join(parts)}.",
                 remedy=(
-                    "The constants were baked in, and no .to() moves them: see baked-device."
+                    "Those constants were baked in, and no .to() moves them. Script the model, or "
+                    "trace it on the device where it will run."
                     if astray
                     else "Put the inputs and the model on one device, before any freezing."
                 ),
@@ -56,6 +62,38 @@ def find(case: Case) -> Iterator[Finding]:
                 settings=scripting_instead.settings(case, entry) if astray else None,
             )
             yield case.located(found, case.run.failure.location if case.run.failure else None)
+
+
+def _of_the_second_run(case: Case, check: DeviceCheck) -> Iterator[Finding]:
+    if check.verdict == "undecided":
+        yield Finding(
+            severity="note",
+            message=f"jitviz cannot tell whether this script mixes devices: {check.message}",
+            remedy="Only a run on a GPU can show that.",
+            location=check.location,
+        )
+    elif check.verdict == "mixed":
+        entry = next((each for each in case.entries if each.key == check.graph), None)
+        nodes = {frame.place(node) for frame, node in entry.nodes} if entry else set()
+        yield Finding(
+            severity="error",
+            message=check.message,
+            remedy=check.remedy,
+            evidence=check.evidence,
+            location=check.location,
+            module=check.module,
+            graph=entry.key if entry else None,
+            method=check.method,
+            places=tuple(place for place in check.places if place in nodes),
+            settings=case.with_settings(trace_as_script=True) if check.is_baked else None,
+        )
+
+
+def _proof(before: Run, after: Run, names: set[str]) -> str:
+    if not before.observed(DeviceCheck):
+        return proofs.by_the_outcome(before, after, names)
+    is_clean = any(each.verdict == "clean" for each in after.observed(DeviceCheck))
+    return "no operator mixes devices, in a run on shapes alone" if is_clean else ""
 
 
 def _homes(entry: Entry, call: Call) -> dict[str, list[str]]:
@@ -80,4 +118,11 @@ def _some(names: list[str], count: int = _NAMED) -> str:
     return listed([*names[:count], *([f"{len(names) - count} more"] if len(names) > count else [])])
 
 
-RULE = Rule(find, needs_graphs=True, symptom="error", proof=proofs.by_the_outcome)
+RULE = Rule(
+    find,
+    needs_graphs=True,
+    symptom="error",
+    proof=_proof,
+    a_note_means="still there",
+    is_about_devices=True,
+)

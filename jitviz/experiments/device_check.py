@@ -1,0 +1,86 @@
+"""Look for mixed devices where the CPU stood in for CUDA, which hides them.
+
+A second run has the meta device in CUDA's place. That has shapes and no values.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+
+import msgspec
+
+from jitviz.analysis.endings import ending_of
+from jitviz.experiments.steps import Experiment, Step, attempt
+from jitviz.record.observation import Observation
+from jitviz.record.record import Record
+from jitviz.record.run import Run
+from jitviz.record.stand_in import DeviceCheck, cpu_stood_in
+from jitviz.rules.registry import findings_of, rule_named
+from jitviz.runner.job import RunSpec
+
+
+def device_check(record: Record, run: Run) -> Experiment[Observation | None]:
+    """What to add to the observations of `run`, if that needs the check."""
+    if not cpu_stood_in(run) or run.outcome == "stopped" or not (run.builds or run.calls):
+        return None
+    spec = RunSpec(
+        baseline=0,
+        patch=run.patch,
+        plans=False,
+        samples=False,
+        ends_early=True,
+        is_trial=True,
+        undoes_writes=True,
+        seeded=run.setup.seeded,
+        cuda_stand_in="meta",
+    )
+    apart = yield from attempt(Step(run.settings, spec, "looking for mixed devices"))
+    check = _judged(record, run, apart)
+    return Observation(check.KIND, msgspec.to_builtins(check))
+
+
+def _judged(record: Record, run: Run, apart: Run) -> DeviceCheck:
+    seen = {each.kind: each.data.get("operator") for each in apart.observations}
+    if "mixed devices" in seen and apart.failure:
+        return _mixed(record, apart, str(seen["mixed devices"]))
+    if "made-up value" in seen:
+        why = f"the model reads a tensor's values ({seen['made-up value']}), which a GPU would have"
+        return DeviceCheck(verdict="undecided", message=why + ".")
+    was, now = (each.failure.location if each.failure else None for each in (run, apart))
+    if apart.outcome == "finished" or (was and was == now):
+        return DeviceCheck(verdict="clean")
+    why = f"it does not run on shapes alone. {ending_of(apart)}"
+    return DeviceCheck(verdict="undecided", message=why, location=now and str(now))
+
+
+def _mixed(record: Record, apart: Run, operator: str) -> DeviceCheck:
+    assert apart.failure is not None
+    said = f"{operator} gets tensors on two devices, cuda and cpu."
+    failed = dataclasses.replace(apart, failure=dataclasses.replace(apart.failure, message=said))
+    found = findings_of(Record(record.subject, (failed,)), 0)
+    explained = next((each for each in found if rule_named(each.rule).is_about_devices), None)
+    if explained is None:
+        site = apart.failure.location
+        return DeviceCheck(
+            verdict="mixed",
+            message=f"On a GPU, {said}",
+            remedy="Move both to one device. A tensor of a module must be a parameter or a buffer.",
+            location=site and str(site),
+            evidence=apart.failure.traceback,
+        )
+    homes = explained.message.partition(": ")[2]
+    homes, evidence = (re.sub(r"\bmeta\b", "cuda", each) for each in (homes, explained.evidence))
+    cause = ", because a device is baked in" if explained.places else ""
+    return DeviceCheck(
+        verdict="mixed",
+        message=f"On a GPU it fails in {operator}{cause}. It mixes devices: {homes}",
+        remedy=explained.remedy,
+        evidence=evidence,
+        location=explained.location,
+        module=explained.module,
+        graph=explained.graph,
+        method=explained.method,
+        places=explained.places,
+        is_baked=bool(explained.places) and any(each.kind == "trace" for each in apart.builds),
+    )

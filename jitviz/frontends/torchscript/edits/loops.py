@@ -1,0 +1,65 @@
+"""Edits that end torch 1.0's endless analysis of a loop.
+
+It hangs on a value that requires grad going in, and not coming out. That release's graphs have no
+line numbers, so the loop is found in the source by the variable's name.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+
+from jitviz.patches.causes import Cause
+from jitviz.patches.draft import Draft
+from jitviz.patches.source import Source, assignments_to, names_in, nodes_in
+from jitviz.record.finding import Finding
+from jitviz.record.observation import FileRead
+from jitviz.record.run import Run
+
+_MAX_LOOPS = 3
+
+
+def edits_for(draft: Draft, run: Run, faults: Sequence[Finding]) -> Iterator[Cause]:
+    for finding in (each for each in faults if each.rule == "loop-grad-mismatch"):
+        said = re.search(r"(?:type of|, ) ?([\w, ]+?) (?:requires grad )?going in", finding.message)
+        names = re.findall(r"\w+", said[1].replace(" and ", " ")) if said else []
+        paths = dict.fromkeys([draft.script, *(each.path for each in run.observed(FileRead))])
+        loops = [
+            (source, loop, carried)
+            for source in filter(None, map(draft.source, paths))
+            for loop in nodes_in(source.tree, ast.stmt)
+            if isinstance(loop, ast.For | ast.While) and source.enclosing(loop, ast.FunctionDef)
+            if (carried := [name for name in names if name in names_in(loop, ast.Store)])
+        ]
+        for source, loop, carried in loops[:_MAX_LOOPS]:
+            yield from _with_literal_dtypes(source, loop, carried, run)
+            lines = "\n".join(f"{name} = {name}.detach()" for name in carried)
+            yield Cause(
+                reason="detaching before the loop",
+                edits=[source.before(loop, lines)],
+                cost=f"No gradient flows into the first value of {', '.join(carried)}.",
+            )
+
+
+def _with_literal_dtypes(
+    source: Source, loop: ast.stmt, names: list[str], run: Run
+) -> Iterator[Cause]:
+    """torch 1.0 takes a tensor to require grad if `dtype=x.dtype` hides its type."""
+    function = source.enclosing(loop, ast.FunctionDef)
+    firsts = (each for name in names for each in assignments_to(name, function))
+    calls = [c for each in firsts if each.lineno < loop.lineno for c in nodes_in(each, ast.Call)]
+    stuck = run.unfinished.as_call if run.unfinished else None
+    if function is None or stuck is None:
+        return
+    parameters = [each.arg for each in function.args.args if each.arg != "self"]
+    given = dict(zip(parameters, stuck.inputs, strict=False))
+    edits = []
+    for keyword in (each for call in calls for each in call.keywords):
+        value = keyword.value
+        summary = given.get(source.code(value.value)) if isinstance(value, ast.Attribute) else None
+        if summary and keyword.arg == "dtype" and summary.dtype:
+            edits.append(source.replace(value, f"torch.{summary.dtype}"))
+    if edits:
+        cost = "The first value has this dtype for every input."
+        yield Cause(reason="a literal dtype", edits=edits, cost=cost)

@@ -1,0 +1,1 @@
+"""Another device in place of CUDA: the CPU to run a script, or meta to find mixed devices."""

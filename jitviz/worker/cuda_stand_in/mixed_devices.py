@@ -1,0 +1,60 @@
+"""With meta in place of CUDA, raise as a GPU would where an operator gets tensors of both devices.
+
+meta alone lets that pass in mm, convolution, embedding and many more.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..channel import Channel
+from ..results import leaves
+from ..spans import ThreadState
+
+_MAY_MIX = ("copy_", "_to_copy", "index", "index_put", "index_put_", "_index_put_impl_", "set_")
+_TAKE_LENGTHS = ("_pack_padded_sequence", "_ctc_loss", "_has_compatible_shallow_copy_type")
+
+
+class MixedDevices(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, channel: Channel, thread: ThreadState) -> None:
+        super().__init__()
+        self._channel, self._thread = channel, thread
+        self._said: set[str] = set()
+
+    def __torch_dispatch__(
+        self, function: Any, kinds: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, function.overloadpacket.__name__
+        tensors = [leaf for _, leaf in leaves((args, kwargs)) if torch.is_tensor(leaf)]
+        if not any(each.is_meta for each in tensors):
+            return function(*args, **kwargs)
+        on_the_cpu = [each for each in tensors if not each.is_meta and each.dim()]
+        is_indexed_from_the_gpu = name.startswith("index") and not tensors[0].is_meta
+        if on_the_cpu and (name not in (*_MAY_MIX, *_TAKE_LENGTHS) or is_indexed_from_the_gpu):
+            self._say("mixed devices", operator=f"aten::{name}")  # the interpreter loses the text
+            raise RuntimeError(f"aten::{name} got tensors on two devices, cuda and cpu")
+        made_up = _made_up(name, args, kwargs)
+        if made_up is None:
+            return function(*args, **kwargs)
+        if self._thread.in_call or self._thread.span is not None:
+            self._say("made-up value", operator=f"aten::{name}")
+        return made_up
+
+    def _say(self, kind: str, **data: Any) -> None:
+        if kind not in self._said:
+            self._said.add(kind)
+            self._channel.observe(kind, False, **data)
+
+
+def _made_up(name: str, args: Any, kwargs: Any) -> Any:
+    """A meta tensor has no values, and a script that only prints one should go on."""
+    if name == "_local_scalar_dense":
+        return 1.0 if args[0].is_floating_point() else True if args[0].dtype == torch.bool else 1
+    if name in ("equal", "allclose"):
+        return True
+    if name == "_to_copy" and str(kwargs.get("device")) == "cpu":
+        return torch.ones(args[0].shape, dtype=kwargs.get("dtype") or args[0].dtype, device="cpu")
+    return args[0] if name == "copy_" and not args[0].is_meta else None

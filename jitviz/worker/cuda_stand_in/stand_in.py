@@ -1,0 +1,39 @@
+"""Both layers of the stand-in, for one run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..channel import Channel
+from ..spans import ThreadState
+from . import graph_layer
+from .python_layer import PythonLayer
+
+
+class CudaStandIn(PythonLayer):
+    def __init__(self, device: str, channel: Channel, thread: ThreadState) -> None:
+        super().__init__(device)
+        channel.observe("cuda stand-in", device=device)
+        if device == "meta":
+            from .mixed_devices import MixedDevices  # it needs torch 1.13
+
+            MixedDevices(channel, thread).__enter__()
+
+    def before_build(self, arguments: dict[str, Any], kind: str) -> None:
+        if kind == "load":
+            where = self.mapped(arguments.get("map_location"))
+            arguments["map_location"] = where or ("cpu" if self.device == "cpu" else None)
+        if kind == "trace" and self.device == "meta":  # its check compares values
+            arguments["check_trace"] = False
+
+    def after_build(self, compiled: Any) -> None:
+        graph_layer.redirect(compiled, self.device)
+
+
+def stand_in_for(job: dict[str, Any], channel: Channel, thread: ThreadState) -> CudaStandIn | None:
+    device = job["cuda_stand_in"]
+    return (
+        CudaStandIn(device, channel, thread) if device and not torch.cuda.is_available() else None
+    )
