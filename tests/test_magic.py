@@ -1,4 +1,8 @@
+import subprocess
+import sys
+
 import pytest
+import torch
 
 from jitviz import JitvizError
 from jitviz.magic import run_cell
@@ -19,14 +23,56 @@ model()"""
     assert (run.settings.threads, finding.location) == (1, "cell.py:5")
 
 
+def test_a_pasted_cell_is_tidied_and_keeps_its_line_numbers():
+    bench = run_cell("", "```python\n>>> import torch\n>>> %time torch.ones(1) + None\n```", {})
+    (finding,), notes = bench.investigation.findings, bench.investigation.runs[0].notes
+    bench.close()
+    assert finding.location == "cell.py:4" and "took out the prompts" in notes[0]
+
+
+def test_a_cell_has_the_notebooks_imports_classes_and_tensors(script):
+    session = script("""
+        from IPython.core.interactiveshell import InteractiveShell
+        shell = InteractiveShell.instance()
+        for cell in [
+            "import torch, jitviz\\nfrom torch import nn\\nWIDTH = 3",
+            "class Net(nn.Linear):\\n    def forward(self, x):\\n        return x.view(len(x), WIDTH)",
+            "x = torch.arange(6.0).view(2, 3)\\nnet = Net(1, 1)",
+            "%%jitviz\\nnet = torch.jit.trace(net, x)\\nprint(x.sum())\\nnet(torch.ones(4, WIDTH))",
+        ]:
+            result = shell.run_cell(cell, store_history=True)
+            result.raise_error()
+        bench = result.result
+        print(bench.investigation.runs[0].output)
+        bench._session.diagnose(shell.user_ns["jitviz"].Settings())
+        bench._session.wait()
+        print(bench.investigation.findings[-2].location, bench.investigation.patch)
+    """)
+    said = subprocess.run([sys.executable, session], capture_output=True, text=True).stdout
+    assert "tensor(15.)" in said and "Cell In[2]:3 --- a/Cell In[2]" in said, said
+
+
+WEIGHT = torch.ones(2, requires_grad=True)
+
+
 @pytest.mark.parametrize(
     ("line", "cell", "message"),
     [
-        ("", "def f():\n    return model(x)", "uses model, x from the notebook"),
-        ("", "import os\n%time f()", "Line 3 of the cell is not plain Python"),
+        ("", "compiled(1)", "compiled, which the notebook has compiled"),
+        ("", "next(stream)", "stream, which the cell uses, cannot be pickled"),
+        ("", "loss.backward()", "loss has an autograd history"),
+        ("", "print(weight, view)", "view and weight share a tensor"),
+        ("", "import os\nf(]", "Line 3 of the cell is not plain Python"),
         ("--timout 3", "", "--timeout"),
     ],
 )
 def test_what_a_cell_cannot_do_is_said_before_it_runs(line, cell, message):
+    notebook = {
+        "compiled": torch.jit.script(torch.nn.ReLU()),
+        "stream": (each for each in range(3)),
+        "loss": WEIGHT.sum(),
+        "weight": WEIGHT,
+        "view": WEIGHT.detach()[1:],
+    }
     with pytest.raises(JitvizError, match=message):
-        run_cell(line, cell, {"model": None, "x": None})
+        run_cell(line, cell, notebook)

@@ -12,7 +12,7 @@ import msgspec
 
 from jitviz.analysis.endings import ending_of
 from jitviz.experiments.steps import Experiment, Step, attempt
-from jitviz.record.observation import Observation
+from jitviz.record.observation import CallOutput, Observation
 from jitviz.record.record import Record
 from jitviz.record.run import Run
 from jitviz.record.stand_in import DeviceCheck, cpu_stood_in
@@ -44,6 +44,12 @@ def _judged(record: Record, run: Run, apart: Run) -> DeviceCheck:
     seen = {each.kind: each.data.get("operator") for each in apart.observations}
     if "mixed devices" in seen and apart.failure:
         return _mixed(record, apart, str(seen["mixed devices"]))
+    if "several gpus" in seen:
+        why = "it uses several GPUs, and one device stands in for them all."
+        return DeviceCheck(verdict="undecided", message=why)
+    if name := _returning_to_the_cpu(apart):
+        why = f"{name} answers inputs on the GPU with a tensor on the CPU, which may be baked in."
+        return DeviceCheck(verdict="undecided", message=why)
     if "made-up value" in seen:
         why = f"the model reads a tensor's values ({seen['made-up value']}), which a GPU would have"
         return DeviceCheck(verdict="undecided", message=why + ".")
@@ -52,6 +58,19 @@ def _judged(record: Record, run: Run, apart: Run) -> DeviceCheck:
         return DeviceCheck(verdict="clean")
     why = f"it does not run on shapes alone. {ending_of(apart)}"
     return DeviceCheck(verdict="undecided", message=why, location=now and str(now))
+
+
+def _returning_to_the_cpu(apart: Run) -> str:
+    """The name of a trace that does."""
+    traces = {build.graph for build in apart.builds if build.kind == "trace"}
+    outputs = {each.callable: each.value for each in apart.observed(CallOutput)}
+    for name, calls in apart.calls_by_callable.items():
+        call = calls[: calls[0].warm_up_calls][-1]  # the last whose output was kept
+        given = {tensor.device for each in call.inputs for tensor in each.tensors()}
+        returned = {t.device for t in outputs[name].tensors() if t.shape} if name in outputs else ()
+        if call.graph in traces and given == {"meta"} and "cpu" in returned:
+            return name
+    return ""
 
 
 def _mixed(record: Record, apart: Run, operator: str) -> DeviceCheck:

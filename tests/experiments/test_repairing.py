@@ -1,5 +1,8 @@
+import zipfile
+
 import pytest
 import torch
+import torch.jit.mobile
 from torch import nn
 from torch.profiler import profile
 
@@ -96,3 +99,24 @@ def test_refusals_leave_everything_as_it_was(saved, script):
         with pytest.raises(JitvizError, match=words):
             jitviz.repair(target, output, **keywords)
     assert {path: path.read_bytes() for path in saved.parent.iterdir()} == before
+
+
+def test_a_repaired_model_is_still_folded_and_converted(saved):
+    fixed = saved.with_name("fixed.pt")
+    jitviz.repair(saved, fixed)
+    before, after = (torch.jit.freeze(torch.jit.load(each)) for each in (saved, fixed))
+    assert [len(each.graph.findAllNodes("aten::batch_norm")) for each in (before, after)] == [0, 0]
+    assert "mkldnn" in str(torch.jit.optimize_for_inference(after).graph)
+
+
+@pytest.mark.parametrize("is_a_flatbuffer", [False, True])
+def test_a_model_for_the_lite_interpreter_stays_one(tmp_path, is_a_flatbuffer):
+    path, fixed = str(tmp_path / "model.ptl"), str(tmp_path / "fixed.ptl")
+    model = torch.jit.trace(nn.Conv2d(8, 1, 1), X)
+    model._save_for_lite_interpreter(path, {"labels": "cat"}, _use_flatbuffer=is_a_flatbuffer)
+    repair = jitviz.repair(path, fixed, X)
+    assert repair.verified and len(repair.changes) == 1
+    assert torch.equal(torch.jit.mobile._load_for_lite_interpreter(fixed)(X), model(X))
+    assert zipfile.is_zipfile(fixed) != is_a_flatbuffer
+    torch.jit.load(fixed, _extra_files=(extra := {"labels": ""}))
+    assert extra["labels"] in ("cat", b"cat")

@@ -125,3 +125,23 @@ for _ in range(16):
 """
     (run,) = replayed(script, together, repeat=0).runs
     assert len(run.calls) == 16 and all(call.memory for call in run.calls)
+
+
+@pytest.mark.extended
+@pytest.mark.new_processes
+@pytest.mark.parametrize(("work", "is_named"), [("torch.rand(900, 900).exp()", 1), ("0", 0)])
+def test_a_deadlocked_fork_is_named_and_an_idle_one_is_not(script, work, is_named):
+    path = script(f"""
+        import multiprocessing, time
+        import torch
+        torch.set_num_threads(2)
+        def work():
+            return {work}
+        torch.rand(900, 900).exp()
+        pool = multiprocessing.get_context("fork").Pool(2)
+        pool.apply(work)
+        time.sleep(60)
+    """)
+    (hang,) = jitviz.replay(path, timeout=4).findings
+    assert ("forked child process is deadlocked at script.py:5" in hang.message) == is_named
+    assert hang.location == ("script.py:7" if is_named else "script.py:9")

@@ -52,7 +52,13 @@ class PythonLayer:
 
     def mapped(self, device: Any) -> Any:
         """A bare number means a GPU too."""
-        return self.device if is_cuda(device) or type(device) is int else device
+        if not is_cuda(device) and type(device) is not int:
+            return device
+        self.note_gpu(str(device).rpartition(":")[2].replace("cuda", "0"))
+        return self.device
+
+    def note_gpu(self, index: str) -> None:
+        """Is told of each GPU that the script names."""
 
     def mapped_arguments(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Of a compiled call."""
@@ -94,6 +100,9 @@ class PythonLayer:
         def on_the_gpu(kind: Any, *args: Any, **kwargs: Any) -> Any:
             return to(kind(*args), device)
 
+        def cuda(tensor: Any, device: Any = None, *args: Any, **kwargs: Any) -> Any:
+            return to(tensor, self.mapped("cuda" if device is None else device))
+
         def typed(original: Any) -> Any:
             def call(tensor: Any, kind: Any = None, *args: Any, **kwargs: Any) -> Any:
                 name = getattr(kind, "cuda_name", kind)
@@ -104,7 +113,7 @@ class PythonLayer:
             return call
 
         self._wrap(torch.Tensor, "to", self._with_mapped_first)
-        self._wrap(torch.Tensor, "cuda", lambda _: lambda tensor, *a, **k: to(tensor, device))
+        self._wrap(torch.Tensor, "cuda", lambda _: cuda)
         self._wrap(torch.Tensor, "pin_memory", lambda _: lambda tensor, *a, **k: tensor)
         self._wrap(torch.Tensor, "type", typed)
         for name in [each for each in dir(torch.cuda) if re.fullmatch(r"[A-Z]\w+Tensor", each)]:

@@ -14,12 +14,20 @@ from .python_layer import PythonLayer
 
 class CudaStandIn(PythonLayer):
     def __init__(self, device: str, channel: Channel, thread: ThreadState) -> None:
+        self._channel = channel
+        self._gpus: set[str] = set()
         super().__init__(device)
         channel.observe("cuda stand-in", device=device)
         if device == "meta":
             from .mixed_devices import MixedDevices  # it needs torch 1.13
 
             MixedDevices(channel, thread).__enter__()
+
+    def note_gpu(self, index: str) -> None:
+        if index not in self._gpus:
+            self._gpus.add(index)
+            if len(self._gpus) == 2:
+                self._channel.observe("several gpus", False)
 
     def before_build(self, arguments: dict[str, Any], kind: str) -> None:
         if kind == "load":

@@ -45,7 +45,7 @@ def edits_for(draft: Draft, run: Run, faults: Sequence[Finding]) -> Iterator[Cau
 def _with_literal_dtypes(
     source: Source, loop: ast.stmt, names: list[str], run: Run
 ) -> Iterator[Cause]:
-    """torch 1.0 takes a tensor to require grad if `dtype=x.dtype` hides its type."""
+    """torch 1.0 takes a tensor to require grad if `dtype=x.dtype` or `x.device` hides its type."""
     function = source.enclosing(loop, ast.FunctionDef)
     firsts = (each for name in names for each in assignments_to(name, function))
     calls = [c for each in firsts if each.lineno < loop.lineno for c in nodes_in(each, ast.Call)]
@@ -60,6 +60,8 @@ def _with_literal_dtypes(
         summary = given.get(source.code(value.value)) if isinstance(value, ast.Attribute) else None
         if summary and keyword.arg == "dtype" and summary.dtype:
             edits.append(source.replace(value, f"torch.{summary.dtype}"))
+        elif summary and keyword.arg == "device" and summary.device:
+            edits.append(source.replace(value, f'torch.device("{summary.device}")'))
     if edits:
-        cost = "The first value has this dtype for every input."
-        yield Cause(reason="a literal dtype", edits=edits, cost=cost)
+        cost = "The first value has this dtype and device for every input."
+        yield Cause(reason="a literal type", edits=edits, cost=cost)
