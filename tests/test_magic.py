@@ -36,7 +36,7 @@ def test_a_cell_has_the_notebooks_imports_classes_and_tensors(script):
         shell = InteractiveShell.instance()
         for cell in [
             "import torch, jitviz\\nfrom torch import nn\\nWIDTH = 3",
-            "class Net(nn.Linear):\\n    def forward(self, x):\\n        return x.view(len(x), WIDTH)",
+            "class Net(nn.Linear):\\n  def forward(self, x):\\n    return x.view(len(x), WIDTH)",
             "x = torch.arange(6.0).view(2, 3)\\nnet = Net(1, 1)",
             "%%jitviz\\nnet = torch.jit.trace(net, x)\\nprint(x.sum())\\nnet(torch.ones(4, WIDTH))",
         ]:

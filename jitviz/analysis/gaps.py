@@ -18,6 +18,7 @@ from jitviz.record.remedy import STOPPED_EARLY, Remedy
 from jitviz.record.run import Run
 
 _SOME_OPTIMIZING = 0.2
+_UNDECIDED = ("not comparable", "eager raises")
 
 
 def gaps_in(record: Record, position: int | None) -> list[str]:
@@ -128,6 +129,11 @@ def _unfinished_comparison(run: Run, comparing: Run | None) -> Iterator[str]:
     is_idle = comparing.outcome == "finished" and comparing.observed(Reference)
     if is_idle and not any(each.verdict in ("equal", "differs") for each in comparing.comparisons):
         yield f"No call could be compared with {reference_in(comparing)}."
+    elif is_idle and (left := [c for c in comparing.comparisons if c.verdict in _UNDECIDED]):
+        yield (
+            f"{counted(len(left), 'call')} could not be compared with {reference_in(comparing)}, "
+            f"the first being call {left[0].index}: {left[0].detail.rstrip('.')}."
+        )
     yield from (gap for gap in comparing.gaps if gap not in run.gaps)
 
 

@@ -102,7 +102,8 @@ def _keeps_the_meaning(draft: Draft, serving: RunSpec) -> Experiment[bool]:
         yield from attempt(Step(Settings(), reference, "running it with nothing compiled"))
         spec = dataclasses.replace(spec, patch=draft.patch(""), expect_reference=str(scratch.path))
         run = yield from attempt(Step(Settings(), spec, "holding the patch against the original"))
-    return run.outcome != "stopped" and all(each.verdict != "differs" for each in run.comparisons)
+    verdicts = {each.verdict for each in run.comparisons}
+    return run.outcome == "finished" and "equal" in verdicts and "differs" not in verdicts
 
 
 def _with_proof(remedy: Remedy, faults: list[Finding], before: Run, after: Run) -> Remedy:

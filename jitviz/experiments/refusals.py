@@ -42,6 +42,9 @@ def refuse_unusable_model(subject: Subject, run: Run) -> None:
             + (why or "The file may be damaged, or from another release.")
             + f" torch said:\n{said[:2000]}"
         )
+    methods = [name for graph in run.graphs.values() for name in graph.entries]
+    if failure.span is None and not run.calls and methods and failure.type == "TypeError":
+        raise JitvizError(f"{subject.name} has no such compiled method. It has {listed(methods)}.")
     is_before_any_call = failure.span is None and not run.calls and not run.settings.device
     if is_before_any_call and run.purpose != "release":
         raise JitvizError(

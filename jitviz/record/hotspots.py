@@ -23,6 +23,9 @@ class Hotspot:
     shares: tuple[float, ...] = field(default=(), repr=False)
     """Of each of its places."""
 
+    def __post_init__(self) -> None:
+        _refuse_unless_measured(self.seconds, self.share, *self.shares)
+
 
 @dataclass(frozen=True, kw_only=True)
 class SteadyProfile:
@@ -42,6 +45,10 @@ class SteadyProfile:
     eager_modules: dict[str, float]
     rounds: int
 
+    def __post_init__(self) -> None:
+        times = (self.compiled, self.clocked, self.eager or 0.0, *self.eager_modules.values())
+        _refuse_unless_measured(*times)
+
 
 @dataclass(frozen=True)
 class StallingPart:
@@ -52,3 +59,9 @@ class StallingPart:
     module: str
     lost: float
     """What its first calls lose when it is warmed up alone."""
+
+
+def _refuse_unless_measured(*numbers: float) -> None:
+    """A saved file may hold anything."""
+    if not all(-1e6 < each < 1e6 for each in numbers):
+        raise ValueError("no clock gave this")

@@ -29,12 +29,14 @@ def checked_gate(ignore: Any = None, budget: Any = None, fail_on: Any = None) ->
         pairs = list(budget.items())
     else:
         pairs = [each.partition("=")[::2] for each in _words(budget, "budget")]
+        if not pairs and budget not in (None, (), []):  # such as a variable that CI has not set
+            raise JitvizError("The budget is empty. Give one, as in p95=20ms, or leave it out.")
     limits = {str(name).strip(): _limit(str(name).strip(), value) for name, value in pairs}
     return Gate(tuple(dict.fromkeys(rules)), limits, fail_on)
 
 
 def _words(given: Any, keyword: str) -> list[str]:
-    texts = [given] if isinstance(given, str) else given or []
+    texts = [given] if isinstance(given, str) else [] if given is None else given
     if not isinstance(texts, Collection) or not all(isinstance(each, str) for each in texts):
         raise JitvizError(f"{keyword} takes a string or a list of strings, not {given!r}.")
     return [word.strip() for text in texts for word in text.split(",") if word.strip()]

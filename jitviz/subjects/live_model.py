@@ -86,9 +86,14 @@ class LiveModel:
             None if self.is_eager else functools.partial(self.graph, Settings()),
         )
 
-    def as_a_reference(self) -> EagerModule:
+    def as_a_reference(self, method: str) -> EagerModule:
         """For a compiled model to be held against, which may well be a trace."""
-        varies = not self._inputs.calls[0][1]
+        if not callable(getattr(self._target, method, None)):
+            raise JitvizError(
+                f"The {live.name_of(self._target)} given as against= has no method {method}. "
+                "Give the module that the model was compiled from."
+            )
+        self._method, varies = method, method == "forward" and not self._inputs.calls[0][1]
         return EagerModule(functools.partial(self._save_outcomes, varies=varies))
 
     def as_script(self, rounds: int | None) -> ModuleScript:
@@ -125,8 +130,10 @@ class LiveModel:
     def _save_outcomes(
         self, path: Path, count: int, settings: Settings, varies: bool = False
     ) -> None:
-        calls, varies = self._inputs.calls, varies or self._traces
-        live.save_eager_outcomes(self._target, calls, count, overrides(settings), str(path), varies)
+        module, calls, wanted = self._target, self._inputs.calls, overrides(settings)
+        varies = varies or self._traces
+        varied = live.varied_outcomes(module, self._latest, calls[0], wanted) if varies else {}
+        live.save_eager_outcomes(module, self._method, calls, count, wanted, str(path), varied)
 
     def _times(self, index: int, settings: Settings) -> dict[str, Any]:
         calls = self._inputs.calls

@@ -95,7 +95,7 @@ class Model:
         self._folders: list[Path] = []
         """All that it has run in."""
         self._save_inputs = save_inputs if inputs.calls and rounds != 0 else None
-        self._name, self._inputs, self._rounds, self._method = name, inputs, rounds, method
+        self._name, self._inputs, self._rounds, self.method = name, inputs, rounds, method
         self._file_kind = file_kind
         self.subject = Subject(name, "model", self._script(MODEL))
 
@@ -133,7 +133,7 @@ class Model:
         rounds = self._rounds if calls else 0
         save_inputs = self._save_inputs or (lambda path: None)
         return Model(
-            self._name, path, self._inputs, rounds, save_inputs, self._file_kind, self._method
+            self._name, path, self._inputs, rounds, save_inputs, self._file_kind, self.method
         )
 
     def launch(self, settings: Settings, eager: bool = False) -> Launch:
@@ -181,7 +181,7 @@ class Model:
 
     def _script(self, path: str) -> str:
         load = self._file_kind.load_code.format(path=path)
-        return _model_script(load, self._method, self._inputs, self._rounds)
+        return _model_script(load, self.method, self._inputs, self._rounds)
 
     def _run_eager(self, folder: Path, settings: Settings) -> Path:
         assert self.eager is not None

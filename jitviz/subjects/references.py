@@ -14,7 +14,7 @@ from jitviz.subjects.model import EagerModule
 _CHOICES = "an nn.Module, the path of a saved model, or outputs: tensors, or a file of them"
 
 
-def reference_of(against: Any, inputs: Inputs) -> tuple[str, EagerModule | Path]:
+def reference_of(against: Any, inputs: Inputs, method: str) -> tuple[str, EagerModule | Path]:
     """With the name that a report gives it."""
     if isinstance(against, str | os.PathLike):
         path = files.locate(against, _CHOICES)
@@ -29,7 +29,7 @@ def reference_of(against: Any, inputs: Inputs) -> tuple[str, EagerModule | Path]
     from jitviz.worker import tensor_files
 
     if live_model.kind_of(against) == "module" and inputs.calls:
-        return "eager", live_model.LiveModel(against, inputs, None).as_a_reference()
+        return "eager", live_model.LiveModel(against, inputs, None).as_a_reference(method)
     if tensor_files.has_tensors(against):
         return "the reference", _outputs(against, inputs, "against=")
     way_out = " Save a compiled model first." if live_model.kind_of(against) == "compiled" else ""

@@ -72,7 +72,7 @@ class Target:
                     "against= is for a saved or compiled model. A script or an nn.Module is held "
                     "against its own eager mode by diagnose."
                 )
-            replayable.hold_against(*reference_of(self.against, self.inputs))
+            replayable.hold_against(*reference_of(self.against, self.inputs, replayable.method))
         return replayable
 
     def _replayable(self, repeat: int | None) -> Replayable:

@@ -77,6 +77,8 @@ class GraphView(Snapshotted, ActingWidget):
 
     def _point_at(self, key: str, places: Sequence[Place], mark: str = "finding") -> None:
         """Mark them all. Each time that it is asked again, go on to the next."""
+        if key not in self._choices or not places:  # a saved file may name anything
+            return
         with self._lock, self.hold_sync():
             if key != self._chosen:
                 self._do_choose(key)

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
+import time
 from typing import Any, Callable, Iterator, NamedTuple
 
 import torch
 
+from .copies import outcome_of
 from .describe import map_tensors
 
 BUDGET_SECONDS = 8.0
 """For all the variations of one model. The table names those that it leaves untried."""
 _MAX_ELEMENTS = 2**24
+_LEAST_PATIENCE = 1.0
+_TIMES_THE_EXAMPLE = 20
 
 
 class Variation(NamedTuple):
@@ -45,6 +50,55 @@ def variations_of(inputs: Any) -> list[Variation]:
             scale = functools.partial(_scaled, factor)
             found.append(Variation("values", f"values × {factor}", scale))
     return found + list(_other_sizes(tensors))
+
+
+class Patience:
+    """A made-up input may keep a loop going for ever, so eager mode gets a time for each."""
+
+    def __init__(self) -> None:
+        self.give_up = time.perf_counter() + BUDGET_SECONDS
+        self._seconds: float | None = None
+
+    def outcome(self, function: Any, owner: Any, args: Any, kwargs: Any) -> dict[str, Any] | None:
+        """None where it was not tried. The first call is the example's."""
+        if time.perf_counter() > self.give_up:
+            return None
+        parameters = list(owner.parameters()) if isinstance(owner, torch.nn.Module) else []
+        versions = [each._version for each in parameters]
+        try:
+            found = outcome_of(functools.partial(self._call, function), args, kwargs)
+        except _TooLong:
+            return None if self._seconds is None else {"error": "it does not end"}
+        if versions != [each._version for each in parameters]:  # each input would affect the next
+            self.give_up = 0.0
+            return None
+        if self._seconds is None:
+            self._seconds = max(_LEAST_PATIENCE, _TIMES_THE_EXAMPLE * found.get("seconds", 0.0))
+        return found
+
+    def _call(self, *given: Any, **kwargs: Any) -> Any:
+        deadline, earlier = time.perf_counter() + (self._seconds or BUDGET_SECONDS), sys.gettrace()
+
+        def on_a_line(*_: Any) -> Any:
+            if time.perf_counter() > deadline:
+                raise _TooLong
+            return on_a_line
+
+        sys.settrace(on_a_line)  # unlike a signal, it works in any thread and on any system
+        try:
+            return given[0](*given[1:], **kwargs)
+        finally:
+            sys.settrace(earlier)
+
+
+class _TooLong(BaseException):
+    """The model's own `except Exception` must not catch it."""
+
+
+def may_never_end(variation: Variation, graph: Any) -> bool:
+    """Nothing interrupts a scripted `while`, and other values may keep it going."""
+    loops = graph.findAllNodes("prim::Loop") if variation.kind in ("values", "mask") else ()
+    return any(next(iter(loop.inputs())).toIValue() == sys.maxsize for loop in loops)
 
 
 @contextlib.contextmanager

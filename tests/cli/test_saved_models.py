@@ -97,6 +97,8 @@ class Payload:
         ("--fail-on warn", "The choices: error, warning, note."),
         ("--budget p59=1s", "The choices: first, median, p95, max, memory."),
         ("--budget p95=20", "with a unit"),
+        ("--budget=", "The budget is empty"),
+        ("--input x.npy --method eval", "It has forward and total"),
     ],
 )
 def test_bad_input_is_refused_with_the_way_out_and_runs_nothing(command, options, said):
@@ -129,3 +131,29 @@ def test_one_line_gates_a_model_in_python_and_the_gate_is_saved():
     assert jitviz.load_investigation(passed.save("a.jitviz"))._record.gate == passed._record.gate
     with pytest.raises(jitviz.JitvizError, match="There is no severity 'warn'"):
         jitviz.check(training, fail_on="warn")
+
+
+class Picky(Scale):
+    def forward(self, x, shift):
+        assert x[0, 0] < 20
+        return x * self.factor + shift
+
+
+def test_every_call_is_held_against_the_reference_or_the_gate_fails(command):
+    calls = [(X + step, SHIFT) for step in range(30)]
+    torch.save(calls, "many.pt")
+    torch.save([(x * 2 + shift).clamp(max=60) for x, shift in calls], "wanted.pt")
+    torch.jit.script(Picky(2.0)).save("picky.pt")
+    for reference, said in (("wanted.pt", "Call 26 of"), ("picky.pt", "could not be compared")):
+        status, printed, _ = command("replay", "new.pt", "--input=many.pt", "--against", reference)
+        assert status == 1 and said in printed
+
+
+def test_freezing_and_another_method_are_no_difference_from_the_reference():
+    net, scale = nn.Linear(3, 2).eval(), Scale(2.0)
+    torch.jit.freeze(torch.jit.script(net)).save("frozen.pt")
+    assert jitviz.replay("frozen.pt", X, against=net, fail_on="warning").runs[1].comparisons
+    total = torch.jit.script(scale).total
+    assert jitviz.replay(total, X, against=scale, fail_on="warning").runs[1].comparisons
+    with pytest.raises(jitviz.JitvizError, match="has no method total"):
+        jitviz.replay(total, X, against=net)

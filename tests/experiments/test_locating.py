@@ -1,6 +1,8 @@
 """A wrong result gets its module, its line and what was baked there, and where possible a patch."""
 
+import collections
 import textwrap
+from pathlib import Path
 
 import pytest
 import torch
@@ -276,3 +278,78 @@ def test_an_old_release_locates_and_profiles_too(script, python_with, release):
     first = faults_of(jitviz.diagnose(path, python=python))[0]
     assert (first.module, first.location, first.verified) == ("layers.1", LINE, True)
     assert {each.module for each in jitviz.profile(path, python=python).hotspots} == {"layers.0"}
+
+
+@pytest.mark.parametrize("number", ["x.size(1) * 0.5", "x.abs().sum() / 3"])
+def test_no_edit_changes_what_the_model_means_on_other_inputs(script, number):
+    body = f"x = x * int({number})"
+    ending = "x = torch.ones(2, 6, 4) * 9\nmodel = torch.jit.trace(net, x)\nmodel(x)"
+    found = jitviz.fix(script(nested(body, ending, rest="")), "fixed.py")
+    assert body in Path("fixed.py").read_text() or "//" in found.patch
+    assert "may still be there" not in str(found)
+
+
+@pytest.mark.extended
+def test_an_edit_whose_assumption_fails_on_other_inputs_is_not_taken(script):
+    body = "x = x * int(x.sum() / 5)"  # `//` rounds a negative sum the other way
+    jitviz.fix(script(nested(body, TRACE + "model(torch.ones(2, 3, 4))", rest="")), "fixed.py")
+    assert body in Path("fixed.py").read_text()
+
+
+@pytest.mark.extended
+def test_gradients_are_compared_as_they_were_when_the_script_took_them(script):
+    body = "with torch.no_grad():\n    gate = self.linear(x)\nx = self.linear(x) * gate"
+    ending = TRACE + "for _ in range(6):\n    model(torch.rand(2, 3, 4)).sum().backward()\n"
+    ending += "for each in model.parameters():\n    each.requires_grad_(False)"
+    (fault,) = faults_of(jitviz.diagnose(script(nested(body, ending))))
+    assert "the gradient of layers.1.linear" in fault.message
+
+
+def test_among_many_traces_the_wrong_one_is_found_and_a_changed_global_is_no_fault(script):
+    ending = TRACE + "x = torch.ones(2, 4)\nfor SCALE in range(1, 9):\n"
+    ending += "    torch.jit.trace(lambda x: x * SCALE, x)(x)"
+    found = jitviz.diagnose(script(nested("x = x / len(x)", ending)))
+    assert [each.location for each in faults_of(found)] == [LINE]
+
+
+class Doubling(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.seen = torch.jit.script(nn.BatchNorm1d(4)), collections.deque()
+
+    def forward(self, x):
+        self.seen.append(self.norm(x))
+        while x.sum() < 100:
+            x = x * 2
+        return x
+
+
+@pytest.mark.extended
+def test_made_up_inputs_neither_hang_a_live_module_nor_stay_in_it():
+    module = Doubling()
+    found = jitviz.diagnose(module, torch.ones(2, 4), capture="trace")
+    labels = [row.label for row in found.runs[1].observed(Variation)]
+    assert "values × 100" in labels and "values × -1" not in labels
+    assert not module.seen and module.norm.running_var.tolist() == [1.0] * 4
+
+
+@pytest.mark.extended
+def test_other_values_are_not_given_to_a_scripted_loop_that_might_never_end(script):
+    loop = "@torch.jit.script\ndef grow(x):\n    while bool(x.sum() < 99):\n        x = x * 2\n"
+    ending = loop + "    return x\n" + TRACE + "model(torch.ones(2, 3, 4))"
+    found = jitviz.diagnose(script(nested("x = grow(x)", ending)))
+    assert not faults_of(found) and "4 more inputs could not be tried" in str(found)
+
+
+class RunningMaximum(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.top = nn.Parameter(torch.zeros(1), requires_grad=False)
+
+    def forward(self, x):
+        self.top.copy_(torch.maximum(self.top, x.abs().max()))
+        return x / self.top
+
+
+def test_a_module_that_keeps_state_in_a_parameter_is_healthy():
+    assert not faults_of(jitviz.diagnose(RunningMaximum(), torch.rand(3, 4), capture="trace"))

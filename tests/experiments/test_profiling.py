@@ -9,6 +9,7 @@ from torch import nn
 import jitviz
 from jitviz.graph.choices import choices_of_run
 from jitviz.record.hotspots import StallingPart, SteadyProfile
+from jitviz.record.observation import Observation, typed
 from jitviz.render.report.hotspots import profile_view
 from jitviz.render.report.snapshot import explorer_of
 
@@ -107,3 +108,10 @@ def test_the_submodule_that_stalls_is_named(script):
     )
     assert [each.module for each in found.runs[0].observed(StallingPart)] == ["1", "1.1"]
     assert (found.findings[0].rule, found.findings[0].module) == ("warmup-stall", "1.1")
+
+
+def test_a_saved_profile_with_impossible_numbers_is_left_out():
+    numbers = {"compiled": 1e300, "clocked": 1.0, "eager": 1e-320, "eager_modules": {}, "rounds": 1}
+    data = {"callable": "f", "index": 1, "graph": 0, "method": "forward", "hotspots": [], **numbers}
+    assert not typed([Observation(SteadyProfile.KIND, data)], SteadyProfile)
+    assert typed([Observation(SteadyProfile.KIND, data | {"compiled": 1.0})], SteadyProfile)

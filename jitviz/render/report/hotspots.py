@@ -76,7 +76,7 @@ def profile_view(record: Record, position: int | None) -> ProfileView | None:
 def _against_eager(profile: SteadyProfile) -> str:
     if not profile.eager:
         return ", and there is no eager model to time beside it"
-    gain = profile.eager / max(profile.compiled, 1e-9)
+    gain = max(profile.eager, 1e-9) / max(profile.compiled, 1e-9)
     effect = "makes little difference"
     if not 1 / _NOTABLE < gain < _NOTABLE:
         effect = f"makes it {max(gain, 1 / gain):.1f} times {'faster' if gain > 1 else 'slower'}"

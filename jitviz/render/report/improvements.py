@@ -79,10 +79,13 @@ def evidence_of_cure(record: Record, rule: str, before: int, after: int) -> str:
     """For a rule that found a fault in one run and none in another. Empty if nobody looked."""
     faults = [f for f in record.findings if (f.run, f.rule) == (before, rule) and is_fault(f)]
     run = record.runs[after]
-    if rule_named(rule).needs_eager:
-        run = compared_run(record, after)
+    runs = [run]
+    if rule_named(rule).needs_eager:  # only the remedy's run knows the inputs of a former trace
+        same = (each for each in record.runs if each.is_like(run) and each.settings == run.settings)
+        runs = [compared_run(record, after), *(same if run.patch else ())]
     names = {name for fault in faults for name, _ in fault.calls}
-    return rule_named(rule).proof(record.runs[before], run, names)
+    proofs = (rule_named(rule).proof(record.runs[before], each, names) for each in runs)
+    return next(filter(None, proofs), "")
 
 
 def _remains(finding: Finding) -> bool:

@@ -13,7 +13,7 @@ _HEADINGS = {
     "raises": "✗ raises",
     "equal": "✓ holds",
     "not comparable": "– not comparable",
-    "not tried": "– no time to try",
+    "not tried": "– not tried",
 }
 
 

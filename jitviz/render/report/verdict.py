@@ -114,7 +114,7 @@ def _of_a_run_without_faults(record: Record, at: int) -> Verdict:
     elif 0 < equal < len(results):
         doubts.append(f"{len(results) - equal:,} could not be compared")
     if untried := sum(row.verdict == "not tried" for row in varied):
-        doubts.append(f"there was no time for {counted(untried, 'more input')}")
+        doubts.append(f"{counted(untried, 'more input')} could not be tried")
     if raised:
         doubts.append(f"the script caught an error in {counted(raised, 'call')}")
     if cpu_stood_in(run):

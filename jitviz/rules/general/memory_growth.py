@@ -61,10 +61,10 @@ def find(case: Case) -> Iterator[Finding]:
         floors = [min(getattr(call, field) or 0 for call in each) for each in stretches]
         grown = floors[-1] - floors[0]
         is_even = all(b - a >= _LEAST_SHARE * grown for a, b in itertools.pairwise(floors))
-        is_honest = last > 1.25 * first and not (
+        is_from_larger_inputs = last > 1.25 * first and not (
             field == "memory" and _is_held(case, steady, floors)
         )
-        if grown >= _GROWN_BYTES and is_even and not is_honest:
+        if grown >= _GROWN_BYTES and is_even and not is_from_larger_inputs:
             yield _finding(case, kind, steady, floors, grown // edges[-2])
 
 

@@ -32,7 +32,7 @@ def runnable(model: Any, method: str, graph: Any = None) -> Any:
     A model's own executor keeps its optimized plan, whatever the switch says.
     """
     function = method_of(model, method)
-    if not hasattr(torch._C, "_create_function_from_graph"):
+    if not IS_POSSIBLE:
         return function
     fresh = torch._C._create_function_from_graph(method, (graph or function.graph).copy())
     owner = [] if function is model else [compat.core_of(model)]

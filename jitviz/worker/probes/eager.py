@@ -10,6 +10,8 @@ import math
 import time
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
+import torch
+
 from .. import meters, modes, results
 from ..callee import Callee, Invocation
 from ..copies import copied, outcome_of
@@ -41,12 +43,14 @@ class Progress:
         """The first call that eager mode took, with its surroundings."""
         self.for_speed: tuple[Invocation, Any] | None = None
         self.for_gradients: tuple[Invocation, Any] | None = None
+        self.learning: list[Any] = []
+        """The parameters that required grad in that call. The script may freeze them later."""
 
-    def wants(self, call: Invocation) -> bool:
+    def wants(self, call: Invocation, is_all_wanted: bool) -> bool:
         seen = self.kinds[call.context] = self.kinds.get(call.context, 0) + 1
         is_telling = call.index <= _FIRST_CALLS or seen <= _CALLS_OF_A_KIND
         self.count += is_telling
-        return is_telling and self.count <= _MAX_CALLS and not self.is_settled
+        return (is_all_wanted or (is_telling and self.count <= _MAX_CALLS)) and not self.is_settled
 
 
 class EagerComparison(Probe):
@@ -70,9 +74,9 @@ class EagerComparison(Probe):
 
     def around(self, call: Invocation, make: Callable[[], Any]) -> Any:
         progress = self._progress.setdefault(call.callee, Progress())
-        if not progress.wants(call):
-            return make()
         lineage = self._lineages.by_model.get(call.callee.model)
+        if not progress.wants(call, bool(lineage and lineage.has_a_reference)):
+            return make()
         if lineage is None:
             progress.is_settled = True
             self._send(call, "not comparable", "", "jitviz saw no eager model behind it")
@@ -129,12 +133,16 @@ class EagerComparison(Probe):
             if progress.for_gradients and self._backward.was_taken and not progress.is_settled:
                 call, surroundings = progress.for_gradients
                 lineage = self._lineages.by_model[callee.model]
+                for parameter in progress.learning:
+                    parameter.requires_grad_(True)
                 with surroundings.again(), self._unwatched(), self._noting_a_failure("gradients"):
                     if isinstance(lineage.twin, Twin):
                         self._compare_gradients(GradientCheck(call, lineage, lineage.twin))
         called = {c: each.first for c, each in self._progress.items() if each.first}
+        right = {callee for callee in called if not self._progress[callee].is_settled}
+        folder = self.job["expect_results"]
         with self._unwatched(), self._noting_a_failure("results on other inputs"):
-            for row in other_inputs.table(self._lineages, called, self.job["expect_results"]):
+            for row in other_inputs.table(self._lineages, called, right, folder):
                 self.channel.send("observation", kind="variation", data=row)
 
     def _compare_gradients(self, check: GradientCheck) -> None:
@@ -172,7 +180,10 @@ class EagerComparison(Probe):
         elif found is None:
             self._send(call, "equal", "", results.nans_in(got["result"]))
             if any(leaf.get("requires_grad") for leaf in got["result"]):
-                self._progress[call.callee].for_gradients = call, modes.Surroundings()
+                progress, model = self._progress[call.callee], lineage.model
+                progress.for_gradients = call, modes.Surroundings()
+                parameters = model.parameters() if isinstance(model, torch.nn.Module) else ()
+                progress.learning = [each for each in parameters if each.requires_grad]
         elif found[0] != "values":
             self._blame(call, lineage, before, expected, found)
         elif expected["random"] and before.generators.were_drawn_from:

@@ -38,7 +38,13 @@ class Lineage:
     @property
     def aspects(self) -> tuple[str, ...]:
         is_frozen = len(self.stages) > 1  # which is meant to end all training
-        return ("dtype", "device", "values", *(() if is_frozen else ("requires_grad",)))
+        is_free = is_frozen or self.has_a_reference  # a file does not say that it is frozen
+        return ("dtype", "device", "values", *(() if is_free else ("requires_grad",)))
+
+    @property
+    def has_a_reference(self) -> bool:
+        """Whether its twin is what the user named, and not what it was compiled from."""
+        return self.stages[0][0] == "load"
 
     def difference(self, outcome: Any, expected: Any) -> tuple[str, str] | None:
         if "result" not in outcome:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import hashlib
 import io
@@ -11,7 +12,7 @@ from typing import Any, Iterator
 
 import torch
 
-from .. import modes, variations
+from .. import modes, results, variations
 from ..callee import Callee, Invocation
 from ..copies import outcome_of, skeleton
 from ..describe import describe
@@ -21,19 +22,26 @@ from ..torchscript import compat
 from .lineages import Lineage, Lineages, Moment
 from .twins import SavedTwin, Twin
 
-_MAX_MODELS = 6
+_MAX_MODELS = 24
+_MAX_OF_A_NAME = 6
 _MAX_LOCATED = 3
 _MAX_SAVED_BYTES = 2**29
+_MAX_KEPT_BYTES = 2**26
+_MEANING_CHANGED = "the edited model gives other results than the original"
 
 
 def table(
-    lineages: Lineages, called: dict[Callee, tuple[Invocation, Any]], folder: str
+    lineages: Lineages,
+    called: dict[Callee, tuple[Invocation, Any]],
+    right: set[Callee],
+    folder: str,
 ) -> Iterator[dict[str, Any]]:
-    """`called` has each callable's first call, with its surroundings.
+    """`called` has each callable's first call, with its surroundings. `right` never differed.
 
-    A trace's inputs are left in `folder`, for a later run in which it has become a script.
+    A trace's inputs and eager's outcomes are left in `folder`, to hold a patched script against.
     """
-    for model in _final_models(lineages, {callee.model for callee in called}):
+    models, left_out = _final_models(lineages, {callee.model for callee in called})
+    for model in models:
         lineage = lineages.by_model[model]
         calls = {callee.method: first for callee, first in called.items() if callee.model is model}
         is_a_trace = lineage.stages[0][0] == "trace" or bool(getattr(lineage.twin, "varied", None))
@@ -42,76 +50,134 @@ def table(
             inputs = (call.args, call.kwargs) if call else lineage.examples.get(method)
             name = hashlib.sha256(f"{model.name}.{method}".encode()).hexdigest()[:16]
             path = folder and os.path.join(folder, f"varied-{name}.pt")
-            was_a_trace = not is_a_trace and os.path.exists(path)
-            with contextlib.suppress(Exception):  # inputs of any type, or a full disk
-                if was_a_trace and inputs is None:
-                    inputs = torch.load(path)
-                elif is_a_trace and path and not os.path.exists(path):
-                    torch.save(inputs, path)
+            was_a_trace, original = os.path.exists(path), {}
+            with contextlib.suppress(Exception):  # inputs of any type
+                if was_a_trace:
+                    first_inputs, original = torch.load(path)
+                    inputs = first_inputs if inputs is None else inputs
             if inputs is None:
                 continue
             about = {"callable": call.callee.name if call else model.name, "graph": model.key}
+            trial = _Trial(lineage, method, inputs, original, bool(call and call.callee in right))
             with surroundings.again():
-                for row in _varied(lineage, method, inputs) if is_a_trace or was_a_trace else ():
+                for row in trial.rows() if is_a_trace or was_a_trace else ():
                     yield dict(row, method=method, **about)
                 if isinstance(lineage.twin, Twin) and (is_a_trace or lineage.stages[1:]):
                     yield dict(_reloaded(lineage, method, inputs), method=method, **about)
+            if is_a_trace and path and not was_a_trace:
+                with contextlib.suppress(Exception):  # inputs of any type, or a full disk
+                    torch.save((inputs, trial.outcomes), path)
+    for model in left_out:
+        row = {"kind": "example", "label": "all other inputs", "verdict": "not tried"}
+        yield dict(row, callable=model.name, graph=model.key, method="forward")
 
 
-def _final_models(lineages: Lineages, called: set[Any]) -> list[Any]:
-    """Those that were called first, then the latest. None that was only a step to another."""
+def _final_models(lineages: Lineages, called: set[Any]) -> tuple[list[Any], list[Any]]:
+    """Those to try, and the traces past the limit. None that was only a step to another.
+
+    Of many that have one name, as when a loop builds them, the latest stand for the rest.
+    """
     models = list(lineages.by_model)[::-1]
     steps = {m.provenance.get("source") for m in models if m.provenance.get("source") != m.key}
     final = [model for model in models if model in called or model.key not in steps]
-    return sorted(final, key=lambda model: model not in called)[:_MAX_MODELS]
+    counts: dict[str, int] = collections.Counter()
+    chosen = []
+    for model in sorted(final, key=lambda model: model not in called):
+        counts[model.name] += 1
+        if counts[model.name] <= _MAX_OF_A_NAME:
+            chosen.append(model)
+    traces = [m for m in chosen[_MAX_MODELS:] if lineages.by_model[m].stages[0][0] == "trace"]
+    return chosen[:_MAX_MODELS], traces
 
 
-def _varied(lineage: Lineage, method: str, inputs: Any) -> Iterator[dict[str, Any]]:
-    """A row of the table for each variation. One that eager refuses gets none."""
-    traced, twin = lineage.stages[0][1], lineage.twin
-    can_locate = nodes.IS_POSSIBLE and method in lineage.examples
-    function, start = nodes.runnable(traced, method), Moment(lineage)
-    give_up, located = time.perf_counter() + variations.BUDGET_SECONDS, 0
-    for variation in variations.variations_of(inputs):
-        row = {"kind": variation.kind, "label": variation.label}
-        is_known = not isinstance(twin, SavedTwin) or variation.label in twin.varied
-        if time.perf_counter() > give_up or not is_known:
-            yield dict(row, verdict="not tried")
-            continue
-        args, kwargs = variation.of(inputs)
-        start.restore()
-        for buffer, first_value in lineage.buffers:
-            buffer.data.copy_(first_value)
-        with variations.like_a_trace(), modes.applied(nodes.UNOPTIMIZED):
-            if isinstance(twin, SavedTwin):
-                expected = twin.varied[variation.label]
-            else:
-                own = Twin(lineage.as_built, is_trace=lineage.stages[0][0] == "trace")
-                own.take_state_of(traced)
-                subject = Subject(skeleton(own.eager), method, args, kwargs)
-                expected = outcome_of(own.function(method), args, kwargs)
-            if _is_refused(expected):
-                continue
-            got = outcome_of(function, args, kwargs)
-        row.update(_verdict(lineage, got, expected))
-        row["inputs"] = ", ".join(map(_spelled, (*args, *kwargs.values())))[:200]
-        is_wrong = row["verdict"] in ("differs", "raises")
-        if is_wrong and can_locate and located < _MAX_LOCATED:
-            began = time.perf_counter()
-            example = Subject(lineage.as_built, method, *lineage.examples[method])
-            place = traces.locate(traced, example, subject, got.get("result"))
-            give_up += time.perf_counter() - began
-            located += 1
-            if place is traces.NOT_BAKED:
-                row.update(verdict="not comparable", detail="a new trace differs from eager too")
-            else:
-                yield dict(row, place=place)
-                if variation.kind == "example":
-                    return  # then all would differ
-                continue
-        yield row
-        if is_wrong and variation.kind == "example":
-            return
+class _Trial:
+    """One method on each variation of its inputs. `original` is the unpatched script's outcomes."""
+
+    def __init__(
+        self, lineage: Lineage, method: str, inputs: Any, original: dict[str, Any], was_right: bool
+    ) -> None:
+        self._lineage, self._method, self._inputs = lineage, method, inputs
+        self._original, self._was_right = original, was_right
+        self._compiled = lineage.stages[0][1]
+        self._patience = variations.Patience()
+        self._located = 0
+        self.outcomes: dict[str, Any] = {}
+        """Eager's, by label, as far as there is room."""
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """One for each variation. One that eager refuses gets none."""
+        function, start = nodes.runnable(self._compiled, self._method), Moment(self._lineage)
+        graph = nodes.inlined_graph(self._compiled, self._method) if nodes.IS_POSSIBLE else None
+        for variation in variations.variations_of(self._inputs):
+            row = {"kind": variation.kind, "label": variation.label}
+            args, kwargs = variation.of(self._inputs)
+            start.restore()
+            for buffer, first_value in self._lineage.buffers:
+                buffer.data.copy_(first_value)
+            with variations.like_a_trace(), modes.applied(nodes.UNOPTIMIZED):
+                expected, subject = self._eager(variation, graph, args, kwargs)
+                if expected is None:
+                    yield dict(row, verdict="not tried")
+                    continue
+                self._keep(variation.label, expected)
+                if self._changed_its_meaning(variation, expected):
+                    yield dict(row, verdict="differs", detail=_MEANING_CHANGED)
+                    continue
+                if _is_refused(expected):
+                    continue
+                got = outcome_of(function, args, kwargs)
+            row.update(_verdict(self._lineage, got, expected))
+            row["inputs"] = ", ".join(map(_spelled, (*args, *kwargs.values())))[:200]
+            is_wrong = row["verdict"] in ("differs", "raises")
+            yield dict(row, **self._explained(variation, subject, got)) if is_wrong else row
+            if is_wrong and variation.kind == "example":
+                return  # then all would differ
+
+    def _eager(self, variation: Any, graph: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        """Its outcome, or None if it was not tried; and the call, for locating."""
+        lineage, twin = self._lineage, self._lineage.twin
+        if isinstance(twin, SavedTwin):
+            is_late = time.perf_counter() > self._patience.give_up
+            return None if is_late else twin.varied.get(variation.label), None
+        before = self._original.get(variation.label)
+        if before is not None and "result" not in before:
+            return before, None
+        if graph is not None and before is None and variations.may_never_end(variation, graph):
+            return None, None
+        own = Twin(lineage.as_built, is_trace=lineage.stages[0][0] == "trace")
+        own.take_state_of(self._compiled)
+        subject = Subject(skeleton(own.eager), self._method, args, kwargs)
+        return self._patience.outcome(own.function(self._method), own.eager, args, kwargs), subject
+
+    def _keep(self, label: str, outcome: dict[str, Any]) -> None:
+        kept = (*self.outcomes.values(), outcome)
+        if sum(results.size_of(each.get("result", [])) for each in kept) <= _MAX_KEPT_BYTES:
+            self.outcomes[label] = {key: outcome[key] for key in outcome if key != "inputs"}
+
+    def _changed_its_meaning(self, variation: Any, expected: dict[str, Any]) -> bool:
+        before = self._original.get(variation.label)
+        if before is None or _is_refused(before) or before["random"]:
+            return False
+        differs = _verdict(self._lineage, expected, before)["verdict"] != "equal"
+        if differs and variation.kind == "example":  # such as with other weights in each run
+            self._original = {}
+            return False
+        return differs
+
+    def _explained(self, variation: Any, subject: Any, got: dict[str, Any]) -> dict[str, Any]:
+        lineage, method = self._lineage, self._method
+        if variation.kind == "example" and self._was_right:  # such as a global, in a loop
+            return {"verdict": "not comparable", "detail": "eager has changed since that call"}
+        if not nodes.IS_POSSIBLE or method not in lineage.examples or self._located >= _MAX_LOCATED:
+            return {}
+        began = time.perf_counter()
+        example = Subject(lineage.as_built, method, *lineage.examples[method])
+        place = traces.locate(self._compiled, example, subject, got.get("result"))
+        self._patience.give_up += time.perf_counter() - began
+        self._located += 1
+        if place is traces.NOT_BAKED:
+            return {"verdict": "not comparable", "detail": "a new trace differs from eager too"}
+        return {"place": place}
 
 
 def _reloaded(lineage: Lineage, method: str, inputs: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ Nothing here warms a compiled model up, and every module is left as it was found
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import errno
 import inspect
@@ -16,7 +17,6 @@ import pickle
 import pickletools
 import shutil
 import statistics
-import time
 import warnings
 import zipfile
 from pathlib import Path
@@ -139,7 +139,13 @@ def trace(
 
 
 def save_eager_outcomes(
-    module: Any, calls: Any, count: int, wanted: dict[str, Any], path: str, varies: bool = False
+    module: Any,
+    method: str,
+    calls: Any,
+    count: int,
+    wanted: dict[str, Any],
+    path: str,
+    varied: dict[str, Any],
 ) -> None:
     """Those of `count` calls, round after round through `calls`, as a replay makes them.
 
@@ -149,9 +155,8 @@ def save_eager_outcomes(
         # A call that writes to its inputs leaves them so for the next round.
         rounds = itertools.cycle([map_tensors(call, detached_copy) for call in calls])
     with _as_in_a_replay(module, wanted):
-        varied = _varied_outcomes(module, (by_position(module, *calls[0]), {})) if varies else {}
         outcomes = [
-            outcome_of(module, args, kwargs, False)
+            outcome_of(_function_of(module, method), args, kwargs, False)
             for args, kwargs in itertools.islice(rounds, count)
         ]
     for at, outcome in enumerate(outcomes):  # the quickest with its inputs
@@ -161,14 +166,32 @@ def save_eager_outcomes(
     _save_values(outcomes, path)
 
 
-def _varied_outcomes(module: Any, inputs: Any) -> dict[str, Any]:
-    give_up = time.perf_counter() + variations.BUDGET_SECONDS
-    with variations.like_a_trace():
-        return {
-            each.label: outcome_of(skeleton(module), *each.of(inputs))
-            for each in variations.variations_of(inputs)
-            if time.perf_counter() < give_up
-        }
+def _function_of(module: Any, method: str) -> Any:
+    return module if method == "forward" else getattr(module, method)
+
+
+def varied_outcomes(module: Any, traced: Any, call: Any, wanted: dict[str, Any]) -> dict[str, Any]:
+    """By label, what the module gives for each variation of a call. `traced` may be None."""
+    inputs: Any = by_position(module, *call), {}
+    compiled = [traced] if traced is not None else module.modules()
+    graphs = [
+        nodes.inlined_graph(each, "forward")
+        for each in compiled
+        if isinstance(each, torch.jit.ScriptModule) and each._c._has_method("forward")
+    ]
+    found, patience = {}, variations.Patience()
+    with _as_in_a_replay(module, wanted), variations.like_a_trace():
+        scripted = (m for m in module.modules() if isinstance(m, torch.jit.ScriptModule))
+        buffers = [(each, each.clone()) for m in scripted for each in m.buffers(recurse=False)]
+        for variation in variations.variations_of(inputs):
+            if any(variations.may_never_end(variation, graph) for graph in graphs):
+                continue
+            for buffer, first_value in buffers:  # a skeleton shares them
+                buffer.data.copy_(first_value)
+            outcome = patience.outcome(skeleton(module), module, *variation.of(inputs))
+            if outcome is not None:
+                found[variation.label] = outcome
+    return found
 
 
 def eager_seconds(module: Any, call: Any, wanted: dict[str, Any]) -> dict[str, Any]:
@@ -214,8 +237,10 @@ def _left_as_found(module: Any) -> Iterator[None]:
     """Undo what running or preparing a module does to its attributes, tensors and the RNG."""
     tables = [vars(each) for each in module.modules()]
     tables += [value for table in tables for value in table.values() if isinstance(value, dict)]
-    lists = [value for table in tables for value in table.values() if type(value) is list]
-    tensors = {id(item): item for table in tables for item in table.values() if is_tensor(item)}
+    held = [value for table in tables for value in table.values()]
+    lists = [value for value in held if type(value) in (list, collections.deque)]
+    # A scripted part keeps its tensors in none of those tables.
+    tensors = {id(t): t for t in (*held, *module.buffers(), *module.parameters()) if is_tensor(t)}
     numbers = [
         (tensor, tensor.detach().cpu() if tensor.is_cuda else tensor.detach().clone())
         for tensor in tensors.values()
@@ -232,7 +257,8 @@ def _left_as_found(module: Any) -> Iterator[None]:
             table.clear()
             table.update(before)
         for each, items in members:
-            each[:] = items
+            each.clear()
+            each.extend(items)
         for tensor, copy in numbers:
             if tensor.shape == copy.shape:
                 tensor.data.copy_(copy)

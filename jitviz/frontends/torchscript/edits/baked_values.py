@@ -25,7 +25,7 @@ def edits_for(draft: Draft, run: Run, place: FaultPlace) -> Iterator[Cause]:
         own = (e for e in ast.iter_child_nodes(statement) if isinstance(e, ast.expr))
         pairs = [(each, source.rewritten(each, rewriter.as_a_tensor)) for each in own]
         if edits := [source.replace(each, new) for each, new in pairs if new != source.code(each)]:
-            yield Cause(reason="1 edit", edits=edits, cost=rewriter.cost)
+            yield Cause(reason="keeping the value a tensor", edits=edits, cost=rewriter.cost)
     traces = [each for each in run.builds if each.kind == "trace"]
     builds = (build_call(draft, each) for each in {s.location: s for s in traces}.values())
     for build in filter(None, builds) if place.module and place.kind != "mode" else ():
@@ -70,7 +70,7 @@ class _Rewriter:
             return self._in_place_of(call, f"{top} // {bottom}")
         if name == "math.sqrt":
             return self._in_place_of(call, f"{self._operand(inner)} ** 0.5")
-        if name in ("int", "float") and ".s" in source.code(inner):  # of `.shape` or `.size`
+        if name in ("int", "float") and _is_made_of_sizes(inner):
             return self._operand(inner)
         return f"{self._operand(inner)}.detach()" if name == "float" else None
 
@@ -82,6 +82,18 @@ class _Rewriter:
     def _in_place_of(self, call: ast.Call, text: str) -> str:
         is_an_operand = isinstance(self._source.parent(call), ast.BinOp | ast.UnaryOp)
         return f"({text})" if is_an_operand else text
+
+
+def _is_made_of_sizes(node: ast.expr) -> bool:
+    """Whether it is a whole number anyway, so that converting it changes nothing."""
+    if isinstance(node, ast.BinOp):
+        is_whole = isinstance(node.op, ast.Add | ast.Sub | ast.Mult | ast.FloorDiv | ast.Mod)
+        return is_whole and _is_made_of_sizes(node.left) and _is_made_of_sizes(node.right)
+    if isinstance(node, ast.Constant):
+        return isinstance(node.value, int)
+    node = node.value if isinstance(node, ast.Subscript) else node
+    node = node.func if isinstance(node, ast.Call) else node
+    return isinstance(node, ast.Attribute) and node.attr in ("shape", "size", "numel")
 
 
 def _scripting_modules(build: BuildCall, place: FaultPlace) -> list[Edit]:
