@@ -16,7 +16,7 @@ from jitviz.experiments.steps import Experiment, Step, attempt
 from jitviz.experiments.verdicts import RemedyTest
 from jitviz.frontends.registry import all_frontends
 from jitviz.patches.draft import Draft
-from jitviz.record.departure import Departure, FaultPlace, Variation
+from jitviz.record.departure import BakedBranches, Departure, FaultPlace, Variation
 from jitviz.record.finding import Finding, is_fault
 from jitviz.record.remedy import Remedy
 from jitviz.record.run import Run
@@ -78,6 +78,9 @@ def _past_the_first_place(
             trial = dataclasses.replace(spec, patch=edited.patch(""), is_trial=True)
             doing = f"trying {cause.reason}"
             after = yield from attempt(Step(Settings(), trial, doing, None, COMPARISON_PATIENCE))
+            # A number that stays a tensor may reach an `if` or `min`, which no input here flips.
+            if _branches_in(after) > _branches_in(run):
+                continue
             left = _places_in(after)
             is_wrong = any(
                 c.verdict == "differs" and c.against == "eager" for c in after.comparisons
@@ -87,6 +90,10 @@ def _past_the_first_place(
             if is_clean or (left and not any(_is_the_same(each, place) for each in left[:1])):
                 return edited, after, cause.reason
     return None
+
+
+def _branches_in(run: Run) -> int:
+    return sum(each.count for each in run.observed(BakedBranches))
 
 
 def _is_the_same(first: FaultPlace, second: FaultPlace) -> bool:

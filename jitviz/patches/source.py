@@ -57,12 +57,17 @@ class Source:
 
     def statement_at(self, line: int) -> ast.stmt | None:
         """The innermost that covers the line. A decorator's line belongs to its definition."""
+        return next(iter(self.statements_at(line)), None)
+
+    def statements_at(self, line: int) -> list[ast.stmt]:
+        """Several, where `;` joins them."""
         covering = [
             each
             for each in nodes_in(self.tree, ast.stmt)
             if first_line(each) <= line <= (each.end_lineno or 0)
         ]
-        return max(covering, key=lambda each: len([*self.ancestors(each)]), default=None)
+        depths = [len([*self.ancestors(each)]) for each in covering]
+        return [each for each, depth in zip(covering, depths, strict=True) if depth == max(depths)]
 
     def expression_at(self, line: int, column: int, length: int) -> ast.expr | None:
         """The one whose range is most like that range of characters."""

@@ -78,6 +78,14 @@ class EqualGradients:
 
 
 @dataclass(frozen=True)
+class BakedBranches:
+    """How often the traced models let Python decide by a tensor."""
+
+    KIND: ClassVar = "baked branches"
+    count: int
+
+
+@dataclass(frozen=True)
 class NotCompared:
     """A part of the comparison that failed."""
 

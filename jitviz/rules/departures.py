@@ -27,6 +27,9 @@ _CALLS = {
 _ADVICE = {
     "len": "Write `x.size(0)` for `len(x)`: the tracer follows that.",
     "int": "Leave the number a tensor, and compute with `//` and torch's own functions.",
+    "float": "Leave the number a tensor, and compute with torch's own functions.",
+    "no_grad": "Call `.detach()` on what the block computes, or script the model.",
+    "hook": "Register it on a parameter, or write a `torch.autograd.Function`.",
     "data": "Write `.detach()` for `.data`.",
     "bool": "Script the module that branches, or the whole model, or use `torch.where`.",
     "iter": "Script the module that loops, or the whole model.",
@@ -36,7 +39,7 @@ _ADVICE = {
         "in the `preserved_attrs` of `torch.jit.freeze`. A trace cannot keep such state."
     ),
 }
-_ADVICE |= dict.fromkeys(("float", "item"), _ADVICE["int"]) | {"index": _ADVICE["iter"]}
+_ADVICE |= {"item": _ADVICE["float"], "index": _ADVICE["iter"]}
 
 
 def at_its_place(
@@ -98,6 +101,8 @@ def _of_a_node(place: FaultPlace) -> str:
         "constant": f"The trace keeps a value from Python as a constant of this {place.name}.",
         "operator": f"The trace keeps the example's path, and leaves this one at {place.name}.",
         "pass": f"The pass {place.name} goes wrong{removing}.",
+        "no_grad": "The trace does not keep this `no_grad`.",
+        "hook": "The trace does not keep this hook.",
         "optimized": f"The optimizer goes wrong at this {place.name}.",
         "script": f"TorchScript gives {variable} another value than Python does.",
     }.get(place.kind, "The fault is here.")

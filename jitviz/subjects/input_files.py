@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Sequence
 from typing import Any
 
-from jitviz.common.units import counted, size
+from jitviz.common.units import counted, listed, size
 from jitviz.errors import JitvizError
 from jitviz.subjects import files
 from jitviz.subjects.inputs import CallInputs, Inputs, from_specs
@@ -45,7 +45,8 @@ def load(name: str) -> Any:
     except Exception as error:  # each of the two libraries has a dozen ways to refuse a file
         is_unsafe = re.search(r"pickle|weights.only|TorchScript", str(error), re.IGNORECASE)
         why = "has more in it than tensors, or is damaged" if is_unsafe else "cannot be read"
-        detail = "" if is_unsafe else f" ({str(error).strip().splitlines()[:1] or error!r})"
+        first_line = str(error).strip().split("\n")[0]
+        detail = "" if is_unsafe else f" ({first_line or type(error).__name__})"
         raise JitvizError(f"{path} {why}{detail}. {_ONLY_TENSORS}") from error
     if not tensor_files.has_tensors(value):
         raise JitvizError(f"{path} has no tensor in it. {_ONLY_TENSORS}")
@@ -94,7 +95,13 @@ def _calls_of(specs: Sequence[str], parameters: set[str], number: int) -> list[C
 
 def _arguments_in(value: Any, parameters: set[str]) -> CallInputs:
     if isinstance(value, dict):  # by name if the model has those names, and otherwise in order
-        return ((), dict(value)) if value.keys() <= parameters else (tuple(value.values()), {})
+        unknown = [str(key) for key in value if key not in parameters]
+        if unknown and len(unknown) < len(value):
+            raise JitvizError(
+                f"Some inputs in the file have the names of arguments, but not {listed(unknown)}. "
+                "Name them all, or none to pass them in order."
+            )
+        return (tuple(value.values()), {}) if unknown else ((), dict(value))
     return value if isinstance(value, tuple) else (value,), {}
 
 

@@ -53,7 +53,10 @@ def difference(mine: Gradients, theirs: Gradients) -> str:
             return f"the gradient of {name} is {word}, where eager's is {expected[lost][0]:.5g}"
         gap = _largest(got - expected)
         if gap > (_SHARE_OF_ITS_OWN * sizes[name] + floor) * (20 if is_coarse else 1) + 1e-6:
-            return f"the gradient of {name} is off by up to {gap:.3g}, in {sizes[name]:.3g}"
+            return (
+                f"the gradient of {name} is off by up to {gap:.3g}, where eager's largest value "
+                f"is {sizes[name]:.3g}"
+            )
     return ""
 
 

@@ -16,6 +16,8 @@ from .describe import map_tensors
 BUDGET_SECONDS = 8.0
 """For all the variations of one model. The table names those that it leaves untried."""
 _MAX_ELEMENTS = 2**24
+_FAR = 257
+_CHEAP_ELEMENTS = 2**15
 _LEAST_PATIENCE = 1.0
 _TIMES_THE_EXAMPLE = 20
 
@@ -40,7 +42,7 @@ def variations_of(inputs: Any) -> list[Variation]:
     tensors: list[Any] = []
     map_tensors(inputs, tensors.append)
     tensors = list(filter(_is_plain, tensors))
-    found = [Variation("example", "the example", lambda tensor: tensor)]
+    found = [Variation("example", "the first input", lambda tensor: tensor)]
     if any(map(_is_a_mask, tensors)):
         found.append(Variation("mask", "another mask", _other_mask))
     if any(not _is_a_mask(tensor) or tensor.is_floating_point() for tensor in tensors):
@@ -131,6 +133,8 @@ def _other_sizes(tensors: list[Any]) -> Iterator[Variation]:
         rivals = sum(at == axis for at, _ in axes) > 1
         which = f" in place of {size}" if rivals else ""
         others = (2, 6) if size == 1 else (1 if is_batch else (size + 1) // 2, 2 * size + 3)
+        # Past the usual thresholds, such as `if length > 128`.
+        is_cheap = max(others) < _FAR and elements * _FAR // size <= _CHEAP_ELEMENTS
         sharing = [at for at, other in axes if other == size]
         for new in (each for each in others if elements * each // size <= _MAX_ELEMENTS):
             label = f"batch {new}" if is_batch else f"size {new}{which} on axis {axis}"
@@ -141,6 +145,10 @@ def _other_sizes(tensors: list[Any]) -> Iterator[Variation]:
             if size > 1 and sharing[1:] and axis == sharing[0] and is_small:
                 resize = functools.partial(_resized, sharing, size, new)
                 yield Variation("size", f"size {new} for each {size}", resize)
+        if is_cheap:
+            label = f"batch {_FAR}" if is_batch else f"size {_FAR}{which} on axis {axis}"
+            resize = functools.partial(_resized, (axis,), size, _FAR)
+            yield Variation("batch" if is_batch else "size", label, resize)
 
 
 def _resized(axes: Any, size: int, new: int, tensor: Any) -> Any:

@@ -97,6 +97,7 @@ class Payload:
         ("--fail-on warn", "The choices: error, warning, note."),
         ("--budget p59=1s", "The choices: first, median, p95, max, memory."),
         ("--budget p95=20", "with a unit"),
+        ("--input misspelt.npz", "names of arguments, but not shfit"),
         ("--budget=", "The budget is empty"),
         ("--input x.npy --method eval", "It has forward and total"),
     ],
@@ -105,6 +106,7 @@ def test_bad_input_is_refused_with_the_way_out_and_runs_nothing(command, options
     torch.save(Payload(), "payload.pt")
     Path("payload.npy").write_bytes(pickle.dumps(Payload()))
     Path("empty.npz").touch()
+    np.savez("misspelt.npz", shfit=SHIFT.numpy(), x=X.numpy())
     status, _, error = command("replay", "new.pt", *options.split())
     assert status == 2 and said in error and not Path("ran").exists()
 

@@ -303,6 +303,7 @@ def test_gradients_are_compared_as_they_were_when_the_script_took_them(script):
     ending += "for each in model.parameters():\n    each.requires_grad_(False)"
     (fault,) = faults_of(jitviz.diagnose(script(nested(body, ending))))
     assert "the gradient of layers.1.linear" in fault.message
+    assert (fault.module, fault.location) == ("layers.1", LINE) and "`no_grad`" in fault.message
 
 
 def test_among_many_traces_the_wrong_one_is_found_and_a_changed_global_is_no_fault(script):
@@ -338,7 +339,7 @@ def test_other_values_are_not_given_to_a_scripted_loop_that_might_never_end(scri
     loop = "@torch.jit.script\ndef grow(x):\n    while bool(x.sum() < 99):\n        x = x * 2\n"
     ending = loop + "    return x\n" + TRACE + "model(torch.ones(2, 3, 4))"
     found = jitviz.diagnose(script(nested("x = grow(x)", ending)))
-    assert not faults_of(found) and "4 more inputs could not be tried" in str(found)
+    assert not faults_of(found) and "5 more inputs could not be tried" in str(found)
 
 
 class RunningMaximum(nn.Module):
@@ -353,3 +354,58 @@ class RunningMaximum(nn.Module):
 
 def test_a_module_that_keeps_state_in_a_parameter_is_healthy():
     assert not faults_of(jitviz.diagnose(RunningMaximum(), torch.rand(3, 4), capture="trace"))
+
+
+@pytest.mark.extended
+def test_an_edit_that_would_bake_a_branch_in_its_place_is_not_taken(script):
+    body = "x = x[: min(1000, len(x))] / len(x)"
+    ending = TRACE + "model(torch.ones(3, 3, 4))\nlarge = torch.ones(1500, 3, 4)"
+    jitviz.fix(script(nested(body, ending)), "fixed.py")
+    Path("check.py").write_text("from fixed import *\nprint(len(model(large)))")
+    assert plain_python("check.py") == "1000\n"
+
+
+def test_a_threshold_far_from_the_example_is_passed(script):
+    found = jitviz.diagnose(script(nested("if x.size(1) > 128:\n    x = -x", TRACE, rest="")))
+    assert "silently wrong for size 257 on axis 1" in faults_of(found)[0].message
+
+
+@pytest.mark.extended
+def test_a_script_that_trains_is_not_traced_in_eval_mode(script):
+    source = """
+        import torch
+        net = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4))
+        model = torch.jit.trace(net, torch.rand(8, 4))
+        for _ in range(3):
+            model(torch.rand(8, 4)).sum().backward()
+        model.eval()(torch.rand(8, 4))
+    """
+    assert "torch.jit.script(net)" in jitviz.fix(script(source), "fixed.py").patch
+
+
+@pytest.mark.extended
+def test_an_error_that_a_new_trace_has_too_is_not_blamed_on_the_example(script):
+    source = """
+        import torch
+        net = torch.nn.utils.spectral_norm(torch.nn.Linear(4, 4))
+        model = torch.jit.trace(net, torch.rand(8, 4), check_trace=False)
+        net(torch.rand(8, 4))
+        model(torch.rand(8, 4))
+    """
+    found = jitviz.diagnose(script(source))
+    assert faults_of(found) and "keeps an old value" not in str(found)
+
+
+def test_a_line_of_several_statements_is_patched(script):
+    ending = "x = torch.ones(2, 3, 4); model = torch.jit.trace(net, x); model(x[:1])"
+    found = jitviz.fix(script(nested("y = 1; x = x / len(x)", ending)), "fixed.py")
+    assert "y = 1; x = x / x.size(0)" in found.patch
+    found = jitviz.fix(script(nested("if len(x) > 1: x = -x", ending, rest="")), "again.py")
+    assert "torch.jit.script(" in found.patch
+
+
+def test_a_model_at_the_address_of_a_dead_one_is_another(script):
+    ending = "import gc; gc.disable()\nfor _ in range(40):\n    x = torch.ones(2)\n"
+    ending += "    torch.jit.trace(nn.Tanh(), x, check_trace=False)(x)"
+    (run,) = jitviz.replay(script(nested("", ending))).runs
+    assert len(run.calls_by_callable) == 40

@@ -127,7 +127,7 @@ def test_tidying_keeps_every_line_at_its_number(lines):
 @pytest.mark.parametrize(
     ("name", "text", "said"),
     [
-        ("a.md", ISSUE + ISSUE, "2 scripts that each import torch and compile, at lines 6 and 41"),
+        ("a.md", ISSUE + ISSUE, "2 scripts that each import torch and compile, at lines 6 and 40"),
         ("a.md", "It hangs.", "has no Python in it"),
         ("a.py", "import torch\n%run other.py", "Line 2 of a.py is %run"),
         ("a.ipynb", "<html>", "not a Jupyter notebook"),

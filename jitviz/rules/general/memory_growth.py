@@ -96,7 +96,10 @@ def _finding(case: Case, kind: str, calls: list[Call], floors: list[int], each: 
     elif sizes > len(calls) / 4:
         what += f", which have {sizes:,} different sizes"
     if models > 1:
-        remedy = "torch never frees all of a compiled model. Compile once, and keep the model."
+        remedy = (
+            "Is the script keeping the old ones? If not: torch never frees all of a compiled "
+            "model, so compile once."
+        )
     elif is_explained:
         remedy = "That is about the size of its inputs and outputs. Is the script keeping them?"
     elif writes:
@@ -106,8 +109,9 @@ def _finding(case: Case, kind: str, calls: list[Call], floors: list[int], each: 
         )
     elif sizes > len(calls) / 4:
         remedy = (
-            "Kernels and plans are cached for each input size. Pad the inputs to a few sizes, or "
-            "on a CPU set ONEDNN_PRIMITIVE_CACHE_CAPACITY=0."
+            "Something is kept for each input size: by a cache in the model, or in torch's kernels "
+            "and plans. Pad the inputs to a few sizes. On a CPU, ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 "
+            "switches off the kernels' cache."
         )
     elif has_grad:
         remedy = "An output that is kept holds its history. Detach it, or use no_grad."

@@ -27,7 +27,17 @@ class MixedDevices(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(
         self, function: Any, kinds: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs, name = kwargs or {}, function.overloadpacket.__name__
+        tracing = torch._C._get_tracing_state()
+        torch._C._set_tracing_state(None)  # or meta's kernels, in Python, get tensors for sizes
+        try:
+            return self._checked(function, args, kwargs or {})
+        finally:
+            torch._C._set_tracing_state(tracing)
+
+    def _checked(self, function: Any, args: Any, kwargs: Any) -> Any:
+        name = function.overloadpacket.__name__
+        if name == "_local_scalar_dense" and not torch.is_tensor(args[0]):
+            return args[0]  # a trace's constant, which reaches Python as a number
         tensors = [leaf for _, leaf in leaves((args, kwargs)) if torch.is_tensor(leaf)]
         if not any(each.is_meta for each in tensors):
             return function(*args, **kwargs)

@@ -42,6 +42,10 @@ def is_cuda(device: Any) -> bool:
 class PythonLayer:
     def __init__(self, device: str) -> None:
         self.device = device
+        with contextlib.suppress(ImportError):  # it must list torch's own, not the wrappers
+            from torch.utils._device import _device_constructors
+
+            _device_constructors()
         for name in _FACTORIES:
             self._wrap(torch, name, self._with_mapped_keyword)
         for name in _METHODS:

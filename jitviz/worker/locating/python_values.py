@@ -103,6 +103,12 @@ def first_baked(example: Subject, failing: Subject, now: Retrace) -> dict[str, A
     return describe(read, then[key].value)
 
 
+def branches_in(subject: Subject) -> int:
+    """How often Python decides by a tensor. A check decides nothing."""
+    reads = (each for each in retrace(subject, {}).reads.values() if each.kind == "bool")
+    return sum(not (each.site and _CHECK.match(each.site[2])) for each in reads)
+
+
 def describe(read: Read, was: Any) -> dict[str, Any]:
     about = {"kind": read.kind, "name": read.name, "module": read.module, "site": read.site}
     return dict(about, was=_spelled(was), now=_spelled(read.value))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from .. import results
+from ..copies import outcome_of
+from ..describe import map_tensors
 from . import nodes, python_values
 from .python_values import HOLDER, Subject
 
@@ -21,6 +23,10 @@ def locate(
     if now.result is None:
         return None
     if result is not None and not results.difference(result, now.result, ("dtype", "values")):
+        return NOT_BAKED
+    tensors: list[Any] = []
+    map_tensors((failing.args, failing.kwargs), tensors.append)
+    if result is None and "error" in outcome_of(now.traced, tensors, {}):
         return NOT_BAKED
     found = python_values.first_baked(example, failing, now)
     if found and found["module"] is not None:

@@ -9,7 +9,7 @@ import torch
 from .. import gradients, modes
 from ..callee import Invocation
 from ..copies import outcome_of, skeleton
-from ..locating import nodes, passes, scripts, traces
+from ..locating import nodes, passes, scripts, traces, untraced_grad
 from ..locating.python_values import Subject
 from .lineages import Lineage, Moment
 from .twins import Twin
@@ -46,7 +46,10 @@ class Mismatch:
                     return scripts.locate(first, subject)
             if stage == "trace":
                 example = Subject(lineage.as_built, method, *lineage.examples[method])
-                return traces.locate(first, example, subject)
+                found = traces.locate(first, example, subject)
+                if found is not traces.NOT_BAKED:
+                    return found
+                return untraced_grad.locate(subject.eager, twin.function(method), *subject[2:])
         return passes.in_freezing(first, method, stage, self._is_wrong)
 
     def _is_wrong(self, model: Any, graph: Any = None) -> bool:
@@ -101,9 +104,14 @@ class GradientCheck:
         return self._lineage.stages[0][0] if is_wrong else "optimize"
 
     def place(self, stage: str) -> dict[str, Any] | None:
+        model, method = self._lineage.model, self.call.callee.method
+        if stage == "trace":
+            function = self._twin.function(method)
+            return untraced_grad.locate(
+                self._twin.eager, function, self.call.args, self.call.kwargs
+            )
         if stage != "optimize":
             return None
-        model, method = self._lineage.model, self.call.callee.method
         return _first_optimized_wrongly(model, method, self._measure, gradients.difference)
 
     def _measure(self, function: Any) -> gradients.Gradients:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import threading
 import time
 from typing import TYPE_CHECKING, Any, Callable, Iterator
 
@@ -30,6 +31,7 @@ _CALLS_OF_A_KIND = 3
 _MAX_CALLS = 96
 _SPEED_ROUNDS = 15
 _SPEED_SECONDS = 0.5
+_TURN_SECONDS = 5.0
 
 
 class Progress:
@@ -62,6 +64,7 @@ class EagerComparison(Probe):
         self._backward = watcher.backward
         self._lineages = Lineages(self.job)
         self._progress: dict[Callee, Progress] = {}
+        self._locks: dict[Any, threading.RLock] = {}
 
     @staticmethod
     def is_wanted(job: dict[str, Any]) -> bool:
@@ -73,6 +76,16 @@ class EagerComparison(Probe):
             self._lineages.note_build(subject, result, model, source)
 
     def around(self, call: Invocation, make: Callable[[], Any]) -> Any:
+        """Threads take turns, or one would change the state that another's twin was given."""
+        lock = self._locks.setdefault(call.callee.model, threading.RLock())
+        is_held = lock.acquire(timeout=_TURN_SECONDS)  # a call may wait for another thread's
+        try:
+            return self._compared(call, make)
+        finally:
+            if is_held:
+                lock.release()
+
+    def _compared(self, call: Invocation, make: Callable[[], Any]) -> Any:
         progress = self._progress.setdefault(call.callee, Progress())
         lineage = self._lineages.by_model.get(call.callee.model)
         if not progress.wants(call, bool(lineage and lineage.has_a_reference)):
@@ -141,9 +154,15 @@ class EagerComparison(Probe):
         called = {c: each.first for c, each in self._progress.items() if each.first}
         right = {callee for callee in called if not self._progress[callee].is_settled}
         folder = self.job["expect_results"]
+        is_wrong = any(each.is_settled for each in self._progress.values())
         with self._unwatched(), self._noting_a_failure("results on other inputs"):
             for row in other_inputs.table(self._lineages, called, right, folder):
                 self.channel.send("observation", kind="variation", data=row)
+                is_wrong |= row["verdict"] in ("differs", "raises")
+        if is_wrong or self.job["purpose"] == "remedy":  # only an edit is judged by it
+            with self._unwatched(), contextlib.suppress(Exception), silence():
+                count = other_inputs.baked_branches(self._lineages, called)
+                self.channel.observe("baked branches", False, count=count)
 
     def _compare_gradients(self, check: GradientCheck) -> None:
         found = check.difference()

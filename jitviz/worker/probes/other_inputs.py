@@ -17,7 +17,7 @@ from ..callee import Callee, Invocation
 from ..copies import outcome_of, skeleton
 from ..describe import describe
 from ..locating import nodes, passes, traces
-from ..locating.python_values import Subject
+from ..locating.python_values import Subject, branches_in
 from ..torchscript import compat
 from .lineages import Lineage, Lineages, Moment
 from .twins import SavedTwin, Twin
@@ -70,6 +70,16 @@ def table(
     for model in left_out:
         row = {"kind": "example", "label": "all other inputs", "verdict": "not tried"}
         yield dict(row, callable=model.name, graph=model.key, method="forward")
+
+
+def baked_branches(lineages: Lineages, called: dict[Callee, Any]) -> int:
+    """In all traces, on their examples."""
+    models, _ = _final_models(lineages, {callee.model for callee in called})
+    return sum(
+        branches_in(Subject(lineage.as_built, method, *example))
+        for lineage in map(lineages.by_model.__getitem__, models if nodes.IS_POSSIBLE else ())
+        for method, example in lineage.examples.items()
+    )
 
 
 def _final_models(lineages: Lineages, called: set[Any]) -> tuple[list[Any], list[Any]]:
@@ -207,7 +217,10 @@ def _after_reloading(lineage: Lineage, model: Any, method: str, inputs: Any) -> 
         expected = outcome_of(nodes.runnable(model, method), *inputs)
     if "result" not in expected:
         return {"verdict": "not comparable", "detail": "it raises before it is saved"}
-    return _verdict(lineage, got, expected)
+    found = _verdict(lineage, got, expected)
+    if found["verdict"] == "differs":  # then as people call it, though that may be slow
+        return _verdict(lineage, outcome_of(load_and_call, *inputs), expected)
+    return found
 
 
 def _is_refused(expected: dict[str, Any]) -> bool:

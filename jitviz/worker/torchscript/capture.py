@@ -75,7 +75,7 @@ class Capture:
 
     def _note_defaults(self, key: str, schema: Any) -> None:
         self._methods[key]["defaults"] = [
-            (position, describe(argument.default_value))
+            (position, describe(argument.default_value, True))
             for position, argument in enumerate(schema.arguments)
             if argument.has_default_value()
         ]

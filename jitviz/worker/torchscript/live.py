@@ -229,7 +229,8 @@ def locate(module: Any, compiled: Any, stage: str, example: Any, failing: Any) -
                 first
             )
         subjects = (Subject(module, "forward", *each) for each in (first, failing))
-        return traces.locate(compiled, next(subjects), next(subjects))
+        place = traces.locate(compiled, next(subjects), next(subjects))
+        return None if place is traces.NOT_BAKED else place
 
 
 @contextlib.contextmanager

@@ -28,6 +28,8 @@ class CompiledModel:
         self.name = name
         self.origin = origin
         self.callables: dict[str, ScriptCallee] = {}
+        self.holders: Any = weakref.WeakSet()
+        """The Python objects that lead to it."""
         self.capture: Capture | None = None
         self.last_sent: Any = None
         self.provenance: dict[str, Any] = {"steps": []}
@@ -109,6 +111,9 @@ class CompiledModels:
         compiled = _compiled_part(result)
         if compiled is None:
             return None
+        known = self.known_as(result)
+        if known is not None and not known.holders:  # dead, and only waiting for the collector
+            del self._by_address[compat.address_of(compiled)]
         model = self._model(result, compiled, name, origin)
         if not model.provenance["steps"] or origin == "optimize_for_inference":
             model.provenance = provenance
@@ -156,6 +161,7 @@ class CompiledModels:
         elif model.origin == "unknown" and origin != "unknown":
             model.name, model.origin, model.capture = name, origin, None
         self._by_holder[holder] = model
+        model.holders.add(holder)
         return model
 
     def _send_graph(self, model: CompiledModel, compiled: Any) -> None:

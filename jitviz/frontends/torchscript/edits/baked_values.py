@@ -19,16 +19,20 @@ _ROUNDINGS = ("int", "math.floor", "math.ceil", "numpy.floor", "numpy.ceil")
 
 def edits_for(draft: Draft, run: Run, place: FaultPlace) -> Iterator[Cause]:
     source = draft.source(place.site.file) if place.site else None
-    statement = source.statement_at(place.site.line) if source and place.site else None
-    if source and statement and source.is_editable and place.kind in _NUMBERS:
+    if source and place.site and source.is_editable and place.kind in _NUMBERS:
         rewriter = _Rewriter(source, place.kind)
-        own = (e for e in ast.iter_child_nodes(statement) if isinstance(e, ast.expr))
+        statements = source.statements_at(place.site.line)
+        own = (
+            e for each in statements for e in ast.iter_child_nodes(each) if isinstance(e, ast.expr)
+        )
         pairs = [(each, source.rewritten(each, rewriter.as_a_tensor)) for each in own]
         if edits := [source.replace(each, new) for each, new in pairs if new != source.code(each)]:
             yield Cause(reason="keeping the value a tensor", edits=edits, cost=rewriter.cost)
     traces = [each for each in run.builds if each.kind == "trace"]
     builds = (build_call(draft, each) for each in {s.location: s for s in traces}.values())
-    for build in filter(None, builds) if place.module and place.kind != "mode" else ():
+    for build in (
+        filter(None, builds) if place.module and place.kind not in ("mode", "hook") else ()
+    ):
         yield Cause(
             reason=f"scripting module {place.module}",
             edits=_scripting_modules(build, place),

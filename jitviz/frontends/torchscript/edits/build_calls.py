@@ -48,7 +48,7 @@ def build_call(draft: Draft, span: Span | None) -> BuildCall | None:
     source = draft.source(site.file) if site else None
     if span is None or site is None or source is None or not source.is_editable:
         return None
-    for call in nodes_in(source.statement_at(site.line), ast.Call):
+    for call in (c for each in source.statements_at(site.line) for c in nodes_in(each, ast.Call)):
         owner, _, name = source.dotted(call.func).rpartition(".")
         subject = argument(call, 0, "obj", "func", "mod", "f", "m")
         if owner == "torch.jit" and name.removesuffix("_module") == span.kind and subject:

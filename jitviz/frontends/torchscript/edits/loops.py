@@ -55,13 +55,18 @@ def _with_literal_dtypes(
     parameters = [each.arg for each in function.args.args if each.arg != "self"]
     given = dict(zip(parameters, stuck.inputs, strict=False))
     edits = []
-    for keyword in (each for call in calls for each in call.keywords):
-        value = keyword.value
-        summary = given.get(source.code(value.value)) if isinstance(value, ast.Attribute) else None
-        if summary and keyword.arg == "dtype" and summary.dtype:
-            edits.append(source.replace(value, f"torch.{summary.dtype}"))
-        elif summary and keyword.arg == "device" and summary.device:
-            edits.append(source.replace(value, f'torch.device("{summary.device}")'))
+    for call in calls:
+        arguments = [source.code(each) for each in call.args]
+        for keyword in call.keywords:
+            value = keyword.value
+            owner = source.code(value.value) if isinstance(value, ast.Attribute) else ""
+            summary = given.get(owner)
+            if summary and keyword.arg == "dtype" and summary.dtype:
+                arguments.append(f"dtype=torch.{summary.dtype}")
+            elif not (summary and keyword.arg == "device" and summary.device == "cpu"):
+                arguments.append(source.code(keyword))
+        if arguments != [source.code(each) for each in (*call.args, *call.keywords)]:
+            edits.append(source.replace(call, f"{source.code(call.func)}({', '.join(arguments)})"))
     if edits:
         cost = "The first value has this dtype and device for every input."
         yield Cause(reason="a literal type", edits=edits, cost=cost)

@@ -106,12 +106,20 @@ def _operators(baked: list[Baked]) -> str:
     return f"{counted(len(baked), 'node')} ({listed(names)})"
 
 
+def needs_both_modes(case: Case, traced_training: bool) -> bool:
+    """Tracing in eval mode would switch off dropout and batch norm's updates while it learns."""
+    return traced_training and bool(case.run.backward_passes)
+
+
 def _belied(
     case: Case, entry: Entry, baked: list[Baked], traced_training: bool, state: str = ""
 ) -> Finding:
     was, now = ("training", "eval") if traced_training else ("eval", "training")
     retraces, state = entry.can_be_traced_again, state or f"is in {now} mode"
     scripted = scripting_instead.settings(case, entry) if state.endswith("mode") else None
+    remedy = f"Put the module in {now} mode before it is traced."
+    if needs_both_modes(case, traced_training):
+        retraces, remedy = False, "The script trains it too, so one trace cannot serve."
     return entry.finding(
         baked,
         severity="warning",
@@ -119,8 +127,7 @@ def _belied(
             f"{entry.name} {state}, but it was traced in {was} mode, and that is a "
             f"constant in {_operators(baked)}."
         ),
-        remedy=f"Put the module in {now} mode before it is traced."
-        + scripting_instead.advice(case, entry, " A scripted one can change modes."),
+        remedy=remedy + scripting_instead.advice(case, entry, " A scripted one can change modes."),
         settings=case.with_settings(trace_training=not traced_training) if retraces else None,
         alternatives=(scripted,) if scripted else (),
     )

@@ -31,6 +31,7 @@ from collections.abc import Iterator
 
 from jitviz.common.units import counted
 from jitviz.frontends.torchscript.rules import scripting_instead
+from jitviz.frontends.torchscript.rules.baked_training_mode import needs_both_modes
 from jitviz.frontends.torchscript.rules.grad_mode_carryover import calls_that_leaked
 from jitviz.record.departure import EqualGradients, NotCompared, Variation
 from jitviz.record.finding import Finding
@@ -48,6 +49,7 @@ _REMEDIES = {
         "A trace holds only what the example did, and this model does not script. Write what "
         "depends on the input with tensor operations, or trace once for each kind of input."
     ),
+    "traced gradients": "A trace keeps no `no_grad` block and no tensor hook. Script the model.",
     "script": (
         "TorchScript means something else here than Python does. Look for integer division, "
         "torch.jit.is_scripting(), and globals or attributes that changed after scripting."
@@ -77,7 +79,9 @@ def find(case: Case) -> Iterator[Finding]:
         if (each.stage, each.aspect) == ("script", "raises") and call and call.raised:
             remedy = _REMEDIES["script that raises"]
         place = case.eager.places.get(each.callable)
-        if place and place.kind == "mode":
+        if each.aspect == "gradients" and each.stage == "trace":
+            remedy = _REMEDIES["traced gradients"]
+        if place and place.kind == "mode" and not needs_both_modes(case, place.was == "True"):
             settings = (case.with_settings(trace_training=place.now == "True"), *settings)
         settings = tuple(dict.fromkeys([*settings, *case.remedies(call, "optimizer")]))
         finding = Finding(
