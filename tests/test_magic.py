@@ -30,6 +30,7 @@ def test_a_pasted_cell_is_tidied_and_keeps_its_line_numbers():
     assert finding.location == "cell.py:4" and "took out the prompts" in notes[0]
 
 
+@pytest.mark.extended
 def test_a_cell_has_the_notebooks_imports_classes_and_tensors(script):
     session = script("""
         from IPython.core.interactiveshell import InteractiveShell

@@ -141,6 +141,7 @@ class Picky(Scale):
         return x * self.factor + shift
 
 
+@pytest.mark.extended
 def test_every_call_is_held_against_the_reference_or_the_gate_fails(command):
     calls = [(X + step, SHIFT) for step in range(30)]
     torch.save(calls, "many.pt")
@@ -151,6 +152,7 @@ def test_every_call_is_held_against_the_reference_or_the_gate_fails(command):
         assert status == 1 and said in printed
 
 
+@pytest.mark.extended
 def test_freezing_and_another_method_are_no_difference_from_the_reference():
     net, scale = nn.Linear(3, 2).eval(), Scale(2.0)
     torch.jit.freeze(torch.jit.script(net)).save("frozen.pt")

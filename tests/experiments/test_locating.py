@@ -71,6 +71,7 @@ def in_its_folder(tmp_path, monkeypatch):
         ("for _ in range(x.size(0)):\n    x = x.cos()", "this loop ran twice", "net.layers[1] ="),
     ],
 )
+@pytest.mark.extended
 def test_a_baked_value_is_named_and_patched_with_warnings_silenced(script, body, said, edit):
     found = jitviz.fix(script(nested(body)), "fixed.py")
     first = faults_of(found)[0]
@@ -129,11 +130,13 @@ def test_a_loud_failure_at_an_unused_size_is_a_note_and_what_eager_refuses_is_no
         ),
     ],
 )
+@pytest.mark.extended
 def test_other_causes_get_their_place(script, body, ending, said):
     first = faults_of(jitviz.diagnose(script(nested(body, ending, rest=""))))[0]
     assert (first.module, first.location) == ("layers.1", LINE) and said in first.message
 
 
+@pytest.mark.extended
 def test_variants_and_state_are_no_stale_attributes(script):
     ending = """\
 first = torch.jit.script(net)
@@ -151,6 +154,7 @@ for model in (first, second, net):
 @pytest.mark.parametrize(
     "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.extended) for n in range(4, 16))]
 )
+@pytest.mark.extended
 def test_a_planted_fault_is_found_and_its_lookalikes_are_not(script, seed):
     planted = planted_model(seed)
     first = faults_of(jitviz.diagnose(script(planted.source)))[0]
@@ -184,6 +188,7 @@ def test_a_live_module_is_varied_and_located_and_left_as_it_was():
     assert dict(vars(torch.Tensor), __slotnames__=[]) == dict(before, __slotnames__=[])
 
 
+@pytest.mark.extended
 def test_the_optimizers_pass_and_line_are_named_and_a_failed_assertion_is_cured(script):
     found = jitviz.diagnose(
         script("""
@@ -209,6 +214,7 @@ def test_the_optimizers_pass_and_line_are_named_and_a_failed_assertion_is_cured(
     assert wrong.verified and failed.verified
 
 
+@pytest.mark.extended
 def test_freezing_is_bisected_to_the_pass(script):
     found = jitviz.diagnose(
         script("""
@@ -233,6 +239,7 @@ def test_freezing_is_bisected_to_the_pass(script):
     assert fault.location == "script.py:12" and "stage at fault is freeze" in fault.message
 
 
+@pytest.mark.extended
 def test_a_model_that_does_not_load_again_gets_a_note_with_the_pass(script):
     found = jitviz.diagnose(
         script("""
@@ -259,6 +266,7 @@ TRAINING = """
 """
 
 
+@pytest.mark.extended
 def test_a_gradient_that_goes_wrong_only_after_the_scripts_last_call_is_found(script):
     found = jitviz.diagnose(script(TRAINING.format(0.0)))
     (fault,) = faults_of(found)
@@ -281,6 +289,7 @@ def test_an_old_release_locates_and_profiles_too(script, python_with, release):
 
 
 @pytest.mark.parametrize("number", ["x.size(1) * 0.5", "x.abs().sum() / 3"])
+@pytest.mark.extended
 def test_no_edit_changes_what_the_model_means_on_other_inputs(script, number):
     body = f"x = x * int({number})"
     ending = "x = torch.ones(2, 6, 4) * 9\nmodel = torch.jit.trace(net, x)\nmodel(x)"
@@ -306,6 +315,7 @@ def test_gradients_are_compared_as_they_were_when_the_script_took_them(script):
     assert (fault.module, fault.location) == ("layers.1", LINE) and "`no_grad`" in fault.message
 
 
+@pytest.mark.extended
 def test_among_many_traces_the_wrong_one_is_found_and_a_changed_global_is_no_fault(script):
     ending = TRACE + "x = torch.ones(2, 4)\nfor SCALE in range(1, 9):\n"
     ending += "    torch.jit.trace(lambda x: x * SCALE, x)(x)"
@@ -352,6 +362,7 @@ class RunningMaximum(nn.Module):
         return x / self.top
 
 
+@pytest.mark.extended
 def test_a_module_that_keeps_state_in_a_parameter_is_healthy():
     assert not faults_of(jitviz.diagnose(RunningMaximum(), torch.rand(3, 4), capture="trace"))
 
@@ -365,6 +376,7 @@ def test_an_edit_that_would_bake_a_branch_in_its_place_is_not_taken(script):
     assert plain_python("check.py") == "1000\n"
 
 
+@pytest.mark.extended
 def test_a_threshold_far_from_the_example_is_passed(script):
     found = jitviz.diagnose(script(nested("if x.size(1) > 128:\n    x = -x", TRACE, rest="")))
     assert "silently wrong for size 257 on axis 1" in faults_of(found)[0].message
@@ -396,6 +408,7 @@ def test_an_error_that_a_new_trace_has_too_is_not_blamed_on_the_example(script):
     assert faults_of(found) and "keeps an old value" not in str(found)
 
 
+@pytest.mark.extended
 def test_a_line_of_several_statements_is_patched(script):
     ending = "x = torch.ones(2, 3, 4); model = torch.jit.trace(net, x); model(x[:1])"
     found = jitviz.fix(script(nested("y = 1; x = x / len(x)", ending)), "fixed.py")

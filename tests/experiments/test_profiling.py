@@ -55,6 +55,7 @@ def saved(folder):
     ],
     ids=["scripted", "traced", "frozen", "loaded"],
 )
+@pytest.mark.extended
 def test_the_slow_module_line_and_operator_are_named(make, tmp_path):
     target = make(tmp_path)
     found = jitviz.profile(target, X, repeat=4)

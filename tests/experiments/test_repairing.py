@@ -110,6 +110,7 @@ def test_a_repaired_model_is_still_folded_and_converted(saved):
 
 
 @pytest.mark.parametrize("is_a_flatbuffer", [False, True])
+@pytest.mark.extended
 def test_a_model_for_the_lite_interpreter_stays_one(tmp_path, is_a_flatbuffer):
     path, fixed = str(tmp_path / "model.ptl"), str(tmp_path / "fixed.ptl")
     model = torch.jit.trace(nn.Conv2d(8, 1, 1), X)

@@ -194,7 +194,9 @@ class Calling(torch.nn.Module):
 )
 def test_the_script_judges_as_jitviz_does(eager, compiled, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    live.save_eager_outcomes(Calling(eager), [((torch.ones(2),), {})], 1, {}, "eager.pt")
+    live.save_eager_outcomes(
+        Calling(eager), "forward", [((torch.ones(2),), {})], 1, {}, "eager.pt", {}
+    )
     (tmp_path / "expected.pt").write_bytes(twins.outcomes_for_sharing("eager.pt"))
     (theirs,), mine = torch.load("eager.pt"), copies.outcome_of(compiled, (torch.ones(2),), {})
     found = results.difference(

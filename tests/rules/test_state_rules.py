@@ -110,7 +110,7 @@ def test_check_of_a_saved_model_opens_with_what_it_is(tmp_path):
         " ".join(line.split()) for line in str(jitviz.check(tmp_path / "counter.pt")).split("\n")
     ]
     assert lines[3:8] == [
-        "methods forward(x: Tensor, scale: float = float) -> Tensor",
+        "methods forward(x: Tensor, scale: float = 2.0) -> Tensor",
         "reset() -> NoneType",
         "parameters 8 numbers in 2 tensors, 32 B of float32",
         "state calls change count (int), 1 other tensor",

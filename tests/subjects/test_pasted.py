@@ -146,6 +146,7 @@ def test_ir_text_with_typography_gives_the_clean_graph():
     assert pasted.methods["forward"].body == clean.methods["forward"].body
 
 
+@pytest.mark.extended
 def test_a_package_is_replayed_and_patched_as_by_python_dash_m(
     script, tmp_path, monkeypatch, command
 ):

@@ -21,7 +21,7 @@ from tests.support.scripts import plain_python
 
 without_a_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="nothing stands in here")
 with_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-QUICK = ("62961", "43767", "161104")
+QUICK = ("62961", "161104")
 
 
 @pytest.fixture(autouse=True)
@@ -110,6 +110,7 @@ def test_a_script_that_chooses_and_a_user_who_says_no_get_no_stand_in(script):
         ("return x @ torch.ones(2, 2)", "error", "aten::mm"),
     ],
 )
+@pytest.mark.extended
 def test_the_second_run_says_where_it_cannot_decide(script, line, severity, said):
     source = f"import torch\n@torch.jit.script\ndef f(x):\n    {line}\nf(torch.ones(2, 2).cuda())"
     (found,) = (f for f in jitviz.replay(script(source)).findings if f.rule == "device-mismatch")
@@ -135,6 +136,7 @@ BENCHMARK = """
 """
 
 
+@pytest.mark.extended
 def test_the_benchmark_report_gets_its_baked_flag_and_a_patch_with_or_without_a_gpu(script):
     found = jitviz.fix(script(BENCHMARK), "fixed.py")
     first = found.findings[0]
@@ -159,6 +161,7 @@ def test_a_flag_is_held_against_what_torch_really_asks_for(script, before, layer
     assert [warned in message for message in messages] == [True] * bool(warned)
 
 
+@pytest.mark.extended
 def test_fp32_precision_is_put_back_and_an_exported_script_lives_with_it(script):
     cudnn = torch.backends.cudnn
     cudnn.conv.fp32_precision = "ieee"

@@ -28,17 +28,21 @@ class MixedDevices(TorchDispatchMode):  # type: ignore[misc]
         self, function: Any, kinds: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         tracing = torch._C._get_tracing_state()
-        torch._C._set_tracing_state(None)  # or meta's kernels, in Python, get tensors for sizes
+        if tracing is None:
+            return self._checked(function, args, kwargs or {})
+        _set_tracing(None)  # or meta's kernels, in Python, get tensors for sizes
         try:
             return self._checked(function, args, kwargs or {})
         finally:
-            torch._C._set_tracing_state(tracing)
+            _set_tracing(tracing)
 
     def _checked(self, function: Any, args: Any, kwargs: Any) -> Any:
         name = function.overloadpacket.__name__
-        if name == "_local_scalar_dense" and not torch.is_tensor(args[0]):
-            return args[0]  # a trace's constant, which reaches Python as a number
         tensors = [leaf for _, leaf in leaves((args, kwargs)) if torch.is_tensor(leaf)]
+        if args and not tensors and str(function._schema.arguments[0].type) == "Tensor":
+            # A trace's constant, such as the 2 of `x * 2`, reaches Python as a number.
+            dtype = torch.float64 if isinstance(args[0], float) else None
+            args = (torch.tensor(args[0], dtype=dtype, device="cpu"), *args[1:])
         if not any(each.is_meta for each in tensors):
             return function(*args, **kwargs)
         on_the_cpu = [each for each in tensors if not each.is_meta and each.dim()]
@@ -57,6 +61,12 @@ class MixedDevices(TorchDispatchMode):  # type: ignore[misc]
         if kind not in self._said:
             self._said.add(kind)
             self._channel.observe(kind, False, **data)
+
+
+def _set_tracing(state: Any) -> None:
+    """torch refuses that while the tracer is shut out, as it is within a dispatch mode."""
+    with torch._C._SetExcludeDispatchKeyGuard(torch._C._dispatch_key_parse("Tracer"), False):
+        torch._C._set_tracing_state(state)
 
 
 def _made_up(name: str, args: Any, kwargs: Any) -> Any:

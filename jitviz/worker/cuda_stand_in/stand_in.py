@@ -22,6 +22,7 @@ class CudaStandIn(PythonLayer):
             from .mixed_devices import MixedDevices  # it needs torch 1.13
 
             MixedDevices(channel, thread).__enter__()
+            torch.jit.ScriptModule._apply = _replacing_tensors
 
     def note_gpu(self, index: str) -> None:
         if index not in self._gpus:
@@ -38,6 +39,16 @@ class CudaStandIn(PythonLayer):
 
     def after_build(self, compiled: Any) -> None:
         graph_layer.redirect(compiled, self.device)
+
+
+def _replacing_tensors(module: Any, change: Any, *_: Any, **__: Any) -> Any:
+    """For `.to()`. torch cannot move a compiled module's parameters to meta in place."""
+    for each in module.modules():
+        for table in (each._parameters, each._buffers):
+            for name, tensor in list(table.items()):
+                if tensor is not None:
+                    table[name] = change(tensor.detach()).requires_grad_(tensor.requires_grad)
+    return module
 
 
 def stand_in_for(job: dict[str, Any], channel: Channel, thread: ThreadState) -> CudaStandIn | None:

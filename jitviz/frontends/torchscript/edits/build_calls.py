@@ -72,7 +72,9 @@ def trace_switch_edits(draft: Draft, run: Run, settings: Settings) -> list[Edit]
         source = trace.source
         for name in (name for name in wanted if name.startswith("trace_cudnn")):
             line = DECLARED[name].code(wanted[name]).partition("  #")[0]
-            edits += own_switches(source, line) or [source.before(trace.statement, line)]
+            own = own_switches(source, line)
+            is_in_time = any(each.start < source.range_of(trace.call)[0] for each in own)
+            edits += own if is_in_time else [source.before(trace.statement, line)]
         mode = {None: "", True: ".train()", False: ".eval()"}[settings.trace_training]
         if settings.trace_as_script:
             edits.append(
