@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ast
-import builtins
-import re
 import shlex
 import symtable
 from collections.abc import Iterator, Mapping
@@ -15,7 +13,6 @@ import click
 from jitviz.common.source_text import parsed
 from jitviz.display import open_workbench
 from jitviz.errors import JitvizError
-from jitviz.patches.source import names_in, nodes_in
 from jitviz.request import Request
 from jitviz.run_options import read_run_options, run_options
 from jitviz.subjects.pasted import tidied
@@ -30,6 +27,9 @@ if TYPE_CHECKING:
 @run_options
 def _cell_line(**given: Any) -> None:
     """The options of the %%jitviz line. This command is only parsed, and never run."""
+
+
+_IPYTHONS_OWN = ("open", "exit", "quit")
 
 
 def run_cell(line: str, cell: str, notebook: Mapping[str, object]) -> Workbench:
@@ -59,8 +59,6 @@ def _borrowed_by(source: str, notebook: Mapping[str, object]) -> list[str]:
         raise JitvizError(
             f"Line {error.lineno} of the cell is not plain Python: {error.msg}."
         ) from error
-    if re.search(r"\bimport\s*\*", source):
-        return []  # any name might come from there; the run will name one that does not
     symbols = [
         symbol
         for table in tables
@@ -71,20 +69,36 @@ def _borrowed_by(source: str, notebook: Mapping[str, object]) -> list[str]:
     return sorted(
         name
         for name in {symbol.get_name() for symbol in symbols} - (bound - _read_first(source))
-        if name in notebook and not hasattr(builtins, name) and not name.startswith("__")
+        if name in notebook and name not in _IPYTHONS_OWN and not name.startswith("__")
     )
 
 
 def _read_first(source: str) -> set[str]:
     """As `net` is in `net = torch.jit.script(net)`."""
-    found: set[str] = set()
-    seen: set[str] = set()
-    for statement in parsed(source).body:
-        if isinstance(statement, ast.Assign):
-            inner = {each.arg for each in nodes_in(statement, ast.arg)}
-            found |= names_in(statement.value) - names_in(statement.value, ast.Store) - inner - seen
-        seen |= {*re.findall(r"\w+", ast.unparse(statement))}
-    return found
+    is_read: dict[str, bool] = {}
+    for name, reads in _uses(parsed(source)):
+        is_read.setdefault(name, reads)
+    return {name for name, reads in is_read.items() if reads}
+
+
+def _uses(node: ast.AST) -> Iterator[tuple[str, bool]]:
+    """Each name, and whether it is read, in the order in which the top level runs."""
+    children = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.Name):
+        yield node.id, isinstance(node.ctx, ast.Load)
+    elif isinstance(node, ast.alias):
+        yield (node.asname or node.name).partition(".")[0], False
+    elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda):
+        yield getattr(node, "name", ""), False
+        children = []
+    elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+        yield node.target.id, True
+    elif isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr) or hasattr(
+        node, "generators"
+    ):
+        children.reverse()
+    for child in children:
+        yield from _uses(child)
 
 
 def _tables(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from jitviz import JitvizError
-from jitviz.magic import run_cell
+from jitviz.magic import _borrowed_by, run_cell
 
 
 def test_a_cell_runs_with_its_options_its_own_line_numbers_and_the_notebooks_imports(
@@ -77,3 +77,17 @@ def test_what_a_cell_cannot_do_is_said_before_it_runs(line, cell, message):
     }
     with pytest.raises(JitvizError, match=message):
         run_cell(line, cell, notebook)
+
+
+@pytest.mark.parametrize(
+    ("cell", "borrowed"),
+    [
+        ("print(input)", ["input"]),
+        ("net.eval()\nnet = f(net)", ["net"]),
+        ("with g():\n    net = f(net, x)", ["net", "x"]),
+        ("from typing import *\nx += 1", ["x"]),
+        ("y = [x for x in range(3)]\nx = net = 1\nprint(x, net, open)", []),
+    ],
+)
+def test_a_cell_borrows_what_it_reads_before_it_writes(cell, borrowed):
+    assert _borrowed_by(cell, dict.fromkeys(["input", "net", "x", "open"])) == borrowed

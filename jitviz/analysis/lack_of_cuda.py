@@ -35,6 +35,9 @@ def is_the_stand_ins_error(run: Run) -> bool:
     if failure is None or not cpu_stood_in(run):
         return False
     line = failure.location.text if failure.location else ""
+    has_autocast = any(each.kind == "cuda autocast" for each in run.observations)
+    if has_autocast and re.search(r"Half|BFloat16", failure.message):  # which it would have cast
+        return True
     return lacks_cuda(run) or bool(
         _ONLY_A_GPU.search(failure.message) or _ASKS_THE_DEVICE.match(line)
     )

@@ -47,7 +47,15 @@ _CONCEIVABLE = [
     for patch in (2, 1, 0)
 ][:-1]
 _OLD_NUMPYS = [f"1.{minor}.{patch}" for minor in range(16, 27) for patch in range(7)]
-_UV_SOURCES = {"index", "index-url", "extra-index-url", "find-links", "sources", "torch-backend"}
+_UV_SOURCES = {
+    "pip",
+    "index",
+    "index-url",
+    "extra-index-url",
+    "find-links",
+    "sources",
+    "torch-backend",
+}
 _OR_YOUR_OWN = "or make the environment yourself and give --python."
 _FIRST_WITH_NUMPY_2 = Version(FIRST_TORCH_WITH_NUMPY_2)
 
@@ -99,7 +107,8 @@ class Pin:
         """Whether this very interpreter will do, so that nothing need be downloaded."""
         suits = self.allows(platform.python_version())
         is_there = suits and all(map(_is_installed, map(Requirement, self.requirements)))
-        return is_there and self.build in ("", _build_of(importlib.metadata.version("torch")))
+        build = self.build or ("" if self.backend in ("cpu", "auto") else self.backend)
+        return is_there and build in ("", _build_of(importlib.metadata.version("torch")))
 
     def allows(self, python: str) -> bool:
         is_version = re.fullmatch(r"\d+(\.\d+)+", python) is not None

@@ -10,7 +10,8 @@ import re
 
 import msgspec
 
-from jitviz.analysis.endings import ending_of
+from jitviz.analysis.endings import ending_of, gist
+from jitviz.analysis.lack_of_cuda import is_the_stand_ins_error
 from jitviz.experiments.steps import Experiment, Step, attempt
 from jitviz.record.observation import CallOutput, Observation
 from jitviz.record.record import Record
@@ -18,6 +19,9 @@ from jitviz.record.run import Run
 from jitviz.record.stand_in import DeviceCheck, cpu_stood_in
 from jitviz.rules.registry import findings_of, rule_named
 from jitviz.runner.job import RunSpec
+
+_A_GPU_SAYS_SO_TOO = re.compile(r"(at|on) the same device|convert cuda device type tensor to numpy")
+_ASKS_THE_TYPE = re.compile(r"""\.type\s*[=!]=\s*["']cuda""")
 
 
 def device_check(record: Record, run: Run) -> Experiment[Observation | None]:
@@ -42,22 +46,47 @@ def device_check(record: Record, run: Run) -> Experiment[Observation | None]:
 
 def _judged(record: Record, run: Run, apart: Run) -> DeviceCheck:
     seen = {each.kind: each.data.get("operator") for each in apart.observations}
-    if "mixed devices" in seen and apart.failure:
-        return _mixed(record, apart, str(seen["mixed devices"]))
-    if "several gpus" in seen:
-        why = "it uses several GPUs, and one device stands in for them all."
-        return DeviceCheck(verdict="undecided", message=why)
-    if name := _returning_to_the_cpu(apart):
-        why = f"{name} answers inputs on the GPU with a tensor on the CPU, which may be baked in."
-        return DeviceCheck(verdict="undecided", message=why)
-    if "made-up value" in seen:
-        why = f"the model reads a tensor's values ({seen['made-up value']}), which a GPU would have"
-        return DeviceCheck(verdict="undecided", message=why + ".")
     was, now = (each.failure.location if each.failure else None for each in (run, apart))
-    if apart.outcome == "finished" or (was and was == now):
+    said = re.sub(r"\bmeta\b", "cuda", gist(apart.failure)) if apart.failure else ""
+    is_mixed = said and ("mixed devices" in seen or _A_GPU_SAYS_SO_TOO.search(said))
+    doubt = _why_its_path_may_differ(record, apart)
+    if is_mixed and doubt:
+        why = f"it does at {now} on one path, but {doubt}."
+    elif is_mixed and "mixed devices" in seen:
+        return _mixed(record, apart, str(seen["mixed devices"]))
+    elif is_mixed:
+        return DeviceCheck(
+            verdict="mixed",
+            message=f"On a GPU it raises {said}",
+            remedy="Move that tensor to the device that this line needs.",
+            location=now and str(now),
+        )
+    elif "several gpus" in seen:
+        why = "it uses several GPUs, and one device stands in for them all."
+    elif name := _returning_to_the_cpu(apart):
+        why = f"{name} answers inputs on the GPU with a tensor on the CPU, which may be baked in."
+    elif doubt:
+        why = f"{doubt}."
+    elif is_the_stand_ins_error(run):
+        why = "it does not run to its end without a GPU."
+    elif apart.outcome == "finished" or (was and was == now):
         return DeviceCheck(verdict="clean")
-    why = f"it does not run on shapes alone. {ending_of(apart)}"
+    else:
+        why = f"it fails with tensors that have shapes and no values. {ending_of(apart)}"
     return DeviceCheck(verdict="undecided", message=why, location=now and str(now))
+
+
+def _why_its_path_may_differ(record: Record, apart: Run) -> str:
+    kinds = {k for graph in apart.graphs.values() for m in graph.methods.values() for k in m.kinds}
+    for made_up in (each.data for each in apart.observations if each.kind == "made-up value"):
+        # The optimizer itself compares constants.
+        is_the_optimizers = made_up["operator"] == "aten::equal" and "aten::equal" not in kinds
+        if not (made_up["is_inside"] and is_the_optimizers):
+            who = "the model" if made_up["is_inside"] else "the script"
+            return f"{who} reads a tensor's values, and the run that checks devices has none"
+    if _ASKS_THE_TYPE.search(record.subject.source):
+        return "it asks for a device's type, which is not `cuda` without a GPU"
+    return ""
 
 
 def _returning_to_the_cpu(apart: Run) -> str:

@@ -9,7 +9,6 @@ from jitviz.experiments.steps import Experiment, Step, attempt
 from jitviz.experiments.verdicts import RemedyTest
 from jitviz.frontends.registry import all_frontends
 from jitviz.record.finding import Finding, is_fault
-from jitviz.record.settings import Settings
 from jitviz.rules.registry import rule_named
 from jitviz.runner.job import Options, RunSpec
 
@@ -50,9 +49,9 @@ def _try_edits(
     for cause in (c for e in editors for c in e.hang_edits(draft, run, faults)) if draft else ():
         if draft and (edited := draft.with_edits(cause.edits, [cause.cost])):
             title = f"{run.patch.title}, {cause.reason}" if run.patch else cause.reason
-            test = RemedyTest(ledger.record, baseline, Settings(), fatal)
+            test = RemedyTest(ledger.record, baseline, run.settings, fatal)
             patched = dataclasses.replace(spec, patch=edited.patch(title))
-            step = Step(Settings(), patched, f"trying {cause.reason}", test.is_hopeless)
+            step = Step(run.settings, patched, f"trying {cause.reason}", test.is_hopeless)
             position = ledger.add((yield from attempt(step)))
             ledger.add_remedy(remedy := test.judge(ledger.record, position))
             if remedy.verdict == "cure":

@@ -92,7 +92,9 @@ class Session:
         self._ledger = Ledger(record, replayable.has_eager, replayable.draft)
         self._lock = threading.RLock()
         self._keeps_a_spare = False
-        self._stands_in = False
+        self._revision: object = None
+        """Of the script that ran last."""
+        self._needing_a_stand_in: set[object] = set()
         self._ongoing: _Ongoing | None = None
         self._waiting: _Ongoing | None = None
         """The experiment that begins once the stopped one has wound up."""
@@ -211,7 +213,7 @@ class Session:
                     if isinstance(work, Supervisor):
                         run = self._finished_run(work)
                         if self._needs_a_stand_in(run):
-                            self._stands_in = True  # and the step is made again
+                            self._needing_a_stand_in.add(self._revision)  # the step is made again
                         else:
                             ongoing.answer(run)
                     elif ongoing.is_stopped:
@@ -244,7 +246,7 @@ class Session:
     def _needs_a_stand_in(self, run: Run) -> bool:
         """Only a script that fails without one gets it. One that chooses is left to choose."""
         is_allowed = not self.options.require_cuda and not isinstance(self.replayable, Model)
-        return is_allowed and not self._stands_in and lacks_cuda(run)
+        return is_allowed and self._revision not in self._needing_a_stand_in and lacks_cuda(run)
 
     def _finished_run(self, supervisor: Supervisor) -> Run:
         run = supervisor.snapshot()
@@ -301,7 +303,8 @@ class Session:
         if self._keeps_a_spare:
             spare.want(id(self), options.python)
         spec = step.spec
-        if self._stands_in and not spec.cuda_stand_in:
+        self._revision = launch.revision
+        if launch.revision in self._needing_a_stand_in and not spec.cuda_stand_in:
             spec = dataclasses.replace(spec, cuda_stand_in="cpu")
         job = Job(launch, step.settings, options, spec)
         with uninterrupted():  # or a worker could run on that nobody knows of

@@ -22,6 +22,8 @@ def checked_output(output: str | os.PathLike[str], draft: Draft) -> Path:
     destination = destination_of(output)
     if destination.suffix not in (".py", *_DIFFS):
         raise JitvizError(f"{output} must end in .py for the script, or .patch for the diff.")
+    if destination.suffix in _DIFFS and draft.is_tidied:
+        raise JitvizError("A diff would not apply to pasted text that was tidied. Ask for a .py.")
     _refuse_a_source(destination, [draft.script])
     check_writable(destination)
     return destination

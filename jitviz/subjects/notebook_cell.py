@@ -45,7 +45,7 @@ class NotebookCell(ModuleScript):
             for name in borrowed:
                 definitions.need(name)
             whole = Piece(Origin("cell", cell.source, "cell"), 1, len(cell.source.splitlines()))
-            self._write([*definitions.parts(), whole], arguments)
+            self._write([*live.defaults_as_code(), *definitions.parts(), whole], arguments)
 
     def launch(self, settings: Settings, eager: bool = False) -> Launch:
         return dataclasses.replace(

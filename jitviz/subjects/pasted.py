@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import json
 import re
 import textwrap
@@ -18,7 +19,10 @@ _FENCE = re.compile(r"[ \t\xa0]*(`{3,}|~{3,})[ \t]*([\w+-]*)[^`]*")
 _PYTHON = ("python", "python3", "py", "pycon", "ipython", "ipython3", "py3")
 _PROMPT = re.compile(r"[ \t]*(?:>>>|In \[\d*\]:)(?: |$)")
 _MORE = re.compile(r"[ \t]*\.\.\.:?(?: |$)")
-_TIMER = re.compile(r"%(?:time|timeit|prun)(?:\s+-[nrplsT]\s*\S+|\s+-[qotc])*\s+(?=\S)")
+_TIMER = re.compile(
+    r"%(?:time|timeit|prun|lprun|memit|mprun)(?:\s+-[fnrplsT]\s*\S+|\s+-[qotc])*\s+(?=\S)"
+)
+_ASSIGNED_MAGIC = re.compile(r"^(\s*\w+\s*=\s*)(?:%time\s+(.*)|!.*)")
 _CELLS_OF_PYTHON = ("time", "timeit", "prun", "capture", "jitviz")
 _CHANGE_WHAT_RUNS = ("run", "load", "cd", "writefile", "file")
 _CODE = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef, ast.Assign, ast.Call)
@@ -47,7 +51,8 @@ def tidied(text: str, name: str) -> Tidied:
         return Tidied(text)
     lines = text.split("\n")
     blocks = list(_fenced(lines))
-    if blocks:
+    bare = without_strings(text).split("\n")
+    if blocks and (is_markdown or any(map(_FENCE.fullmatch, bare))):  # not just in a docstring
         return _of_blocks(lines, blocks, name)
     found = _of_code(text, name, 1)
     if is_markdown and not _is_code(found.source):
@@ -73,18 +78,21 @@ def _fenced(lines: list[str]) -> Iterator[tuple[str, range]]:
 def _of_blocks(lines: list[str], blocks: list[tuple[str, range]], name: str) -> Tidied:
     kept = [""] * len(lines)
     changes = ["took the Python out of its Markdown fences"]
-    scripts = []
-    for own in (own for language, own in blocks if language in ("", *_PYTHON)):
+    scripts, left_out = [], []
+    for language, own in (block for block in blocks if block[0] in ("", *_PYTHON)):
         text = "\n".join(lines[at] for at in own)
-        if not _PROMPT.match(text.lstrip("\n")) and re.search(r"(?m)^\s*Traceback \(most", text):
-            continue
+        if not _PROMPT.match(text.lstrip("\n")):
+            text = re.sub(
+                r"(?ms)^[ \t]*Traceback \(most.*", lambda m: "\n" * m[0].count("\n"), text
+            )
         code = _of_code(text, name, own.start + 1)
-        # What is meant as the script stays even if it is broken, so that its error shows.
-        if _is_code(code.source) or re.search(r"(?m)^import torch", code.source):
-            kept[own.start : own.stop] = code.source.split("\n")
+        if _belongs(code.source, bool(language), "\n".join(kept)):
+            kept[own.start : own.stop] = code.source.split("\n")[: len(own)]
             changes += code.changes
             is_whole = re.search(r"(?m)^(import|from) torch", code.source) and "jit" in code.source
             scripts += [own.start + 1] if is_whole else []
+        elif text.strip():
+            left_out.append(own.start + 1)
     if scripts[1:]:
         raise JitvizError(
             f"{name} has {len(scripts)} scripts that each import torch and compile, at lines "
@@ -92,7 +100,29 @@ def _of_blocks(lines: list[str], blocks: list[tuple[str, range]], name: str) -> 
         )
     if not any(kept):
         raise JitvizError(f"None of the code blocks in {name} is Python. Add the script in one.")
+    changes += [f"took the block at line {each} for output" for each in left_out]
     return Tidied("\n".join(kept), tuple(dict.fromkeys(changes)))
+
+
+def _belongs(code: str, is_tagged: bool, above: str) -> bool:
+    """Whether a block is a part of the script. A broken part stays, so that its error shows."""
+    if re.search(r"(?m)^import torch", code):
+        return True
+    if re.match(r"\s*def forward\(self\b", code):  # a compiled module's `.code`
+        return False
+    known = {*re.findall(r"\w+", above), *dir(builtins)}
+    if not is_python(code):
+        start = re.match(r"\s*(?:\w+ *= *)?(\w+)[.(]", code)
+        return bool(is_tagged and start and start[1] in known)
+    if is_tagged or not above.strip():
+        return _is_code(code)
+    # A printed module or an error may parse too.
+    body = parsed(code).body
+    is_said = any(isinstance(each, ast.AnnAssign) and each.value is None for each in body)
+    first = body[0].value if body and isinstance(body[0], ast.Expr) else None
+    is_strange = isinstance(first, ast.Call) and re.split(r"\W", ast.unparse(first))[0] not in known
+    is_printed = isinstance(first, ast.Call) and ast.unparse(first)[:1].isupper()
+    return _is_code(code) and not (is_said or is_strange or is_printed)
 
 
 def _is_code(text: str) -> bool:
@@ -110,6 +140,7 @@ def _of_code(text: str, name: str, first_line: int) -> Tidied:
         "left out IPython's ! and % lines, and installed nothing": (
             lambda text: "\n".join(_without_magics(text, name, first_line))
         ),
+        "took off the indent under them": textwrap.dedent,
     }
     changes = []
     for words, step in steps.items():
@@ -124,8 +155,10 @@ def _without_prompts(text: str) -> str:
     lines = text.split("\n")
     if not any(map(_PROMPT.match, without_strings(text).split("\n"))):
         return text
-    kept, is_input = [], False
-    for line in lines:
+    first = next(at for at, line in enumerate(lines) if _PROMPT.match(line))
+    has_a_script = _is_code("\n".join(lines[:first]))  # and not a banner
+    kept, is_input = lines[:first] if has_a_script else [""] * first, False
+    for line in lines[first:]:
         prompt = _PROMPT.match(line) or (is_input and _MORE.match(line))
         is_input = bool(prompt)
         kept.append(line[prompt.end() :] if prompt else "")
@@ -145,10 +178,16 @@ def _without_magics(text: str, name: str, first_line: int) -> Iterator[str]:
             yield indent + (plain or ("pass" if indent else ""))
         else:
             is_dropped = False
-            yield line
+            assigns = depth <= 0 and _ASSIGNED_MAGIC.match(bare)
+            yield _ASSIGNED_MAGIC.sub(_assigned_as_python, line) if assigns else line
         if not is_dropped:
             depth += sum(map(bare.count, "([{")) - sum(map(bare.count, ")]}"))
         goes_on = line.endswith("\\")
+
+
+def _assigned_as_python(found: re.Match[str]) -> str:
+    """`y = %time f(x)` has the result, and `lines = !nvidia-smi` has none."""
+    return found[1] + (found[2] or "[]")
 
 
 def _as_python(magic: str, where: str) -> str:
@@ -158,7 +197,7 @@ def _as_python(magic: str, where: str) -> str:
             f"{where} is {word[0]}, which decides what runs and is no Python. Write that in "
             "Python, or paste the code itself."
         )
-    if variable := re.fullmatch(r"%env\s+(\w+)[= ](.*)", magic):
+    if variable := re.fullmatch(r"%env\s+(\w+)(?:\s*=|\s)(.*)", magic):
         return f"import os; os.environ[{variable[1]!r}] = {variable[2].strip()!r}"
     timer = _TIMER.match(magic)
     return magic[timer.end() :] if timer else ""
@@ -187,4 +226,7 @@ def _of_a_notebook(text: str, name: str) -> Tidied:
         changes += code.changes
     if not any(line.strip() for line in lines):
         raise JitvizError(f"{name} has no Python code in it.")
-    return Tidied("\n".join(lines), tuple(dict.fromkeys(changes)), tuple(starts))
+    text = "\n".join(lines)
+    if not re.search(r"(import|def) .*\bdisplay\b", text):  # IPython's own
+        text = re.sub(r"(?m)^([ \t]*)display\(", r"\1print(", text)
+    return Tidied(text, tuple(dict.fromkeys(changes)), tuple(starts))

@@ -40,10 +40,16 @@ def _set_precisions(precisions: dict[str, str]) -> None:
             torch._C._set_fp32_precision_setter("cuda", operator, precision)
 
 
+def _allow_tf32(is_on: bool) -> None:
+    torch._C._set_cudnn_allow_tf32(is_on)
+    if not is_on and _precision("conv") == "tf32":  # inherited from torch.backends.fp32_precision
+        _set_precisions({"conv": "ieee", "rnn": "ieee"})
+
+
 if _HAS_PRECISIONS:
     _SWITCHES["cudnn_allow_tf32"] = (
         lambda: _precision("conv") == "tf32",
-        torch._C._set_cudnn_allow_tf32,
+        _allow_tf32,
     )
 NAMES = ("grad", *_SWITCHES)
 _HAS_INFERENCE_MODE = hasattr(torch, "is_inference_mode_enabled")

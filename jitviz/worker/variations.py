@@ -188,14 +188,15 @@ def _scaled(factor: float, tensor: Any) -> Any:
 
 def _other_values(tensor: Any) -> Any:
     """Within the range that it has."""
-    generator = torch.Generator()
-    generator.manual_seed(0)
     is_an_index = "int" in str(tensor.dtype) and not _is_a_mask(tensor)
     if not (is_an_index or _has_free_values(tensor)):
         return tensor
     low, high = tensor.min().item(), tensor.max().item()
     if low == high:
         low, high = min(low, 0), high or 1
-    shares = torch.rand(tensor.shape, generator=generator, dtype=torch.float64)
+    state = torch.get_rng_state()  # torch 1.0 has no other generator
+    torch.default_generator.manual_seed(0)
+    shares = torch.rand(tensor.shape, dtype=torch.float64, device="cpu")
+    torch.set_rng_state(state)
     values = low + shares * (high - low)
     return (values.round() if is_an_index else values).to(tensor.device, tensor.dtype)

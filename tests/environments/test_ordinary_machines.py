@@ -6,6 +6,7 @@ import platform
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -130,3 +131,9 @@ def test_a_hang_on_an_old_release_ends_in_a_patch_and_a_newer_release(
     assert edit in patched.patch == found.patch and found.runs[patched.run].release == "1.0.1"
     assert found.runs[newer.run].environment["torch"].startswith(newer.release)
     assert jitviz.load_investigation(found.save(tmp_path / "a.jitviz")).remedies[1].release
+
+
+def test_all_of_the_worker_is_python_3_7(python_with):
+    files = Path(jitviz.__file__).with_name("worker").rglob("*.py")
+    code = "import sys\nfor name in sys.argv[1:]: compile(open(name, 'rb').read(), name, 'exec')"
+    assert subprocess.run([python_with("1.0.1"), "-c", code, *files]).returncode == 0

@@ -121,3 +121,10 @@ def test_a_model_for_the_lite_interpreter_stays_one(tmp_path, is_a_flatbuffer):
     assert zipfile.is_zipfile(fixed) != is_a_flatbuffer
     torch.jit.load(fixed, _extra_files=(extra := {"labels": ""}))
     assert extra["labels"] in ("cat", b"cat")
+
+
+@pytest.mark.extended
+def test_one_stride_for_all_axes_does_not_make_a_convolution_one_dimensional(tmp_path):
+    layer, x = torch.nn.Conv2d(2, 2, 3, (2,), (0,), (1,)), torch.ones(1, 2, 7, 7)
+    torch.jit.trace(layer, x).save(tmp_path / "a.pt")
+    assert jitviz.repair(tmp_path / "a.pt", tmp_path / "b.pt", x).verified

@@ -162,3 +162,42 @@ def test_a_package_is_replayed_and_patched_as_by_python_dash_m(
     assert report["findings"][0]["location"] == "net.py:3" and "a/tool/net.py" in report["patch"]
     assert report["runs"][-2]["output"] == "tool __main__ ['--fast']\n"
     assert "no module 'tol'" in command("replay", "-m", "tol")[2]
+
+
+START = "```python\nimport torch\nmodel = torch.jit.script(f)\n```\n"
+
+
+@pytest.mark.parametrize(
+    ("block", "kept"),
+    [
+        ("```python\nmodel(x)\nTraceback (most recent call last):\n  File", "model(x)"),
+        ("```python\nmodel(x", "model(x"),
+        ("```\nprint(model(x))", "print(model(x))"),
+        ("```\nRecursiveScriptModule(original_name=Linear)", ""),
+        ("```\nRuntimeError: add(x)", ""),
+        ("```python\ndef forward(self, x: Tensor) -> Tensor:\n  return torch.add(x, 1)", ""),
+    ],
+)
+def test_a_later_block_is_code_or_is_named_as_output(block, kept):
+    found = tidied(f"{START}{block}\n```", "a.md")
+    assert "".join(found.source.split("\n")[4:]) == kept
+    assert ("the block at line 6" in found.note) == (not kept)
+
+
+@pytest.mark.parametrize(
+    ("text", "plain"),
+    [
+        ('"""\n```\ny = 1\n```\n"""\n%timeit f(x)', '"""\n```\ny = 1\n```\n"""\nf(x)'),
+        ("x = f()\n>>> g(x)\n3", "x = f()\ng(x)\n"),
+        ("!pip install a\n    x = 1", "\nx = 1"),
+        ("y = %time f(x)\ngpu = !nvidia-smi\n%lprun -f g f(x)", "y = f(x)\ngpu = []\nf(x)"),
+        ("%env A = 1", "import os; os.environ['A'] = '1'"),
+    ],
+)
+def test_no_code_is_lost_in_tidying(text, plain):
+    assert tidied(text, "a.py").source == plain
+
+
+def test_a_diff_of_tidied_text_is_refused_before_any_run(script, tmp_path):
+    with pytest.raises(JitvizError, match="would not apply"):
+        jitviz.fix(script(START), tmp_path / "a.patch")

@@ -106,7 +106,7 @@ def test_a_script_that_chooses_and_a_user_who_says_no_get_no_stand_in(script):
     ("line", "severity", "said"),
     [
         ("return x * 2 if x.sum() > 0 else x", "note", "reads a tensor's values"),
-        ("return x[x > 0]", "note", "does not run on shapes alone"),
+        ("return x[x > 0]", "note", "shapes and no values"),
         ("return x @ torch.ones(2, 2)", "error", "aten::mm"),
     ],
 )
@@ -121,6 +121,44 @@ def test_the_second_run_says_where_it_cannot_decide(script, line, severity, said
 def test_a_check_that_only_a_gpu_passes_is_no_fault_of_the_model(script):
     found = jitviz.replay(script("import torch\nassert torch.ones(1).cuda().is_cuda"))
     assert not found.findings and "needs a real GPU at script.py:2" in all_gaps(found._record)[0]
+
+
+CONVOLUTION = """
+import torch
+class Net(torch.nn.Conv2d):
+    def forward(self, x):
+        return super().forward(x) + torch.arange(4, device=x.device)
+x = torch.ones(1, 1, 4, 4)
+{}
+"""
+SCRIPTED = "model = torch.jit.script(torch.nn.Conv2d(1, 1, 1)).cuda()\n"
+
+
+@without_a_gpu
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("ending", "verdict"),
+    [
+        ("torch.jit.trace(Net(1, 1, 1), x).cuda()(x.cuda())", "mixed"),
+        ("torch.jit.trace(Net(1, 1, 1).cuda(), x.cuda())(x.cuda())", "clean"),
+        (SCRIPTED + "model(x.cuda() if model.weight.is_cuda else x)", "clean"),
+        (SCRIPTED + "model(x.to(model.weight.get_device()))", "clean"),
+        (SCRIPTED + "model(x.cuda()).detach().numpy()", "mixed"),
+        (SCRIPTED + "if model(x.cuda()).isnan().any():\n    model(x)", "undecided"),
+        (SCRIPTED + "if not model(x.cuda()).isnan().any():\n    model(x)", "undecided"),
+    ],
+)
+def test_the_second_run_decides_only_on_the_path_that_a_gpu_takes(script, ending, verdict):
+    (check,) = jitviz.replay(script(CONVOLUTION.format(ending))).runs[0].observed(DeviceCheck)
+    assert check.verdict == verdict, check.message
+
+
+@without_a_gpu
+@pytest.mark.extended
+def test_what_cudas_autocast_would_have_cast_is_no_fault(script):
+    ending = SCRIPTED + "with torch.autocast('cuda'):\n    model(x.cuda().half())"
+    found = jitviz.replay(script(CONVOLUTION.format(ending)))
+    assert not any(map(is_fault, found.findings)) and "needs a real GPU" in str(found)
 
 
 BENCHMARK = """

@@ -227,7 +227,7 @@ def _timings(record: Record) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     for column in ("run", "callable", "outcome"):
         table.add_column(column, overflow="fold")
-    for column in ("calls", "median", "spread", "p95", "maximum"):
+    for column in ("calls", "median", "spread", "steady p95", "maximum"):
         table.add_column(column, justify="right")
     for row in timing_rows(record):
         cells = row.label, row.callable, row.outcome, str(row.calls), row.median, row.spread

@@ -116,7 +116,11 @@ def _remedy(span: Span, profile: Profile | None, has_switches: bool) -> str:
             "If it is only slow, allow more time. Otherwise compile the model's parts one by one."
         )
     if causes.is_optimizer(profile):
-        return _SWITCH_IT_OFF if has_switches else "Try another torch release."
+        return (
+            _SWITCH_IT_OFF
+            if has_switches
+            else "This release has no switch for it: it takes an edit, or a newer torch."
+        )
     if has_switches:
         return (
             "Try optimize=false. If the call then returns, the optimizer is stuck; "

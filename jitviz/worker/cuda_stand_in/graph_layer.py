@@ -45,6 +45,11 @@ def _redirect_node(graph: Any, node: Any, device: Any) -> None:
         node.output().replaceAllUsesWith(moved)
         node.destroy()
         return
+    if node.kind() == "prim::is_cuda" and device.type == "meta":
+        with graph.insert_point_guard(node):
+            node.output().replaceAllUsesWith(graph.insert("prim::is_meta", [node.input()]))
+        node.destroy()
+        return
     # The text "cuda" may be compared or printed too, so it is replaced only where it is a device.
     is_made = node.kind() == "aten::device" and is_cuda(next(node.inputs()).toIValue())
     is_constant = node.kind() == "prim::Constant" and str(node.output().type()) == "Device"

@@ -5,11 +5,15 @@ meta alone lets that pass in mm, convolution, embedding and many more.
 
 from __future__ import annotations
 
+import linecache
+import re
+import sys
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .. import modes, sites
 from ..channel import Channel
 from ..results import leaves
 from ..spans import ThreadState
@@ -30,6 +34,10 @@ class MixedDevices(TorchDispatchMode):  # type: ignore[misc]
         tracing = torch._C._get_tracing_state()
         if tracing is None:
             return self._checked(function, args, kwargs or {})
+        if function is torch.ops.aten.convolution.default:
+            # The tracer records only the call that this one makes, which it would not see here.
+            with self, _tracer_let_in():
+                return torch._convolution(*args, *_cudnn_flags())
         _set_tracing(None)  # or meta's kernels, in Python, get tensors for sizes
         try:
             return self._checked(function, args, kwargs or {})
@@ -38,6 +46,8 @@ class MixedDevices(TorchDispatchMode):  # type: ignore[misc]
 
     def _checked(self, function: Any, args: Any, kwargs: Any) -> Any:
         name = function.overloadpacket.__name__
+        if name == "_convolution":  # which meta lacks
+            function, args = torch.ops.aten.convolution.default, args[:9]
         tensors = [leaf for _, leaf in leaves((args, kwargs)) if torch.is_tensor(leaf)]
         if args and not tensors and str(function._schema.arguments[0].type) == "Tensor":
             # A trace's constant, such as the 2 of `x * 2`, reaches Python as a number.
@@ -53,20 +63,45 @@ class MixedDevices(TorchDispatchMode):  # type: ignore[misc]
         made_up = _made_up(name, args, kwargs)
         if made_up is None:
             return function(*args, **kwargs)
-        if self._thread.in_call or self._thread.span is not None:
-            self._say("made-up value", operator=f"aten::{name}")
+        is_inside = self._thread.in_call or self._thread.span is not None
+        if not torch.is_tensor(made_up) and (is_inside or _may_decide(made_up)):
+            self._say("made-up value", operator=f"aten::{name}", is_inside=is_inside)
         return made_up
 
     def _say(self, kind: str, **data: Any) -> None:
-        if kind not in self._said:
-            self._said.add(kind)
+        if repr((kind, data)) not in self._said:
+            self._said.add(repr((kind, data)))
             self._channel.observe(kind, False, **data)
 
 
 def _set_tracing(state: Any) -> None:
-    """torch refuses that while the tracer is shut out, as it is within a dispatch mode."""
-    with torch._C._SetExcludeDispatchKeyGuard(torch._C._dispatch_key_parse("Tracer"), False):
+    with _tracer_let_in():
         torch._C._set_tracing_state(state)
+
+
+def _tracer_let_in() -> Any:
+    """A dispatch mode shuts it out."""
+    return torch._C._SetExcludeDispatchKeyGuard(torch._C._dispatch_key_parse("Tracer"), False)
+
+
+def _cudnn_flags() -> list[bool]:
+    cudnn = modes.current()
+    return [
+        cudnn["cudnn_" + name] for name in ("benchmark", "deterministic", "enabled", "allow_tf32")
+    ]
+
+
+def _may_decide(value: Any) -> bool:
+    """Whether the script may take another path for it. A loss that is read is mostly printed."""
+    frame: Any = sys._getframe(1)
+    while frame and sites.is_ours(frame.f_code.co_filename):
+        frame = frame.f_back
+    while frame and sites.in_torch(frame.f_code.co_filename):
+        frame = frame.f_back
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip() if frame else ""
+    if re.search(r"\b(if|elif|while)\b", line):
+        return True
+    return isinstance(value, bool) and not line.startswith(("assert", "print", "torch.testing"))
 
 
 def _made_up(name: str, args: Any, kwargs: Any) -> Any:

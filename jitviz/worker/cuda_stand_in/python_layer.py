@@ -167,6 +167,8 @@ class PythonLayer:
             **dict.fromkeys(_NO_BYTES, 0),
             "is_available": True,
             "device_count": 1,
+            "mem_get_info": (2**34, 2**34),
+            "memory_summary": NAME,
             "current_device": 0,
             "get_device_name": NAME,
             "get_device_capability": (8, 0),

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import torch
 
+from .. import sites
 from ..channel import Channel
 from ..spans import ThreadState
 from . import graph_layer
@@ -17,14 +19,28 @@ class CudaStandIn(PythonLayer):
         self._channel = channel
         self._gpus: set[str] = set()
         super().__init__(device)
+        self._has_autocast = False
         channel.observe("cuda stand-in", device=device)
         if device == "meta":
             from .mixed_devices import MixedDevices  # it needs torch 1.13
 
             MixedDevices(channel, thread).__enter__()
             torch.jit.ScriptModule._apply = _replacing_tensors
+            torch.Tensor.is_cuda = property(_is_on_the_stand_in)
+        if hasattr(torch, "autocast"):
+            self._wrap(torch.autocast, "__init__", self._noting_autocast)
+
+    def _noting_autocast(self, original: Any) -> Any:
+        def start(autocast: Any, device_type: Any, *args: Any, **kwargs: Any) -> None:
+            if device_type == "cuda" and not self._has_autocast:
+                self._has_autocast = True
+                self._channel.observe("cuda autocast")
+            original(autocast, device_type, *args, **kwargs)
+
+        return start
 
     def note_gpu(self, index: str) -> None:
+        index = "0" if index == "-1" else index  # what get_device() says of a stand-in
         if index not in self._gpus:
             self._gpus.add(index)
             if len(self._gpus) == 2:
@@ -39,6 +55,12 @@ class CudaStandIn(PythonLayer):
 
     def after_build(self, compiled: Any) -> None:
         graph_layer.redirect(compiled, self.device)
+
+
+def _is_on_the_stand_in(tensor: Any) -> bool:
+    """For a guard such as `if model_is_cuda: x = x.cuda()`. torch itself gets the truth."""
+    file = sys._getframe(1).f_code.co_filename
+    return bool(tensor.is_meta) and not sites.in_torch(file) and not sites.is_ours(file)
 
 
 def _replacing_tensors(module: Any, change: Any, *_: Any, **__: Any) -> Any:

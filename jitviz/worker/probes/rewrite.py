@@ -144,14 +144,21 @@ class Rewriter:
 def _as_eager_calls_it(inputs: list[Any]) -> tuple[str, list[Any]]:
     """The passes of freezing know aten::conv2d, and not the general aten::convolution."""
     tensors, (stride, padding, dilation, transposed, more, groups) = inputs[:3], inputs[3:9]
-    maker = stride.node()
-    sizes = list(maker.inputs()) if maker.kind() == "prim::ListConstruct" else stride.toIValue()
-    rank = len(sizes or ())
+    # One number may stand for all axes, so only a longer list tells the rank.
+    rank = max(map(_length, (stride, padding, dilation)))
+    if rank == 1:
+        rank = (getattr(tensors[1].type(), "dim", lambda: None)() or 0) - 2
     if rank not in (1, 2, 3) or _literal(transposed) is None:
         return "aten::convolution", inputs[:_PLAIN_CONVOLUTION_ARGUMENTS]
     if _literal(transposed):
         return f"aten::conv_transpose{rank}d", [*tensors, stride, padding, more, groups, dilation]
     return f"aten::conv{rank}d", [*tensors, stride, padding, dilation, groups]
+
+
+def _length(numbers: Any) -> int:
+    maker = numbers.node()
+    is_built = maker.kind() == "prim::ListConstruct"
+    return len(list(maker.inputs()) if is_built else numbers.toIValue() or ())
 
 
 def _argument_names(node: Any) -> list[str]:

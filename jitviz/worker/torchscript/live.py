@@ -75,6 +75,19 @@ def storages_in(value: Any) -> dict[int, bool]:
     return found
 
 
+def defaults_as_code() -> list[str]:
+    """What this process has changed of torch's defaults, as lines that do the same in another."""
+    cudnn, dtype = torch.backends.cudnn, torch.get_default_dtype()
+    changes = {
+        f"torch.set_default_dtype({dtype})": dtype != torch.float32,
+        "torch.set_grad_enabled(False)": not torch.is_grad_enabled(),
+        "torch.backends.cudnn.benchmark = True": cudnn.benchmark,
+        "torch.backends.cudnn.deterministic = True": cudnn.deterministic,
+        "torch.backends.cudnn.enabled = False": not cudnn.enabled,
+    }
+    return [f"import torch\n{line}\n" for line, is_changed in changes.items() if is_changed]
+
+
 def detached(values: Any) -> Any:
     return map_tensors(values, detached_copy)
 
@@ -172,7 +185,7 @@ def _function_of(module: Any, method: str) -> Any:
 
 def varied_outcomes(module: Any, traced: Any, call: Any, wanted: dict[str, Any]) -> dict[str, Any]:
     """By label, what the module gives for each variation of a call. `traced` may be None."""
-    inputs: Any = by_position(module, *call), {}
+    inputs: Any = (by_position(module, *call), {})
     compiled = [traced] if traced is not None else module.modules()
     graphs = [
         nodes.inlined_graph(each, "forward")
@@ -223,7 +236,7 @@ def locate(module: Any, compiled: Any, stage: str, example: Any, failing: Any) -
     with _left_as_found(module), modes.applied(nodes.UNOPTIMIZED):
         if stage == "script":
             return scripts.locate(compiled, Subject(module, "forward", *failing))
-        first: Any = by_position(module, *example), {}
+        first: Any = (by_position(module, *example), {})
         if isinstance(failing, str):
             failing = next(v for v in variations.variations_of(first) if v.label == failing).of(
                 first

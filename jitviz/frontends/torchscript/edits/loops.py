@@ -16,6 +16,7 @@ from jitviz.patches.source import Source, assignments_to, names_in, nodes_in
 from jitviz.record.finding import Finding
 from jitviz.record.observation import FileRead
 from jitviz.record.run import Run
+from jitviz.record.stand_in import cpu_stood_in
 
 _MAX_LOOPS = 3
 
@@ -54,6 +55,10 @@ def _with_literal_dtypes(
         return
     parameters = [each.arg for each in function.args.args if each.arg != "self"]
     given = dict(zip(parameters, stuck.inputs, strict=False))
+
+    def is_on_the_cpu(device: str | None) -> bool:
+        return device == "cpu" and not cpu_stood_in(run)
+
     edits = []
     for call in calls:
         arguments = [source.code(each) for each in call.args]
@@ -63,7 +68,7 @@ def _with_literal_dtypes(
             summary = given.get(owner)
             if summary and keyword.arg == "dtype" and summary.dtype:
                 arguments.append(f"dtype=torch.{summary.dtype}")
-            elif not (summary and keyword.arg == "device" and summary.device == "cpu"):
+            elif not (keyword.arg == "device" and summary and is_on_the_cpu(summary.device)):
                 arguments.append(source.code(keyword))
         if arguments != [source.code(each) for each in (*call.args, *call.keywords)]:
             edits.append(source.replace(call, f"{source.code(call.func)}({', '.join(arguments)})"))

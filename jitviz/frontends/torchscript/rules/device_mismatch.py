@@ -56,7 +56,8 @@ def find(case: Case) -> Iterator[Finding]:
                     "Those constants were baked in, and no .to() moves them. Script the model, or "
                     "trace it on the device where it will run."
                     if astray
-                    else "Put the inputs and the model on one device, before any freezing."
+                    else "Put the inputs and the model on one device"
+                    + (", before freezing." if entry.is_frozen else ".")
                 ),
                 calls=keys_of(call),
                 settings=scripting_instead.settings(case, entry) if astray else None,
@@ -93,7 +94,7 @@ def _proof(before: Run, after: Run, names: set[str]) -> str:
     if not before.observed(DeviceCheck):
         return proofs.by_the_outcome(before, after, names)
     is_clean = any(each.verdict == "clean" for each in after.observed(DeviceCheck))
-    return "no operator mixes devices, in a run on shapes alone" if is_clean else ""
+    return "no operator mixes devices, in a run with shapes and no values" if is_clean else ""
 
 
 def _homes(entry: Entry, call: Call) -> dict[str, list[str]]:
