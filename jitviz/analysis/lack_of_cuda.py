@@ -12,7 +12,7 @@ _NO_CUDA = re.compile(
     r"|driver on your system is too old|CUDA driver version is insufficient|without ATen_cuda"
     r"|not linked with support for cuda|from the 'CUDA' backend|deserialize object on (a )?CUDA"
     r"|torch\.cuda\.\w+ not available|dummy base class|has no attribute '_cuda_|CUDA not available"
-    r"|Cannot access accelerator device",
+    r"|Cannot access accelerator device|NVTX functions not installed",
     re.IGNORECASE,
 )
 _INSISTS = re.compile(r"assert .*cuda\.(is_available|device_count)\(")

@@ -178,6 +178,8 @@ class PythonLayer:
         }
         for name, answer in answers.items():
             self._wrap(torch.cuda, name, functools.partial(_answering, answer))
+        for name in ("range_push", "range_pop", "mark"):  # for a profiler that is not there
+            setattr(torch.cuda.nvtx, name, lambda *args: 0)
         for name, kind in (("Event", _Event), ("Stream", _Stream)):
             setattr(torch.cuda, name, kind)
         for name in ("stream", "device"):
