@@ -100,7 +100,7 @@ def _of_blocks(lines: list[str], blocks: list[tuple[str, range]], name: str) -> 
         )
     if not any(kept):
         raise JitvizError(f"None of the code blocks in {name} is Python. Add the script in one.")
-    changes += [f"took the block at line {each} for output" for each in left_out]
+    changes += [f"left out the block at line {each} as output or a quotation" for each in left_out]
     return Tidied("\n".join(kept), tuple(dict.fromkeys(changes)))
 
 
@@ -108,9 +108,12 @@ def _belongs(code: str, is_tagged: bool, above: str) -> bool:
     """Whether a block is a part of the script. A broken part stays, so that its error shows."""
     if re.search(r"(?m)^import torch", code):
         return True
-    if re.match(r"\s*def forward\(self\b", code):  # a compiled module's `.code`
-        return False
     known = {*re.findall(r"\w+", above), *dir(builtins)}
+    is_printed_code = re.match(r"\s*def (forward\(self\b|\w+\(\w+: Tensor\b)", code)
+    if is_printed_code and ("self" in is_printed_code[1] or "Tensor" not in known):
+        return False
+    if re.match(r"\s*([\w, ]+= *|return )?self\.", code):  # a line quoted from a method
+        return False
     if not is_python(code):
         start = re.match(r"\s*(?:\w+ *= *)?(\w+)[.(]", code)
         return bool(is_tagged and start and start[1] in known)

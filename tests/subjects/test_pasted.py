@@ -175,6 +175,8 @@ START = "```python\nimport torch\nmodel = torch.jit.script(f)\n```\n"
         ("```\nprint(model(x))", "print(model(x))"),
         ("```\nRecursiveScriptModule(original_name=Linear)", ""),
         ("```\nRuntimeError: add(x)", ""),
+        ("```python\nout = self.decoder(x)", ""),
+        ("```python\ndef f(x: Tensor) -> Tensor:\n  return torch.add(x, 1)", ""),
         ("```python\ndef forward(self, x: Tensor) -> Tensor:\n  return torch.add(x, 1)", ""),
     ],
 )
