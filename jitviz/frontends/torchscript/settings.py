@@ -14,7 +14,9 @@ from jitviz.frontends.declaration import (
 )
 
 _PRIVATE = "It uses a private switch of torch's, which holds for every model in the process."
-_NO_NVFUSER = '\nif torch.__version__ < "2.1": torch._C._jit_set_nvfuser_enabled(False)'
+_NO_NVFUSER = (  # comparing versions would import setuptools, on torch 1.12
+    '\nif torch.__version__.startswith(("1.", "2.0.")): torch._C._jit_set_nvfuser_enabled(False)'
+)
 
 
 def _executor_code(executor: str) -> str:
