@@ -28,7 +28,7 @@ _NO_NETWORK = re.compile(
 _NO_PYTHON = re.compile(r"No interpreter found|No download found")
 _NO_WHEEL = re.compile(r"no (usable )?wheels|no version of torch|wheels? (for|with) ")
 _WITH_RATTLER = """
-import asyncio, pathlib, sys, rattler
+import asyncio, os, pathlib, sys, rattler
 
 async def install(wanted, prefix, cache):
     here = rattler.VirtualPackage.detect()
@@ -37,6 +37,7 @@ async def install(wanted, prefix, cache):
     await rattler.install(records, prefix, pathlib.Path(cache), show_progress=False)
 
 asyncio.run(install(*sys.argv[1:]))
+os._exit(0)  # rattler's threads can crash Python's own shutdown
 """
 
 
