@@ -281,12 +281,14 @@ class RemedyTest:
         )
 
 
-def rank(remedy: Remedy) -> tuple[Any, ...]:
+def rank(remedy: Remedy) -> tuple[float, ...]:
     """Among equals, what costs least over a hundred calls; where that is noise, the first tried."""
     cost = (remedy.warm_up or 0.0) + 100 * (remedy.steady or 0.0)
     grade = 0 if remedy.cut_short else int(math.log2(max(cost, _NOISE_SECONDS) / _NOISE_SECONDS))
     order = remedy.run if remedy.has_a_run else math.inf
-    return remedy.baseline, VERDICTS.index(remedy.verdict), -len(remedy.cures), grade, order
+    # An edit comes before another torch, which people often cannot choose.
+    worth = VERDICTS.index(remedy.verdict), bool(remedy.release), -len(remedy.cures)
+    return remedy.baseline, *worth, grade, order
 
 
 def _price(baseline: Run, run: Run) -> str:
