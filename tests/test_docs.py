@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 import subprocess
@@ -51,6 +52,15 @@ def test_commands_do_their_job(page, script, tmp_path, python_with):
         import torch
         torch.jit.script(torch.nn.ReLU())(torch.ones(1))
     """)
+    source = "import torch\ntorch.jit.script(torch.nn.ReLU())(torch.ones(1).cuda())\n"
+    (tmp_path / "my_package").mkdir()
+    for name, text in {
+        "report.py": source,
+        "my_package/__main__.py": source,
+        "issue.md": f"It fails:\n```python\n{source}```\n",
+        "repro.ipynb": json.dumps({"cells": [{"cell_type": "code", "source": source}]}),
+    }.items():
+        (tmp_path / name).write_text(text)
     convolution = torch.nn.Conv2d(8, 3, 1)
     torch.jit.trace(convolution, torch.ones(1, 8, 4, 4)).save(tmp_path / "model.pt")
     for words in commands_on(page):
