@@ -145,7 +145,7 @@ def test_diagnose_shows_its_progress_links_the_graph_and_applies_a_cure(notebook
     cell = notebook.run(0)
     cell.get_by_role("button", name="Diagnose").click()
     expect(cell.locator(".jv-status")).to_contain_text("comparing with eager")
-    expect(cell.locator(".jv-status")).to_contain_text("diagnosed in 3 runs")
+    expect(cell.locator(".jv-status")).to_contain_text("diagnosed in 4 runs")
     cell.locator('[data-rule="baked-device"] .jv-card-title').first.click()
     expect(cell.locator(".jv-inspector")).to_contain_text("aten::arange")
     cell.get_by_role("button", name="memory").click()
@@ -154,7 +154,7 @@ def test_diagnose_shows_its_progress_links_the_graph_and_applies_a_cure(notebook
     cure = cell.locator(".jv-fix")
     expect(cure.locator('[data-kind="added"]')).to_contain_text("torch.jit.script(")
     cure.get_by_role("button", name="Apply").click()
-    expect(cell.locator(".jv-status")).to_contain_text("run 5 finished")
+    expect(cell.locator(".jv-status")).to_contain_text("run 6 finished")
     assert notebook.evaluate(f"{RUNS}[-1].conditions") == "patched: trace_as_script=true"
 
 
