@@ -59,6 +59,12 @@ def outcome_of(function: Any, args: Any, kwargs: Any, copies: bool = True) -> di
         generators.restore()
 
 
+def parameter_versions(owner: Any) -> list[int]:
+    """They move on with each write in place. A function has none."""
+    parameters = owner.parameters() if isinstance(owner, torch.nn.Module) else ()
+    return [each._version for each in parameters]
+
+
 def skeleton(module: Any, made: dict[int, Any] | None = None) -> Any:
     """It shares the parameters. A deep copy would double them, and fails on weight_norm."""
     made = {} if made is None else made

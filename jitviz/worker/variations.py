@@ -10,7 +10,7 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 import torch
 
-from .copies import outcome_of
+from .copies import outcome_of, parameter_versions
 from .describe import map_tensors
 
 BUDGET_SECONDS = 8.0
@@ -65,13 +65,12 @@ class Patience:
         """None where it was not tried. The first call is the example's."""
         if time.perf_counter() > self.give_up:
             return None
-        parameters = list(owner.parameters()) if isinstance(owner, torch.nn.Module) else []
-        versions = [each._version for each in parameters]
+        versions = parameter_versions(owner)
         try:
             found = outcome_of(functools.partial(self._call, function), args, kwargs)
         except _TooLong:
             return None if self._seconds is None else {"error": "it does not end"}
-        if versions != [each._version for each in parameters]:  # each input would affect the next
+        if versions != parameter_versions(owner):  # each input would affect the next
             self.give_up = 0.0
             return None
         if self._seconds is None:

@@ -10,7 +10,7 @@ import torch
 
 from .. import modes, results
 from ..callee import Invocation
-from ..copies import copied, outcome_of, skeleton
+from ..copies import copied, outcome_of, parameter_versions, skeleton
 from ..locating import nodes
 from ..torchscript import compat
 
@@ -65,10 +65,9 @@ class Twin:
 
     def outcome(self, call: Invocation, compiled: Any) -> dict[str, Any] | None:
         self.take_state_of(compiled)
-        parameters = list(self.eager.parameters()) if self._is_module else []
-        versions = [parameter._version for parameter in parameters]
+        versions = parameter_versions(self.eager)
         found = outcome_of(self.function(call.callee.method), call.args, call.kwargs)
-        if versions != [parameter._version for parameter in parameters]:
+        if versions != parameter_versions(self.eager):
             return {"doubt": "it changes its own parameters"}
         return found
 

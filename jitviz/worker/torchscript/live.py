@@ -162,7 +162,7 @@ def save_eager_outcomes(
 ) -> None:
     """Those of `count` calls, round after round through `calls`, as a replay makes them.
 
-    With `varies`, those of the variations of the first call too.
+    `varied` is what `varied_outcomes` gave, and is saved with the first.
     """
     with modes.applied({"grad": "enabled"}):  # or the copies would be inference tensors
         # A call that writes to its inputs leaves them so for the next round.

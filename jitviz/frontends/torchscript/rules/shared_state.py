@@ -58,9 +58,9 @@ def find(case: Case) -> Iterator[Finding]:
 
 def _overlapping(run: Run) -> dict[int | None, list[Call]]:
     """By graph, the calls that began before another had ended, and those others."""
-    own = sorted((call for call in run.calls if call.origin == "script"), key=lambda c: c.started)
+    own = [call for call in run.calls if call.origin == "script"]
     found: dict[int | None, dict[int, Call]] = {}
-    own.sort(key=lambda call: call.graph or 0)
+    own.sort(key=lambda call: (call.graph or 0, call.started))
     for graph, calls in itertools.groupby(own, key=lambda call: call.graph):
         for first, second in itertools.pairwise(calls):
             if second.started < first.started + first.seconds:
