@@ -66,6 +66,8 @@ def replay(
         pinned: Run in the environment that the script's PEP 723 header asks for.
         yes: Agree to the large download that such an environment needs the first time.
         require_cuda: Let a script that asks for CUDA fail without it. By default the CPU stands in.
+        max_calls: End a script after this many compiled calls. The result is complete for those.
+        allow_network: Let the reruns connect to servers and signal other processes too.
         against: Hold a saved or compiled model against an nn.Module, an older file, or outputs:
             tensors, or a .npy, .npz or .pt file.
         ignore: The names of rules whose findings are left out.

@@ -38,13 +38,15 @@ class Keywords(TypedDict, total=False):
     pinned: bool
     yes: bool
     require_cuda: bool
+    max_calls: int | None
+    allow_network: bool
     ignore: str | Sequence[str] | None
     budget: str | Sequence[str] | Mapping[str, str | float] | None
     fail_on: Severity | None
 
 
 GATE = ("ignore", "budget", "fail_on")
-_FLAGS = dict.fromkeys(("pinned", "yes", "require_cuda"), False)
+_FLAGS = dict.fromkeys(("pinned", "yes", "require_cuda", "allow_network"), False)
 _DEFAULTS = dict.fromkeys(Keywords.__annotations__) | {"argv": ()} | _FLAGS
 
 

@@ -13,6 +13,7 @@ from jitviz.record.gate import BUDGETS
 from jitviz.record.settings import DECLARED, Settings, parse_settings
 from jitviz.rules.gates import checked_gate
 from jitviz.runner.job import DEFAULT_TIMEOUT, Options
+from jitviz.runner.piped_input import PipedInput
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -56,6 +57,15 @@ _OPTIONS = [
     click.option(
         "--require-cuda", is_flag=True, help="Without a GPU, do not let the CPU stand in for CUDA."
     ),
+    click.option(
+        "--max-calls",
+        type=int,
+        metavar="N",
+        help="End a script after this many compiled calls, and judge those.",
+    ),
+    click.option(
+        "--allow-network", is_flag=True, help="Let the reruns connect too, and not only the first."
+    ),
     click.argument("argv", nargs=-1, metavar="[-- ARGS]"),
 ]
 
@@ -91,9 +101,12 @@ def read_run_options(given: dict[str, Any]) -> tuple[Settings, Options]:
         pinned=given["pinned"],
         yes=given["yes"],
         require_cuda=given["require_cuda"],
+        max_calls=given["max_calls"],
+        allow_network=given["allow_network"],
     )
     gate = checked_gate(*map(given.get, ("ignore", "budget", "fail_on")))
     options = dataclasses.replace(options, gate=gate)
     if context := click.get_current_context(silent=True):  # it holds the answers given so far
         options = options.agreeing_to(tuple(context.obj or ()))
+        options = dataclasses.replace(options, piped_input=PipedInput.of_this_process())
     return parse_settings(given["assignments"]), options

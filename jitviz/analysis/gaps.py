@@ -121,7 +121,8 @@ def _unfinished_comparison(run: Run, comparing: Run | None) -> Iterator[str]:
     if comparing is None or comparing.outcome == "running":
         return
     if comparing.was_skipped:
-        yield f"Nothing was compared with eager. {comparing.notes[0]}"
+        why = "" if comparing.notes[0] in run.gaps else f" {comparing.notes[0]}"
+        yield f"Nothing was compared with eager.{why}"
     elif comparing.outcome not in ("finished", run.outcome):
         yield f"The comparison with eager did not finish. {ending_of(comparing)}"
     for each in comparing.observed(NotCompared):

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar
 
-from jitviz.cleanup import sweep, undo
+from jitviz.cleanup import sweep
 from jitviz.cleanup.lifeline import Lifeline
 from jitviz.common.writing import writing_errors
 
@@ -67,22 +67,11 @@ class Scratch:
             self.path = Path(tempfile.mkdtemp(dir=root.path))
         self.close = weakref.finalize(self, _remove, self.path, os.getpid(), lambda: root)
 
-    @classmethod
-    def root(cls) -> str | None:
-        """The folder that holds them all, while there are any."""
-        root = cls._shared.get(os.getpid())
-        return str(root.path) if root else None
-
-
-def undo_writes(path: Path, tag: int) -> list[str]:
-    """Those of the run that has this folder and tag. Gives the paths that were not restored."""
-    return undo.undo_writes(str(path / sweep.JOURNAL)) if sweep.end_writers(str(path), tag) else []
-
 
 def _remove(path: Path, owner: int, then: Callable[[], object], tag: int | None = None) -> None:
     """`then` also keeps alive what the folder depends on."""
     if os.getpid() == owner:  # and not a fork of it
-        if tag is not None:
-            undo_writes(path, tag)  # Python may be exiting in the middle of a run
+        if tag is not None and os.path.exists(path / sweep.SHOWN):
+            sweep.end_tagged(tag)  # Python may be exiting in the middle of a run
         sweep.remove(str(path))
         then()

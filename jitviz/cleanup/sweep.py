@@ -10,11 +10,12 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Iterator
 
-JOURNAL = "journal"
-"""The file, in a run's folder, that lists the writes to undo."""
+SHOWN = "shown"
+"""The file, in a run's folder, that lists the links into its mirror: see worker/isolation/."""
 _RLIMIT_LOCKS = 10
-_SEMAPHORES = "/dev/shm"
+_SHARED_MEMORY = "/dev/shm"
 
 
 def new_tag() -> int:
@@ -52,15 +53,12 @@ def kill_tagged(tag: int) -> None:
         killed |= pids
 
 
-def end_writers(folder: str, tag: int) -> bool:
-    """If the run has a journal, kill it and wait: a killed process still finishes its write."""
-    if not os.path.exists(os.path.join(folder, JOURNAL)):
-        return False
+def end_tagged(tag: int) -> None:
+    """Kill them and wait, since a killed process still finishes its write."""
     kill_tagged(tag)
     give_up = time.monotonic() + 10
     while any(map(_is_alive, tagged(tag))) and time.monotonic() < give_up:
         time.sleep(0.005)
-    return True
 
 
 def _is_alive(pid: int) -> bool:
@@ -70,23 +68,67 @@ def _is_alive(pid: int) -> bool:
     return False
 
 
-def remove(folder: str) -> None:
-    """Also multiprocessing's semaphores, which worker/children.py has named after the folder."""
+@contextlib.contextmanager
+def held(folder: str) -> Iterator[list[int]]:
+    """The folder is not removed while any process has the descriptors that this gives."""
+    if sys.platform == "win32":
+        yield []
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield [descriptor]
+    finally:
+        os.close(descriptor)
+
+
+def in_shared_memory(folder: str) -> list[str]:
+    """multiprocessing's semaphores and an overlay's layer, which are named after the folder."""
     import glob
+
+    return glob.glob(f"{_SHARED_MEMORY}/sem.{glob.escape(os.path.basename(folder))}-*")
+
+
+def remove_shown_links(folder: str) -> None:
+    """Only while they still lead into the folder, so that nothing of anybody's goes."""
+    import json
+
+    inside = os.path.realpath(folder) + os.sep
+    with contextlib.suppress(FileNotFoundError), open(os.path.join(folder, SHOWN), "rb") as rows:
+        for row in rows:
+            with contextlib.suppress(OSError, ValueError):
+                if os.readlink(path := json.loads(row)).startswith(inside):
+                    os.unlink(path)
+
+
+def remove(folder: str) -> None:
+    with contextlib.suppress(FileNotFoundError), held(folder):
+        remove_shown_links(folder)
+        _remove_tree(folder)
+    for path in in_shared_memory(folder):
+        _remove_tree(path)
+
+
+def _remove_tree(path: str) -> None:
+    """Also what is read-only, as an overlay's work folder is."""
     import shutil
 
-    shutil.rmtree(folder, ignore_errors=True)
-    for path in glob.glob(f"{_SEMAPHORES}/sem.{glob.escape(os.path.basename(folder))}-*"):
+    if not os.path.isdir(path):
         with contextlib.suppress(OSError):
             os.unlink(path)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    for parent, folders, _ in os.walk(path):
+        for folder in (os.path.join(parent, name) for name in folders):
+            with contextlib.suppress(OSError):
+                if not os.path.islink(folder):
+                    os.chmod(folder, 0o700)
+    shutil.rmtree(path, ignore_errors=True)
 
 
 if __name__ == "__main__":
     sys.stdin.read()
-    kill_tagged(int(sys.argv[2]))
-    if end_writers(sys.argv[1], int(sys.argv[2])):
-        import runpy
-
-        undo = runpy.run_path(os.path.join(os.path.dirname(__file__), "undo.py"))
-        undo["undo_writes"](os.path.join(sys.argv[1], JOURNAL))
+    end_tagged(int(sys.argv[2]))
     remove(sys.argv[1])

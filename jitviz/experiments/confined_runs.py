@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import shutil
+import math
+import os
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from jitviz.analysis.contention import contended_calls
 from jitviz.cleanup.scratch import Scratch
 from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.same_fault import faults_in
-from jitviz.experiments.steps import Experiment, Step, Stopped
-from jitviz.record.graph import Site
-from jitviz.record.observation import FileRead
+from jitviz.experiments.steps import Experiment, Obstructed, Step, Stopped
+from jitviz.record.isolation import FilesChanged
+from jitviz.record.observation import FileRead, Observation
 from jitviz.record.record import Record, Subject
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings
@@ -27,39 +29,21 @@ from jitviz.subjects.candidate import NAME, Candidate
 _ATTEMPTS = 3
 
 
-@dataclass(frozen=True)
-class Discarded:
-    """The run was ended before it could do that."""
-
-    KIND: ClassVar = "discarded"
-    what: str
-    site: Site | None
-
-
-@dataclass(frozen=True)
-class Program:
-    KIND: ClassVar = "program"
-    command: str
-
-
-@dataclass(frozen=True)
-class _Temporary:
-    """One that the run made. The line that removes it may have been cut."""
-
-    KIND: ClassVar = "temporary file"
-    path: str
+def harmed_by(run: Run) -> set[str]:
+    """The files outside its folder that it would change if the user ran it."""
+    return {path for each in run.observed(FilesChanged) for path in each.paths}
 
 
 @dataclass
 class ConfinedRuns:
     rule: Rule
     options: Options
-    programs: list[str]
     compares_in_a_second_run: bool
     """As torch.compile is compared with eager mode."""
     modules: Mapping[str, str] = field(default_factory=dict)
     data: Mapping[str, Path] = field(default_factory=dict)
-    caches: tuple[str, ...] = ()
+    deadline: float = math.inf
+    """On the clock of `perf_counter`. A run is stopped then."""
     crashes_on_exit: bool = False
     header: str = ""
     """The one that pins the script's environment. It goes last, so that no line moves."""
@@ -111,6 +95,8 @@ class ConfinedRuns:
             return (yield from self.run(text, doing, **spec))
 
     def run(self, text: str, doing: str, **changes: Any) -> Experiment[Run]:
+        if time.perf_counter() > self.deadline:
+            raise Stopped
         self.count += 1
         with contextlib.closing(
             Candidate(text + self.header, self.modules, self.data)
@@ -122,28 +108,32 @@ class ConfinedRuns:
                 seeded=True,
                 is_trial=True,
                 ends_early=not self.crashes_on_exit,
-                confinement={
-                    "folder": str(candidate.folder),
-                    "programs": self.programs,
-                    "caches": self.caches,
-                },
+                drops_writes=True,
             )
             spec = dataclasses.replace(spec, **changes)
-            run = yield Step(
+            step = Step(
                 Settings(),
                 spec,
                 doing,
+                lambda run: time.perf_counter() > self.deadline,
                 options=self.options,
                 subject=candidate,
                 precedes_trials=spec.is_trial,
                 is_shown=False,
             )
+            try:
+                run = yield step
+            except Obstructed as error:  # such as a cut that needs the network
+                run = dataclasses.replace(step.skipped(str(error)), outcome="finished")
+            own = os.path.realpath(candidate.folder) + os.sep
+            outside = {"paths": [path for path in harmed_by(run) if not path.startswith(own)]}
+            others = [each for each in run.observations if each.kind != FilesChanged.KIND]
+            changed = Observation(FilesChanged.KIND, outside, is_saved=False)
+            run = dataclasses.replace(run, observations=(*others, changed))
             if run.failure and run.baseline is None:  # its cause is read from the source
                 ledger = Ledger(Record(candidate.subject), True, candidate.draft)
                 ledger.add(run)
                 run = ledger.record.runs[0]
-        for path in (Path(each.path) for each in run.observed(_Temporary)):
-            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(True)
         if run.outcome == "stopped":
             raise Stopped
         return run

@@ -12,6 +12,7 @@ import msgspec
 
 from jitviz.analysis.endings import ending_of, gist
 from jitviz.analysis.lack_of_cuda import is_the_stand_ins_error
+from jitviz.analysis.telling_calls import telling_calls
 from jitviz.experiments.steps import Experiment, Step, attempt
 from jitviz.record.observation import CallOutput, Observation
 from jitviz.record.record import Record
@@ -29,15 +30,15 @@ def device_check(record: Record, run: Run) -> Experiment[Observation | None]:
     if not cpu_stood_in(run) or run.outcome == "stopped" or not (run.builds or run.calls):
         return None
     spec = RunSpec(
-        baseline=0,
+        baseline=max(record.latest or 0, 0),
         patch=run.patch,
         plans=False,
         samples=False,
         ends_early=True,
         is_trial=True,
-        undoes_writes=True,
         seeded=run.setup.seeded,
         cuda_stand_in="meta",
+        max_calls=telling_calls(run),
     )
     apart = yield from attempt(Step(run.settings, spec, "looking for mixed devices"))
     check = _judged(record, run, apart)

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 
 from jitviz.analysis.errors import open_error
+from jitviz.analysis.telling_calls import telling_calls
 from jitviz.cleanup.scratch import Scratch
 from jitviz.experiments.departure_repair import COMPARISON_PATIENCE, repair_departures
 from jitviz.experiments.device_check import device_check
@@ -77,9 +78,11 @@ def comparison(
         if run.calls or not (ledger.has_eager and open_error(run)):  # or its error says enough
             ledger.add_note(baseline, f"Nothing was compared with eager: {obstacle}")
         return
+    spec = dataclasses.replace(serving, purpose="comparison", eager=True, uncompiled=True)
+    is_a_script = ledger.record.subject.kind != "model"  # a reference is held against every call
     step = Step(
         run.settings,
-        dataclasses.replace(serving, purpose="comparison", eager=True, uncompiled=True),
+        dataclasses.replace(spec, max_calls=telling_calls(run) if is_a_script else None),
         "comparing with eager",
         patience=COMPARISON_PATIENCE,
         precedes_a_new_process=remedies_follow,

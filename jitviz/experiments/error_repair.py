@@ -28,6 +28,7 @@ from jitviz.rules.registry import rule_named
 from jitviz.runner.job import RunSpec
 
 MAX_TRIALS = 40
+_TRIAL_CALLS = 200
 
 
 def repair_errors(ledger: Ledger, baseline: int, serving: RunSpec) -> Experiment[None]:
@@ -74,7 +75,7 @@ class _Repair:
                 dataclasses.replace(first, run=run, draft=draft), explains=False
             )
             yield from self._verify(last, way.reason, is_whole)
-        if self._was_stopped:
+        if self._was_stopped and not self._ledger.record.runs[self._baseline].gaps:
             self._ledger.add_gap(self._baseline, "The search for a patch was stopped early.")
 
     def _edit_and_retry(
@@ -139,7 +140,13 @@ class _Repair:
 
     def _trial(self, draft: Draft, doing: str) -> Experiment[Run]:
         spec = dataclasses.replace(self._checking(draft, doing), is_trial=True, surveys=True)
-        return (yield from self._attempt(Step(Settings(), spec, doing)))
+        early = len(self._ledger.record.runs[self._baseline].calls) + _TRIAL_CALLS
+        short = dataclasses.replace(spec, max_calls=early)
+        run = yield from self._attempt(Step(Settings(), short, doing))
+        if run.ended_early and run.ended_early.calls == early:  # it may be the last, so it counts
+            whole = dataclasses.replace(spec, is_trial=False)
+            return (yield from self._attempt(Step(Settings(), whole, doing)))
+        return run
 
     def _verify(self, last: Evidence, title: str, is_whole: bool) -> Experiment[bool]:
         """Add the remedy, and tell whether it is a cure. Only a new process can show one."""

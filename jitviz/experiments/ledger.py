@@ -66,6 +66,8 @@ class Ledger:
         self._replace(position, dataclasses.replace(run, notes=(*run.notes, words)))
 
     def add_gap(self, position: int, words: str) -> None:
+        if words in self.record.runs[position].gaps:
+            return
         self.add_note(position, words)
         run = self.record.runs[position]
         self._replace(position, dataclasses.replace(run, gaps=(*run.gaps, words)))

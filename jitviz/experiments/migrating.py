@@ -34,7 +34,7 @@ _QUIET = RunSpec(
     plans=False,
     samples=False,
     seeded=True,
-    undoes_writes=True,
+    drops_writes=True,
     ends_early=True,
 )
 _PATIENCE = 5.0

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from jitviz.analysis.endings import ending_of
+from jitviz.analysis.telling_calls import telling_calls
 from jitviz.analysis.workload import busiest_call
 from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.replaying import replay, serving_spec
@@ -44,6 +45,7 @@ def profiling(ledger: Ledger, first: Step, model: Model | None) -> Experiment[No
         ledger.add_gap(baseline, f"Nothing was profiled: {why}.")
         return
     spec = dataclasses.replace(serving_spec(ledger, baseline), profiled_call=call.key)
+    spec = dataclasses.replace(spec, max_calls=telling_calls(run, call.key))
     timing = yield from attempt(Step(run.settings, spec, "profiling", patience=_PATIENCE))
     times = next((each.data for each in timing.observations if each.kind == "operator times"), None)
     if times is None:
@@ -102,6 +104,7 @@ def find_stalling_part(ledger: Ledger, baseline: int) -> Experiment[None]:
     for unoptimized in case.remedies(call, "optimizer")[:1]:  # so that the whole does not stall
         spec = serving_spec(ledger, baseline)
         spec = dataclasses.replace(spec, stalled_call=call.key, is_trial=True)
+        spec = dataclasses.replace(spec, max_calls=telling_calls(case.run, call.key))
         run = yield from attempt(Step(unoptimized, spec, "warming each submodule alone"))
         for part in run.observed(StallingPart):
             ledger.observe(baseline, part.KIND, dataclasses.asdict(part))

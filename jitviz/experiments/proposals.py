@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.proposal_verdicts import ProposalTest
-from jitviz.experiments.steps import Experiment, Step, attempt
+from jitviz.experiments.steps import NOT_STARTED, Experiment, Step, attempt
 from jitviz.patches.causes import Cause
 from jitviz.patches.draft import Draft
 from jitviz.patches.switches import switch_edits
@@ -78,7 +78,9 @@ class _Search:
                 record, remedy = self._judged(run, edited, causes)
             if run.outcome == "stopped":
                 at = self._baseline
-                self._ledger.add_remedy(dataclasses.replace(remedy, run=at, reason=STOPPED_EARLY))
+                is_blocked = run.was_skipped and run.notes[0] != NOT_STARTED
+                reason = remedy.reason if is_blocked else STOPPED_EARLY
+                self._ledger.add_remedy(dataclasses.replace(remedy, run=at, reason=reason))
                 return True
             later = self._test.next_error(findings_of(record, remedy.run), edited, fault, draft)
             if later and remedy.verdict != "cure":

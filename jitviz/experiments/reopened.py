@@ -22,7 +22,7 @@ class ReopenedSession(Session):
 
     def start(self, settings: Settings, patch: Patch | None = None) -> None:
         step = Step(settings, dataclasses.replace(self._spec, patch=patch))
-        self.begin(lambda ledger: self._replay_and_compare(ledger, step))
+        self.begin(lambda ledger: self._replay_and_compare(ledger, step), step.is_plain)
 
     def _replay_and_compare(self, ledger: Ledger, step: Step) -> Experiment[None]:
         position = yield from replay(ledger, step)

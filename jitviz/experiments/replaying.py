@@ -30,7 +30,6 @@ def replay(ledger: Ledger, step: Step) -> Experiment[int]:
                 graphs=False,
                 plans=False,
                 samples=False,
-                undoes_writes=True,
                 patch=step.spec.patch,
                 compile_cache=cache,
                 seeded=step.spec.seeded,
@@ -61,5 +60,4 @@ def serving_spec(ledger: Ledger, baseline: int) -> RunSpec:
         samples=False,
         seeded=run.setup.seeded,
         ends_early=run.outcome != "crashed",
-        undoes_writes=True,
     )

@@ -17,7 +17,7 @@ from jitviz.experiments.pacing import Pace, uninterrupted
 from jitviz.experiments.profiling import profiling
 from jitviz.experiments.refusals import refuse_unusable_model
 from jitviz.experiments.replaying import replay
-from jitviz.experiments.steps import NOT_STARTED, Experiment, Result, Step, Stopped
+from jitviz.experiments.steps import NOT_STARTED, Experiment, Obstructed, Result, Step, Stopped
 from jitviz.experiments.versions import on_each_release
 from jitviz.patches.draft import Draft
 from jitviz.record.patch import Patch
@@ -28,6 +28,7 @@ from jitviz.runner.job import Job, Options, RunSpec
 from jitviz.runner.spare import spare
 from jitviz.runner.supervisor import Supervisor
 from jitviz.runner.trials import ServerStart, Trials
+from jitviz.runner.workspace import Workspace
 from jitviz.subjects.model import Model
 from jitviz.subjects.replayable import Replayable, Script
 
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
     from jitviz.subjects.targets import Target
 
 PAINT_INTERVAL = 0.1
+_STRETCH_PATIENCE = 3.0
+"""The first run took all of the time limit for those calls, and a rerun may be slower."""
 
 Paint = Callable[[Record, str], None]
 """Is given the record so far, and what the session is doing."""
@@ -45,10 +48,25 @@ def _no_paint() -> None:
     """For a wait that nobody watches."""
 
 
+class _Pause:
+    """What a session waits for between two stretches of an experiment's own work."""
+
+    def stop(self) -> None:
+        """It is over already."""
+
+    def wait(self, seconds: float) -> bool:
+        return True
+
+
 class _Ongoing:
     """An experiment, and the step that it waits for. That is None at first, and at its end."""
 
-    def __init__(self, experiment: Experiment[Any]) -> None:
+    def __init__(self, experiment: Experiment[Any], is_a_plain_run: bool) -> None:
+        self.is_a_plain_run = is_a_plain_run
+        self.stretch: int | None = None
+        """The calls that a script made in the time limit, and that its reruns are to make."""
+        self.has_seen_the_end = False
+        """Whether a run got to the script's end, so that a later one must too."""
         self.step: Step | None = None
         self.job: Job | None = None
         """Kept while the fork server starts, since making it again could rerun the user's model."""
@@ -96,6 +114,7 @@ class Session:
         record = so_far or Record(replayable.subject, gate=options.gate)
         self._ledger = Ledger(record, replayable.has_eager, replayable.draft)
         self._lock = threading.RLock()
+        self._workspace = Workspace()
         self._keeps_a_spare = False
         self._revision: object = None
         """Of the script that ran last."""
@@ -105,7 +124,7 @@ class Session:
         """The experiment that begins once the stopped one has wound up."""
         self._supervisor: Supervisor | None = None
         self._installation: Installation | None = None
-        self._server_start: ServerStart | None = None
+        self._prelude: ServerStart | _Pause | None = None
 
     @property
     def is_running(self) -> bool:
@@ -172,7 +191,8 @@ class Session:
     def start(self, settings: Settings, patch: Patch | None = None) -> None:
         step = Step(settings, dataclasses.replace(self._spec, patch=patch))
         is_held_against = isinstance(self.replayable, Model) and self.replayable.reference
-        self.begin(lambda ledger: (compared_replay if is_held_against else replay)(ledger, step))
+        experiment = compared_replay if is_held_against else replay
+        self.begin(lambda ledger: experiment(ledger, step), step.is_plain)
 
     def diagnose(self, settings: Settings, patch: Patch | None = None) -> None:
         if not self.is_running:
@@ -194,11 +214,13 @@ class Session:
         source = self.replayable.subject.source
         self.begin(lambda ledger: on_each_release(ledger, versions, settings, self.options, source))
 
-    def begin(self, experiment: Callable[[Ledger], Experiment[Any]]) -> None:
+    def begin(
+        self, experiment: Callable[[Ledger], Experiment[Any]], is_a_plain_run: bool = False
+    ) -> None:
         """A run in progress is stopped first, and kept."""
         with self._lock:
             self.stop()
-            self._waiting = _Ongoing(experiment(self._ledger))
+            self._waiting = _Ongoing(experiment(self._ledger), is_a_plain_run)
             self._go_on()
 
     def complete(
@@ -228,16 +250,14 @@ class Session:
                 return
             with self._ending_on_failure():
                 with uninterrupted():  # or the run, or what is found in it, would be lost
-                    self._supervisor = self._installation = self._server_start = None
+                    self._supervisor = self._installation = self._prelude = None
                     if isinstance(work, ServerStart):
                         pass  # its job is launched next
+                    elif isinstance(work, _Pause):
+                        ongoing.answer(Stopped(NOT_STARTED) if ongoing.is_stopped else None)
                     elif isinstance(work, Supervisor):
                         ongoing.trials.start_postponed()
-                        run = self._finished_run(work)
-                        if self._needs_a_stand_in(run):
-                            self._needing_a_stand_in.add(self._revision)  # the step is made again
-                        else:
-                            ongoing.answer(run)
+                        self._take(ongoing, work)
                     elif ongoing.is_stopped:
                         ongoing.answer(Stopped("It was stopped while it was being installed."))
                     elif isinstance(work.error, JitvizError):
@@ -261,17 +281,34 @@ class Session:
                 self.stop()
                 raise
 
-    def _current(self) -> Supervisor | Installation | ServerStart | None:
+    def _current(self) -> Supervisor | Installation | ServerStart | _Pause | None:
         with self._lock:  # between one run and the next, another thread must not see none
-            return self._supervisor or self._installation or self._server_start
+            return self._supervisor or self._installation or self._prelude
+
+    def _take(self, ongoing: _Ongoing, supervisor: Supervisor) -> None:
+        """Answer the experiment, unless its step has to be made again."""
+        run, plan = supervisor.snapshot(), supervisor.job.plan
+        if self._workspace.calls_for_another_try(plan, run):
+            return
+        if obstacle := self._workspace.obstacle_in(plan, run):
+            if run.baseline is not None and run.baseline < len(self._ledger.record.runs):
+                self._ledger.add_gap(run.baseline, obstacle)
+            ongoing.answer(Obstructed(obstacle))
+        elif self._needs_a_stand_in(run):
+            self._needing_a_stand_in.add(self._revision)
+        else:
+            early = run.ended_early
+            ongoing.has_seen_the_end |= run.outcome == "finished" and not early
+            if early and early.by_the_time_limit:
+                ongoing.stretch = early.calls
+            ongoing.answer(self._located(run))
 
     def _needs_a_stand_in(self, run: Run) -> bool:
         """Only a script that fails without one gets it. One that chooses is left to choose."""
         is_allowed = not self.options.require_cuda and not isinstance(self.replayable, Model)
         return is_allowed and self._revision not in self._needing_a_stand_in and lacks_cuda(run)
 
-    def _finished_run(self, supervisor: Supervisor) -> Run:
-        run = supervisor.snapshot()
+    def _located(self, run: Run) -> Run:
         if run.baseline is None:
             refuse_unusable_model(self._ledger.record.subject, run)
         if run.purpose == "comparison" and isinstance(self.replayable, Model):
@@ -289,6 +326,7 @@ class Session:
                         return
                     ongoing = self._ongoing = self._waiting
                     self._waiting = None
+                    self._workspace.begin_experiment(ongoing.is_a_plain_run)
                 elif ongoing.is_stopped:
                     reply = Stopped(NOT_STARTED)
                 else:
@@ -301,20 +339,23 @@ class Session:
                     ongoing.answer(reply)
 
     def _launch(self, ongoing: _Ongoing, step: Step) -> None:
-        job, trials = ongoing.job or self._job_for(step), ongoing.trials
+        if step.is_a_pause:
+            self._prelude = _Pause()
+            return
+        job, trials = ongoing.job or self._job_for(step, ongoing), ongoing.trials
         if job is None:
             return
         with uninterrupted():  # or a worker could run on that nobody knows of
             if step.precedes_trials:
                 trials.prepare(job)
-            self._server_start = trials.awaited_by(job)
-            ongoing.job = job if self._server_start else None
-            if self._server_start is None:
+            self._prelude = trials.awaited_by(job)
+            ongoing.job = job if self._prelude else None
+            if self._prelude is None:
                 self._supervisor = Supervisor(job, step.is_hopeless, trials.server_for(job))
                 if step.precedes_a_new_process:
                     trials.prepare_new_process(job)
 
-    def _job_for(self, step: Step) -> Job | None:
+    def _job_for(self, step: Step, ongoing: _Ongoing) -> Job | None:
         """None if its torch must be installed first, which this begins."""
         replayable = step.subject or self.replayable
         launch = replayable.launch(step.settings, step.spec.eager)
@@ -325,7 +366,9 @@ class Session:
         subject = self.replayable.subject
         self._ledger.record = dataclasses.replace(self._ledger.record, subject=subject)
         options = step.options or self.options
-        options = options.with_timeout(options.timeout * step.patience)
+        patience = max(step.patience, _STRETCH_PATIENCE if ongoing.stretch else 1.0)
+        options = options.with_timeout(options.timeout * patience)
+        options = dataclasses.replace(options, max_calls=ongoing.stretch or options.max_calls)
         if pin := options.pin(replayable.subject.source):
             from jitviz.environments import cache, installation
 
@@ -343,7 +386,8 @@ class Session:
         self._revision = launch.revision
         if launch.revision in self._needing_a_stand_in and not spec.cuda_stand_in:
             spec = dataclasses.replace(spec, cuda_stand_in="cpu")
-        return Job(launch, step.settings, options, spec)
+        may_end_in_time = not (ongoing.has_seen_the_end or ongoing.stretch) or spec.baseline is None
+        return Job(launch, step.settings, options, spec, self._workspace, may_end_in_time)
 
     @contextlib.contextmanager
     def _ending_on_failure(self) -> Iterator[None]:

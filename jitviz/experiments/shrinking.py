@@ -5,7 +5,9 @@ from __future__ import annotations
 import ast
 import contextlib
 import dataclasses
+import functools
 import itertools
+import math
 import re
 import time
 from collections.abc import Iterable
@@ -19,14 +21,15 @@ from jitviz.common.source_text import HEADER, is_python
 from jitviz.common.units import listed
 from jitviz.errors import JitvizError
 from jitviz.experiments import same_fault
-from jitviz.experiments.confined_runs import ConfinedRuns, Discarded, Program
+from jitviz.experiments.confined_runs import ConfinedRuns, harmed_by
 from jitviz.experiments.diagnosis import comparison
 from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.replaying import serving_spec
 from jitviz.experiments.same_fault import Fault, faults_in
 from jitviz.experiments.shrunk_check import checked
-from jitviz.experiments.steps import Experiment, Step, Stopped
+from jitviz.experiments.steps import Experiment, Step, Stopped, pause
 from jitviz.record.finding import Finding, is_fault
+from jitviz.record.format.secrets import Secrets
 from jitviz.record.observation import FileRead
 from jitviz.record.record import Record
 from jitviz.record.settings import Settings
@@ -34,7 +37,6 @@ from jitviz.record.shrunk import Shrunk
 from jitviz.record.stand_in import cpu_stood_in
 from jitviz.rules.registry import all_rules, rule_named
 from jitviz.runner.job import Options, RunSpec
-from jitviz.runner.script_files import cache_folders
 from jitviz.shrinking import cuts, lifting, trees
 from jitviz.shrinking.one_file import as_one_file
 from jitviz.subjects.replayable import Script
@@ -43,9 +45,18 @@ DEFAULT_SECONDS = 300.0
 _STUCK_SECONDS = 2.0
 _STUCK_IN_THE_END = 5
 _MAX_LIFTS = 16
-_MAX_FORBIDDEN_LINES = 12
+_WORK_SECONDS = 0.1
+"""How long it may work on texts before it lets Stop in."""
+_LAST_CHECKS = 2.5
+"""The time that is left for checking the result, in runs of the original."""
+_OVERTIME_SECONDS = 1.0
 _CONFIRMATIONS = 2
 _COMPILES = re.compile(r"\b(script|trace|trace_module|load|compile|export)\b")
+
+
+@functools.lru_cache(maxsize=2)
+def _undefined_in(text: str) -> set[str]:
+    return trees.undefined_in(trees.tree_of(text))
 
 
 class Shrinker:
@@ -62,7 +73,10 @@ class Shrinker:
             raise JitvizError(f"{script.subject.name} is not valid Python. Mend that first.")
         self._script, self._options, self._rule = script, options, rule
         self._began = time.perf_counter()
-        self._deadline = self._began + seconds
+        self._end = self._deadline = self._began + seconds
+        """The budget's end, and that of the search."""
+        self._paused_at = self._began
+        self._was_interrupted = False
         self._runs: ConfinedRuns
         self._fault: Fault
         self._steps: list[Record] = []
@@ -80,8 +94,17 @@ class Shrinker:
         return self._steps[-1].subject.source
 
     def search(self) -> Experiment[None]:
+        try:
+            yield from self._search()
+        except Stopped:
+            self._was_interrupted = time.perf_counter() < self._deadline
+
+    def _search(self) -> Experiment[None]:
         record, finding = yield from self._original(_CONFIRMATIONS)
+        took = time.perf_counter() - self._began
         yield from self._start(record, finding)
+        reserve = min(_LAST_CHECKS * took, (self._end - time.perf_counter()) / 2)
+        self._deadline = self._runs.deadline = self._end - reserve
         while time.perf_counter() < self._deadline:
             before = self._text
             yield from self._lift()
@@ -92,8 +115,14 @@ class Shrinker:
                 return
 
     def finish(self) -> Experiment[Shrunk]:
-        if not self._steps:
+        if not self._steps and self._was_interrupted:
             raise JitvizError("It was stopped before anything was cut, and nothing was written.")
+        if not self._steps:
+            raise JitvizError(
+                "The time budget ran out before the fault was confirmed, and nothing was written. "
+                "Allow more with --time-budget or time_budget=."
+            )
+        self._runs.deadline = 0.0 if self._was_interrupted else self._end + _OVERTIME_SECONDS
         if self._fault.rule == "hang":  # a trial's short limit cannot tell it from a slow call
             seconds = min(_STUCK_IN_THE_END * self._runs.options.timeout, self._options.timeout)
             self._runs.options = self._runs.options.with_timeout(seconds)
@@ -133,8 +162,7 @@ class Shrinker:
                 samples=False,
                 seeded=True,
                 keep_results=str(folder.path),
-                undoes_writes=True,
-                confinement={"folder": "", "programs": []},
+                drops_writes=True,
                 # An optimizer imports Dynamo, which takes longer than most trials.
                 preloads=("torch._dynamo",) if "optim" in self._script.subject.source else (),
             )
@@ -142,6 +170,7 @@ class Shrinker:
                 Settings(),
                 spec,
                 "replaying",
+                lambda run: time.perf_counter() > self._end,
                 subject=self._script,
                 is_shown=False,
                 precedes_trials=True,
@@ -197,29 +226,26 @@ class Shrinker:
         options = dataclasses.replace(self._options, timeout=min(seconds, self._options.timeout))
         if not rule.is_about_time:  # then no call is added
             options = dataclasses.replace(options, repeat=0)
-        programs = [each.command for each in run.observed(Program)]
         modules, data = self._script.own_files(record)
-        self._runs = ConfinedRuns(rule, options, programs, "compile" in run.frontends, {}, data)
+        self._runs = ConfinedRuns(rule, options, "compile" in run.frontends, {}, data, self._end)
         if self._options.pinned and (header := HEADER.search(record.subject.source)):
             self._runs.header = header[0] + "\n"
-        beside = self._script.draft().script
-        self._runs.caches = tuple(each for each in cache_folders() if not beside.startswith(each))
         self._runs.crashes_on_exit = run.outcome == "crashed" and not run.unfinished
         self._lines_before += sum(len(each.splitlines()) for each in modules.values())
-        source, arguments = record.subject.source, list(record.subject.arguments)
+        source, given = record.subject.source, record.subject.arguments
+        arguments = list(Secrets(given, [], {}).in_arguments(given))  # the result is for sending
         if arguments:
             source = f"import sys\nsys.argv[1:] = {arguments!r}\n{source}"
-        first = yield from self._runnable(as_one_file(source, modules))
+        doing = "trying it in a scratch folder"
+        first = yield from self._runs.calm_record_of(as_one_file(source, modules), doing)
         if modules and not self._like(first, record, finding):
             self._runs.modules = modules
-            first = yield from self._runnable(as_one_file(source, {}))
+            first = yield from self._runs.calm_record_of(as_one_file(source, {}), doing)
         if not (fault := self._like(first, record, finding)):
-            why = "".join(
-                f" It tried to {each.what}." for each in first.runs[0].observed(Discarded)
-            )
+            why = first.runs[0].notes[0] if not first.runs[0].setup.timeout else ""
             raise JitvizError(
                 f"The {finding.rule} did not show again in a scratch "
-                f"folder.{why or ' ' + ending_of(first.runs[0])} "
+                f"folder. {why or ending_of(first.runs[0])} "
                 "It may come and go, or depend on where the script lies or on files that it writes."
             )
         for _ in range(0 if stuck else _CONFIRMATIONS):
@@ -236,24 +262,10 @@ class Shrinker:
         if finding.rule == "caught-error":
             yield from self._let_it_raise()
 
-    def _runnable(self, text: str) -> Experiment[Record]:
-        """Without the lines that a trial may not run, such as one that saves to a fixed path."""
-        for _ in range(_MAX_FORBIDDEN_LINES):
-            record = yield from self._runs.calm_record_of(text, "trying it in a scratch folder")
-            lines = [each.site.line for each in record.runs[0].observed(Discarded) if each.site]
-            tree = trees.tree_of(text)
-            holders = [(b, s) for b in trees.blocks_in(tree) for s in b if s.lineno in lines]
-            if not holders:
-                break
-            holders[-1][0].remove(holders[-1][1])
-            text = trees.text_of(tree)
-        return record
-
     def _like(self, record: Record, original: Record, finding: Finding) -> Fault | None:
         """The lines have moved, and the original may not have been compared with eager."""
         wanted = same_fault.fault_of(original, finding)
-        faults = () if record.runs[0].observed(Discarded) else faults_in(record)
-        return next((each for each, _ in faults if each[:2] == wanted[:2]), None)
+        return next((each for each, _ in faults_in(record) if each[:2] == wanted[:2]), None)
 
     def _let_it_raise(self) -> Experiment[None]:
         tree = trees.tree_of(self._text)
@@ -277,16 +289,15 @@ class Shrinker:
             self._works_in_eager = bool(self._steps[0].runs[0].failure) and not seen.failure
         calls = seen.observed(lifting.SeenCall)
         reads_data = bool(self._runs.data_of(self._steps[-1]))
-        parts = [*lifting.lifted(text, self._steps[-1].runs[0], calls, is_about_time)]
-        fitting = {
-            tidy: None for each in parts if (tidy := self._worth_trying(trees.tree_of(each)))
-        }
-        smallest = sorted(fitting, key=trees.size_of)[:_MAX_LIFTS]
+        parts = lifting.lifted(text, self._steps[-1].runs[0], calls, is_about_time, self._may_hold)
+        smallest = (self._worth_trying(trees.tree_of(each)) for each in parts)
         direct = (
             self._worth_trying(trees.tree_of(each), reads_data)
             for each in lifting.called_directly(text, calls)
         )
-        if not (yield from self._take_first([*smallest, *direct])):
+        if not (yield from self._take_first(smallest, _MAX_LIFTS)) and not (
+            yield from self._take_first(direct)
+        ):
             made_up = lifting.made_up(text, seen.observed(lifting.SeenTensor))
             yield from self._take_first(
                 self._worth_trying(trees.tree_of(each), reads_data) for each in made_up
@@ -308,25 +319,35 @@ class Shrinker:
         is_smaller = trees.size_of(text) < trees.size_of(self._text)
         if not (is_smaller or may_grow) or text in self._tried or text == self._text:
             return ""
-        is_whole = trees.undefined_in(trees.tree_of(text)) <= trees.undefined_in(
-            trees.tree_of(self._text)
-        )
-        has_its_line = not self._fault.line or any(
-            same_fault.is_cut_from(line, self._fault.line) for line in text.split("\n")
-        )
+        is_whole = _undefined_in(text) <= _undefined_in(self._text)
         still_compiles = _COMPILES.search(text) or not _COMPILES.search(self._text)
-        return text if is_whole and has_its_line and still_compiles and text.strip() else ""
+        return text if is_whole and self._may_hold(text) and still_compiles and text.strip() else ""
 
-    def _take_first(self, texts: Iterable[str]) -> Experiment[bool]:
-        for text in filter(None, texts):
-            if time.perf_counter() > self._deadline:
+    def _may_hold(self, text: str) -> bool:
+        """Whether the line at fault is in it, if the fault has one."""
+        wanted = self._fault.line
+        return not wanted or any(same_fault.is_cut_from(line, wanted) for line in text.split("\n"))
+
+    def _take_first(self, texts: Iterable[str], most: float = math.inf) -> Experiment[bool]:
+        """The texts are made one by one, and an empty one is not worth a trial."""
+        for text in texts:
+            if time.perf_counter() > self._deadline or most <= 0:
                 break
+            if time.perf_counter() > self._paused_at + _WORK_SECONDS:
+                yield from pause(self._doing())
+                self._paused_at = time.perf_counter()
+            if not text:
+                continue
+            most -= 1
             self._tried.add(text)
             record = yield from self._runs.record_of(text, self._doing())
             run, was = record.runs[0], self._steps[-1].runs[0]
             finding = self._fault.finding_in(record)
-            # A cut that adds an error of its own would hide the symptom from a reader.
-            ends_alike = run.outcome in (was.outcome, "finished") and not run.observed(Discarded)
+            # A cut that adds an error of its own would hide the symptom from a reader. One that
+            # changes another file, as after a lost os.chdir, would harm whoever runs the result.
+            ends_alike = run.outcome in (was.outcome, "finished") and harmed_by(run) <= harmed_by(
+                was
+            )
             is_as_strong = finding and (
                 same_fault.is_strong(run, finding) or not self._was_strong()
             )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from jitviz.analysis.endings import gist
 from jitviz.common.source_text import imports_in, parsed
 from jitviz.common.units import duration, listed
-from jitviz.experiments.confined_runs import ConfinedRuns, Discarded
+from jitviz.experiments.confined_runs import ConfinedRuns, harmed_by
 from jitviz.experiments.same_fault import Fault
 from jitviz.experiments.steps import Experiment, Stopped
 from jitviz.record.departure import Variation
@@ -45,18 +45,20 @@ def checked(runs: ConfinedRuns, fault: Fault, steps: list[Record]) -> Experiment
                     if needs_a_failed_check
                     else _with_the_fault(own, source, fault)
                 )
-                if run and not run.observed(Discarded):
+                if run and harmed_by(run) <= harmed_by(step.runs[0]):
                     symptom = _symptom(run)
                     is_shown = (
                         symptom != _UNSEEN or rule_named(fault.rule).symptom != "wrong outputs"
                     )
                     stand_in = ["There is no GPU here, so the CPU stood in for CUDA."]
-                    remarks = _needs(source, own) + (stand_in if cpu_stood_in(run) else [])
+                    remarks = _needs(source, own, run) + (stand_in if cpu_stood_in(run) else [])
                     return Checked(source, symptom, is_shown, remarks)
     except Stopped:
         symptom = "had the fault in a trial, and the last check was stopped."
     source = header + symptoms.readable(steps[-1].subject.source)
-    return Checked(source, symptom, False, _needs(source, _with_its_files(runs, steps[-1])))
+    return Checked(
+        source, symptom, False, _needs(source, _with_its_files(runs, steps[-1]), steps[-1].runs[0])
+    )
 
 
 def _with_its_files(runs: ConfinedRuns, step: Record) -> ConfinedRuns:
@@ -115,9 +117,11 @@ def _imported(source: str) -> set[str]:
     return {parts[0] for parts in imports_in(parsed(source)) if parts}
 
 
-def _needs(source: str, runs: ConfinedRuns) -> list[str]:
+def _needs(source: str, runs: ConfinedRuns, run: Run) -> list[str]:
     needs = [*sorted(_imported(source) - {"torch", *sys.stdlib_module_names}), *runs.data]
     remarks = [f"Besides torch it still needs {listed(needs)}."] if needs else []
+    if harmed := sorted(harmed_by(run)):
+        remarks.append(f"Running it changes {listed(harmed)}, as your script does.")
     if "sys.argv[1:] =" in source:
-        remarks.append("Your command-line arguments are written into it. Take out any secret.")
+        remarks.append("Your command-line arguments are written into it, with secrets masked.")
     return remarks

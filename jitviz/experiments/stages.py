@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
+from jitviz.analysis.telling_calls import telling_calls
 from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.steps import Experiment, Step, attempt
 from jitviz.record.departure import FaultyStage
@@ -26,6 +27,7 @@ def find_stage(ledger: Ledger, baseline: int, serving: RunSpec) -> Experiment[No
         spec = dataclasses.replace(
             serving, purpose="stage", is_trial=True, uncompiled=settings is None, locates=call
         )
+        spec = dataclasses.replace(spec, max_calls=telling_calls(case.run, call))
         doing = f"trying it up to {name}"
         run = yield from attempt(Step(settings or case.run.settings, spec, doing, None, _PATIENCE))
         if run.outcome == "stopped":

@@ -18,7 +18,7 @@ from typing import TypeVar
 
 from jitviz.errors import JitvizError
 from jitviz.record.run import Run
-from jitviz.record.settings import Settings
+from jitviz.record.settings import Settings, overrides
 from jitviz.runner.job import Options, RunSpec
 from jitviz.subjects.replayable import Replayable
 
@@ -31,6 +31,10 @@ _FORKING_MAY_CAUSE = ("raised", "crashed", "timed-out", "out-of-memory")
 
 class Stopped(JitvizError):
     """The user stopped the experiment before this run began."""
+
+
+class Obstructed(JitvizError):
+    """The run failed because it was isolated, so it says nothing about the script."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,13 @@ class Step:
     """Whether to start the fork server, beside it or right after it."""
     precedes_a_new_process: bool = False
     """Whether the next run's process may import torch during this one, which disturbs its times."""
-
+    is_a_pause: bool = False
     is_shown: bool = True
     """Whether the record has it while it runs."""
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.spec.patch or overrides(self.settings))
 
     def skipped(self, reason: str) -> Run:
         """What stands in the record for a run that could not be started."""
@@ -66,6 +74,11 @@ class Step:
             baseline=self.spec.baseline,
             release=(self.options and self.options.torch_version) or "",
         )
+
+
+def pause(doing: str) -> Experiment[None]:
+    """No run. An experiment that works long between two runs lets Stop in with this."""
+    yield Step(Settings(), RunSpec(), doing, is_a_pause=True, is_shown=False)
 
 
 def attempt(step: Step) -> Experiment[Run]:

@@ -32,5 +32,6 @@ def on_each_release(
     cache.ask_before_downloading([pin for each in chosen if (pin := each.pin(source))], options)
     for number, each in enumerate(chosen, start=1):
         doing = f"release {number} of {len(chosen)}, torch {each.torch_version}"
-        step = Step(settings, RunSpec(purpose="release", plans=False), doing, options=each)
+        spec = RunSpec(purpose="release", plans=False, drops_writes=True)
+        step = Step(settings, spec, doing, options=each)
         ledger.add((yield from attempt(step)))

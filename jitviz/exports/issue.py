@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from jitviz.analysis.contention import contended_calls
+from jitviz.analysis.endings import gist
 from jitviz.common.units import counted, duration
 from jitviz.errors import JitvizError
 from jitviz.exports.cures import cure_parts, patch_parts
@@ -70,6 +71,11 @@ class _Issue:
             if content := list(filter(None, parts)):
                 yield from (title, *content)
 
+    @property
+    def _minimal(self) -> MinimalScript | None:
+        """With one, the original may be private. So its text, output and patch are left out."""
+        return next(reversed(self.about.run.observed(MinimalScript)), None)
+
     def _text(self, words: object) -> str:
         return text(clipped(str(words), self.room))
 
@@ -113,11 +119,10 @@ class _Issue:
         about = self.about
         *modules, (name, source) = about.unpatched.items()
         command = shlex.join(["python", name, *about.bundle.record.subject.arguments])
-        for minimal in about.run.observed(MinimalScript)[-1:]:
+        if minimal := self._minimal:
             yield self._block(minimal.source, "python", self.script_room)
             yield f"It {self._text(minimal.symptom)}"
-            title = f"{name}, which it was cut from. The rest of this report is about that one"
-            yield folded(title, self._block(source, "python"))
+            yield f"It was cut from {self._text(name)}, which the rest of this report is about."
             return
         yield f"Run as: {self._text(command)}"
         yield " ".join(map(self._text, [*about.obstacles, *unreproduced(about, ".py")]))
@@ -160,15 +165,16 @@ class _Issue:
             yield self._table(columns, [[getattr(row, name) for name in columns] for row in own])
         yield from map(self._text, self._few(summary.remarks(record, position)))
         output = run.output.replace(run.failure.traceback, "") if run.failure else run.output
-        if output.strip():
+        if output.strip() and not self._minimal:
             held = f"{summary.held_text(run)}\n\n" if run.held > 0.01 else ""
             yield folded("Output", held + self._block(output, room=min(self.room, 6000)))
 
     def _stack(self) -> Iterator[str]:
         run = self.about.run
         if run.failure:
-            yield self._block(run.failure.traceback or run.failure.message)
-        if run.stack:
+            whole = run.failure.traceback or run.failure.message
+            yield self._block(gist(run.failure) if self._minimal else whole)
+        if run.stack and not self._minimal:
             lines = [f"{site}  {site.text}".rstrip() for site in reversed(run.stack)]
             yield f"Python's, when the run ended{f' by {self._text(run.exit)}' * bool(run.exit)}:"
             yield self._block("\n".join(lines))
@@ -191,7 +197,8 @@ class _Issue:
             shown = (row.remedy for row in rows if row.remedy)  # with the evidence for each
             reason = next(each.reason for each in shown if each.run == cure.run)
             yield f"{self._text(cure.label)}: {self._text(reason)}"
-            yield from cure_parts(about, self._block)
+            if not (self._minimal and cure.edit):
+                yield from cure_parts(about, self._block)
         elif better := [at for at in summary.shown_runs(record) if self._gains(at)]:
             settings = record.runs[better[0]].settings
             gains = " ".join(map(self._text, self._few(self._gains(better[0]))))

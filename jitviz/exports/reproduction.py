@@ -22,6 +22,7 @@ from jitviz.exports.eager_check import with_eager_check
 from jitviz.patches.draft import Draft
 from jitviz.record.bundle import Bundle
 from jitviz.record.finding import Finding
+from jitviz.record.format import secrets
 from jitviz.record.format.anonymous import home_pattern
 from jitviz.record.format.consistency import record_patches
 from jitviz.record.model_files import EXPECTED, INPUTS, MODEL, loading, retraced_file
@@ -265,6 +266,8 @@ def words_to_the_sender(bundle: Bundle, carries_weights: bool, asked: bool) -> l
         found.append(
             f"It has {named(edited)} as it is now, and not as it was run. Replay it first."
         )
+    if any(note.startswith(secrets.NOTE) for run in bundle.record.runs for note in run.notes):
+        found.append(f"{secrets.NOTE}. Read it before you send it: another may have been missed.")
     home = home_pattern()
     personal = [name for name, text in bundle.sources.items() if home.search(text)]
     patched = (file for patch in record_patches(bundle.record) for file in patch.files)

@@ -4,14 +4,9 @@ from __future__ import annotations
 
 import difflib
 import re
-import zlib
 
 from jitviz.errors import JitvizError
-from jitviz.record.patch import NO_NEWLINE, FilePatch
-
-
-def checksum_of(text: str) -> int:
-    return zlib.crc32(text.encode(errors="replace"))
+from jitviz.record.patch import NO_NEWLINE, FilePatch, checksum_of
 
 
 def lines_of(text: str) -> list[str]:

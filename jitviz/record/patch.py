@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import textwrap
+import zlib
 from dataclasses import dataclass
 
 NO_NEWLINE = "\\ No newline at end of file"
@@ -46,6 +47,11 @@ class Patch:
         groups = itertools.groupby(lines, key=lambda line: line.startswith("+"))
         added = ("\n".join(line[1:] for line in group) for is_new, group in groups if is_new)
         return "\n".join(textwrap.dedent(text).strip("\n") for text in added)
+
+
+def checksum_of(text: str) -> int:
+    """That of a patch's file. It is also a script's revision."""
+    return zlib.crc32(text.encode(errors="replace"))
 
 
 def _as_saved(file: FilePatch) -> str:

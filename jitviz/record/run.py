@@ -13,6 +13,7 @@ from typing import Literal
 
 from jitviz.record.comparison import Comparison
 from jitviz.record.graph import Graph, Site
+from jitviz.record.isolation import EndedEarly
 from jitviz.record.observation import Observation, Observed, typed
 from jitviz.record.patch import Patch
 from jitviz.record.profile import Profile
@@ -21,8 +22,6 @@ from jitviz.record.span import Call, Span
 
 MAX_CALLS = 2_000_000
 """In one run, and in one file."""
-FILES_NOT_RESTORED = "jitviz ran the script again, which may have left changes it could not undo in"
-"""How the note that names those files begins."""
 
 Outcome = Literal[
     "running", "finished", "raised", "timed-out", "crashed", "out-of-memory", "stopped"
@@ -134,6 +133,10 @@ class Run:
 
     def observed(self, kind: type[Observed]) -> list[Observed]:
         return typed(self.observations, kind)
+
+    @cached_property
+    def ended_early(self) -> EndedEarly | None:
+        return next(iter(self.observed(EndedEarly)), None)
 
     @cached_property
     def frontends(self) -> frozenset[str]:

@@ -13,6 +13,7 @@ from jitviz.graph.dialect import decoded_graph
 from jitviz.graph.notebook_cells import with_cell_names
 from jitviz.record.comparison import Comparison
 from jitviz.record.graph import Graph, Site
+from jitviz.record.isolation import EndedEarly
 from jitviz.record.observation import Observation, StuckFork
 from jitviz.record.run import Effect, Failure, Outcome, Run
 from jitviz.record.span import Span
@@ -47,6 +48,7 @@ class RunLog:
         self.clock_start: float | None = None
         """When the time limit began to count. None while the worker starts or imports torch."""
         self.script_has_ended = False
+        self.has_ended_early = self.awaits_a_look = False
         self.is_measured = False
         """The script and our own repeats are done; what remains is winding up."""
         self.failure: Failure | None = None
@@ -83,6 +85,11 @@ class RunLog:
         stretch = self.spans.stretch()
         is_in_the_script = self._environment and not self.script_has_ended
         return stretch if stretch.span is not None or is_in_the_script else None
+
+    def latest_starts(self, now: float, count: int) -> tuple[float, list[float]]:
+        """The seconds into the run, and those at which the latest calls that returned began."""
+        self._catch_up()
+        return now - (self._script_start or now), self.spans.latest_starts(count)
 
     def take(self, line: bytes, now: float) -> None:
         # These two come at every call, and so have no names for their fields.
@@ -171,6 +178,14 @@ class RunLog:
     def on_ended(self, environment: dict[str, str]) -> None:
         self.script_has_ended = True
         self._environment = environment
+
+    def on_ended_early(self, **fields: Any) -> None:
+        self.has_ended_early = True
+        self.clock_start = self._now  # the comparisons that follow need time too
+        self._observations.append(Observation(EndedEarly.KIND, fields))
+
+    def on_look(self) -> None:
+        self.awaits_a_look = True
 
     def on_measured(self) -> None:
         self.is_measured = True

@@ -18,7 +18,9 @@ from jitviz.record.patch import Patch
 from jitviz.record.run import MAX_CALLS, Effect, Run, Setup
 from jitviz.record.settings import Settings, overrides
 from jitviz.runner.free_memory import free_bytes
+from jitviz.runner.piped_input import PipedInput
 from jitviz.runner.process import find_python
+from jitviz.runner.workspace import Workspace
 
 if TYPE_CHECKING:
     from jitviz.environments.pins import Pin
@@ -46,6 +48,10 @@ class Options:
     require_cuda: bool = False
     """Whether a script that asks for CUDA fails without it. Otherwise the CPU stands in."""
     gate: Gate = field(default_factory=Gate)
+    max_calls: int | None = None
+    """After this many compiled calls a script is ended."""
+    allow_network: bool = False
+    piped_input: PipedInput | None = None
 
     @classmethod
     def checked(
@@ -58,6 +64,8 @@ class Options:
         pinned: bool = False,
         yes: bool = False,
         require_cuda: bool = False,
+        max_calls: int | None = None,
+        allow_network: bool = False,
     ) -> Options:
         if python is not None and (torch_version is not None or pinned):
             raise JitvizError("Another Python has its own torch. Give it, or a pin, but not both.")
@@ -73,6 +81,8 @@ class Options:
             raise JitvizError(
                 f"repeat must be a whole number from 0 to {MAX_CALLS:,}, not {repeat!r}."
             )
+        if max_calls is not None and (type(max_calls) is not int or max_calls < 1):
+            raise JitvizError(f"max_calls must be a whole number from 1 on, not {max_calls!r}.")
         return cls(
             find_python(python),
             float(seconds) if seconds < _BEYOND_ANY else math.inf,
@@ -82,6 +92,8 @@ class Options:
             pinned,
             yes,
             require_cuda=require_cuda,
+            max_calls=max_calls,
+            allow_network=bool(allow_network),
         )
 
     def with_timeout(self, timeout: float) -> Options:
@@ -147,8 +159,10 @@ class RunSpec:
     """Whether a fork will do. What is reported or called verified runs in a new process."""
     preloads: tuple[str, ...] = ()
     """More modules that the trials after it may find imported."""
-    undoes_writes: bool = False
-    """Whether the files that the script changes are put back. With a patch they always are."""
+    drops_writes: bool = False
+    """Whether its files are not kept even if it is the script as written, and the first run."""
+    max_calls: int | None = None
+    """The calls after which it has answered its question."""
     seeded: bool = False
     eager: bool = False
     keep_results: str = ""
@@ -173,8 +187,6 @@ class RunSpec:
     convert: dict[str, Any] | None = None
     check_conversion: str = ""
     """For the two runs of a migration: see worker/export/migration.py."""
-    confinement: dict[str, Any] | None = None
-    """The `folder` that it may change, the `programs` it may start, and libraries' `caches`."""
     notes_calls: bool = False
     """Whether to note how the script calls its own functions and modules."""
     cuda_stand_in: str = ""
@@ -182,11 +194,24 @@ class RunSpec:
     rewrite: dict[str, Any] | None = None
     """The arguments of worker/probes/rewrite.py, for the model that the script loads."""
 
+    @property
+    def output_folders(self) -> list[str]:
+        files = (asked["path"] for asked in (self.convert, self.rewrite) if asked)
+        folders = self.keep_results, self.expect_results, self.eager_reference, self.compile_cache
+        return [each for each in (*folders, *map(os.path.dirname, files)) if each]
+
 
 class Job:
     def __init__(
-        self, launch: Launch, settings: Settings, options: Options, spec: RunSpec | None = None
+        self,
+        launch: Launch,
+        settings: Settings,
+        options: Options,
+        spec: RunSpec | None = None,
+        workspace: Workspace | None = None,
+        may_end_in_time: bool = True,
     ) -> None:
+        """With `may_end_in_time`, a script that is at work at the time limit has a whole result."""
         current_folder()
         self.spec = spec or RunSpec()
         self.python = options.python
@@ -199,6 +224,22 @@ class Job:
         self._launch = launch
         self._settings = settings
         self._repeat = 0 if launch.model_name else options.repeat
+        self.may_end_in_time = may_end_in_time and not launch.model_name
+        self._max_calls = min(filter(None, (options.max_calls, self.spec.max_calls)), default=None)
+        self.piped_input = options.piped_input
+        self.workspace = workspace or Workspace()
+        spec = self.spec
+        is_altered = spec.patch or overrides(settings) or spec.cuda_stand_in or spec.drops_writes
+        named = (each.partition("=")[2] or each for each in launch.arguments)
+        self.plan = self.workspace.plan(
+            revision=launch.revision,
+            is_as_written=not is_altered and spec.baseline is None,
+            is_patched=spec.patch is not None,
+            allows_network=options.allow_network,
+            places=[launch.cwd, launch.import_folder, *filter(os.path.isabs, named)],
+            outputs=spec.output_folders,
+            precedes_reruns=bool(spec.keep_results),
+        )
 
     def blank_run(self) -> Run:
         return Run(
@@ -229,7 +270,9 @@ class Job:
                 "settings": {
                     k: v for k, v in overrides(self._settings).items() if k not in decided
                 },
-                "undoes_writes": self.spec.undoes_writes or self.spec.patch is not None,
+                "isolation": vars(self.plan),
+                "max_calls": self._max_calls,
+                "may_end_in_time": self.may_end_in_time,
                 "compile_cache": self.spec.compile_cache or self._own_cache(),
                 "timeout": self.timeout,
                 "repeat": self._repeat,

@@ -21,11 +21,10 @@ import psutil
 import jitviz.worker
 from jitviz.cleanup import sweep
 from jitviz.cleanup.lifeline import Lifeline
-from jitviz.cleanup.scratch import TemporaryFolder, undo_writes
+from jitviz.cleanup.scratch import TemporaryFolder
 from jitviz.errors import JitvizError
 from jitviz.frontends.registry import all_frontends
 from jitviz.runner.fork_server import Fork, ForkServer
-from jitviz.runner.script_files import ScriptFiles
 from jitviz.worker.channel import FORK_EVENTS, FORK_STACK
 
 _LAUNCHER = str(Path(jitviz.worker.__file__).with_name("launch.py"))
@@ -104,7 +103,10 @@ class WorkerProcess:
         sweep.set_tag(self.pid, self._folder.tag)
         self._process = psutil.Process(self.pid)
         self._descendants: list[psutil.Process] = []
-        self._files: ScriptFiles | None = None
+
+    @property
+    def folder(self) -> Path:
+        return self._folder.path
 
     @property
     def status(self) -> int | None:
@@ -112,11 +114,6 @@ class WorkerProcess:
 
     def send_job(self, job: dict[str, Any]) -> None:
         job = job | {"folder": str(self._folder.path), "host": os.getpid()}
-        if job["undoes_writes"]:
-            ours = [job["folder"], job["keep_results"], job["expect_results"]]
-            self._files = ScriptFiles(job["cwd"], job["import_folder"], ours)
-            job["exempt_folders"] = self._files.exempt_folders
-            job["journal"] = str(self._folder.path / sweep.JOURNAL)
         with open(self.lifeline.writer, "wb", closefd=False) as pipe:
             pipe.write(json.dumps(job).encode() + b"\n")
         self.lifeline.tie(self.pid)
@@ -182,14 +179,9 @@ class WorkerProcess:
                 process.kill()
         sweep.kill_tagged(self._folder.tag)
 
-    def undo_writes(self) -> str:
-        """After `kill`. Gives a note if files may have stayed changed. It acts only once."""
-        files, self._files = self._files, None
-        if files is None:
-            return ""
-        if sys.platform != "linux":  # there, undo_writes waits for all that have the tag
-            self._popen.wait()
-        return files.note(undo_writes(self._folder.path, self._folder.tag))
+    def await_death(self) -> None:
+        """After `kill`, and before its files are read."""
+        sweep.end_tagged(self._folder.tag)
 
     def reap(self) -> None:
         self._popen.wait()

@@ -52,6 +52,9 @@ class SpanLog:
         for span in (*spans, None):
             self._held[span] += seconds
 
+    def latest_starts(self, count: int) -> list[float]:
+        return sorted(call.started for call in self._calls[-count:])
+
     def stretch(self) -> Stretch:
         """The innermost open span, or else the time since the last one."""
         open_ids = (*self._open_calls, *self._open_others)

@@ -5,8 +5,12 @@ It knows nothing of widgets, so painting can lag or stop without touching a run.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import itertools
+import shutil
 import signal
+import statistics
 import threading
 import time
 from collections.abc import Callable
@@ -14,13 +18,16 @@ from typing import IO
 
 from jitviz.analysis.endings import in_words
 from jitviz.common.large_graphs import deep_recursion
-from jitviz.common.units import duration
+from jitviz.common.units import counted, duration
 from jitviz.errors import JitvizError
+from jitviz.record.isolation import Blocked, EndedEarly
+from jitviz.record.observation import Observation
 from jitviz.record.run import MAX_CALLS, Outcome, Run
 from jitviz.runner.events import RunLog
 from jitviz.runner.fork_server import ForkServer
 from jitviz.runner.job import Job
 from jitviz.runner.sampling.sampler import Sampler, Stretch
+from jitviz.runner.script_end import ScriptEnd
 from jitviz.runner.spare import spare
 
 _TICK = 0.02
@@ -29,6 +36,8 @@ _CHILD_INTERVAL = 0.25  # well under what importing torch takes
 _READ_PAUSE = 0.004
 _STARTUP_LIMIT = 300.0
 _WIND_UP_LIMIT = 60.0
+_NO_ROOM_BYTES = 2**16
+_RECENT_CALLS = 20
 _UNSEEN_END = (
     "The script called os._exit, or closed every file descriptor. Any later calls were not seen."
 )
@@ -44,7 +53,9 @@ class Supervisor:
         """A trial is forked from `server`. Any other run only waits until that has started."""
         self._server = server
         self._is_hopeless = is_hopeless
-        self._job = job
+        self.job = job
+        self._has_no_room = False
+        self._offers = contextlib.ExitStack()
         self._log = RunLog(job.blank_run())
         self._lock = threading.Lock()
         self._stop = threading.Event()
@@ -53,6 +64,7 @@ class Supervisor:
         self._result: Run | None = None
         self._error: BaseException | None = None
         self._worker = spare.take(job.python, job.cold, server if job.spec.is_trial else None)
+        self._end = ScriptEnd(self._worker.folder, job.plan.is_cached)
         self._born = time.perf_counter()
         self._sampler = Sampler(self._worker, self._stretch, self._log.spans.discount)
         threading.Thread(target=self._supervise, name="jitviz-supervisor", daemon=True).start()
@@ -79,7 +91,7 @@ class Supervisor:
 
     def _stretch(self) -> Stretch | None:
         with self._lock:
-            return self._log.stretch() if self._job.spec.samples else None
+            return self._log.stretch() if self.job.spec.samples else None
 
     def _with_samples(self, run: Run) -> Run:
         sampler = self._sampler
@@ -93,7 +105,7 @@ class Supervisor:
         finally:
             self._worker.kill()
             self._sampler.finish()
-            self._worker.undo_writes()  # if the run ended in an error of ours
+            self._offers.close()
             self._done.set()
             self._worker.reap()
             spare.run_ended()
@@ -106,9 +118,12 @@ class Supervisor:
         # The server's import of torch would disturb the timings.
         while self._server and self._server.is_starting and not self._stop.wait(_TICK):
             continue
-        self._worker.send_job(self._job.message())
+        piped = self.job.piped_input
+        stdin = piped and self._offers.enter_context(piped.offered_in(self._worker.folder))
+        self._worker.send_job(self.job.message() | {"stdin": stdin})
         cause = self._watch()
         ended = time.perf_counter()
+        has_no_room = self._is_out_of_room()
         self._sampler.stop()
         if cause is not None:
             self._fetch_stack()
@@ -133,8 +148,15 @@ class Supervisor:
         run = dataclasses.replace(
             self._with_samples(run), peak_memory=self._peak_memory, setup=setup
         )
-        if note := self._worker.undo_writes():
-            run = _with_note(run, note)
+        if has_no_room:  # a write may have failed, whether or not the script noticed
+            blocked = Observation(Blocked.KIND, {"why": "room", "what": ""}, is_saved=False)
+            run = dataclasses.replace(run, observations=(*run.observations, blocked))
+        has_exited = cause is None and not self._log.has_ended_early
+        if self.job.plan.is_first:
+            self._worker.await_death()
+        run = self.job.workspace.settle(
+            self.job.plan, self._worker.folder, run, self._end, has_exited
+        )
         return self._with_its_ending(run, status)
 
     def _with_its_ending(self, run: Run, status: int | None) -> Run:
@@ -142,6 +164,8 @@ class Supervisor:
         if len(run.calls) > MAX_CALLS:
             note = f"jitviz records up to {MAX_CALLS:,} calls, and so ended the run. Make fewer."
             run = _with_note(dataclasses.replace(run, calls=run.calls[:MAX_CALLS]), note)
+        for early in run.observed(EndedEarly) if run.baseline is None else ():
+            run = _with_note(run, _how_far(early, run))
         if outcome == "finished" and run.environment and not self._log.script_has_ended:
             run = _with_note(run, _UNSEEN_END, is_gap=True)
         if sign := self._log.calls_elsewhere:
@@ -180,26 +204,41 @@ class Supervisor:
             memory = self._worker.resident_bytes()
             self._log.spans.memory = memory or self._log.spans.memory
             self._peak_memory = max(self._peak_memory, memory)
-            if memory > self._job.max_memory:
+            if memory > self.job.max_memory:
                 return "out-of-memory"
-            if self._log.call_count > MAX_CALLS:
+            if self._log.call_count > MAX_CALLS or self._is_out_of_room():
                 return "stopped"
-            if self._log.is_measured and self._job.spec.ends_early:
+            if self._log.is_measured and self.job.spec.ends_early:
                 return "stopped"  # nothing more is wanted of it, and Python takes long to exit
             if self._is_hopeless and now > next_verdict and not self._log.is_measured:
                 if self._is_hopeless(self.snapshot()):
                     return "stopped"
                 next_verdict = now + max(_VERDICT_INTERVAL, 20 * (time.perf_counter() - now))
-            if now > self._deadline():
+            if now > self._deadline() and not self._is_about_to_call(now):
                 return "timed-out"
         return None
+
+    def _is_out_of_room(self) -> bool:
+        self._has_no_room |= shutil.disk_usage(self._worker.folder).free < _NO_ROOM_BYTES
+        return self._has_no_room
+
+    def _is_about_to_call(self, now: float) -> bool:
+        """Past the time limit, a script that keeps its pace is ended at its next call."""
+        if not self.job.may_end_in_time or self._log.script_has_ended:
+            return False
+        with self._lock:
+            elapsed, starts = self._log.latest_starts(now, _RECENT_CALLS)
+        periods = [later - earlier for earlier, later in itertools.pairwise(starts)]
+        if len(periods) < 2 or now > self._deadline() + self.job.timeout / 2:
+            return False
+        return elapsed - starts[-1] < 3 * statistics.median(periods) + 0.3
 
     def _deadline(self) -> float:
         start = self._log.clock_start
         if start is None:
-            return self._born + _STARTUP_LIMIT + self._job.timeout
+            return self._born + _STARTUP_LIMIT + self.job.timeout
         start += self._log.spans.held
-        return start + self._job.timeout + (_WIND_UP_LIMIT if self._log.is_measured else 0.0)
+        return start + self.job.timeout + (_WIND_UP_LIMIT if self._log.is_measured else 0.0)
 
     def _fetch_stack(self) -> None:
         if self._log.is_ready and self._worker.ask_for_stack():
@@ -221,13 +260,13 @@ class Supervisor:
     def _refuse_unusable_python(self, cause: Outcome | None) -> None:
         if self._log.unusable:
             raise JitvizError(
-                f"{self._job.python} cannot import torch ({self._log.unusable}). "
+                f"{self.job.python} cannot import torch ({self._log.unusable}). "
                 "Install torch there, or choose another Python."
             )
         if cause is None and not self._log.is_ready:
             said = str(self._log.output).strip().rpartition("\n")[2] or "it said nothing"
             raise JitvizError(
-                f"{self._job.python} could not run jitviz's worker ({said}). "
+                f"{self.job.python} could not run jitviz's worker ({said}). "
                 "Choose a Python from 3.7 on, with torch installed."
             )
 
@@ -261,6 +300,9 @@ class Supervisor:
                 with self._lock, deep_recursion():
                     for line in lines:
                         self._take_line(line)
+                if self._log.awaits_a_look:
+                    self._log.awaits_a_look = False
+                    self._end.look()
             if len(data) < 2**14:
                 # Were we always blocked on the pipe, each write would pay for waking us.
                 time.sleep(_READ_PAUSE)
@@ -277,6 +319,17 @@ class Supervisor:
 def _with_note(run: Run, words: str, is_gap: bool = False) -> Run:
     gaps = (*run.gaps, words) if is_gap else run.gaps
     return dataclasses.replace(run, notes=(*run.notes, words), gaps=gaps)
+
+
+def _how_far(early: EndedEarly, run: Run) -> str:
+    calls = counted(early.calls, "compiled call")
+    if not early.by_the_time_limit:
+        return f"jitviz looked at the script's first {calls}, and ended it there."
+    return (
+        "The script was still making progress at the time limit of "
+        f"{duration(run.setup.timeout or 0)}, so jitviz looked at its first {calls}. "
+        "For a quicker answer, give --max-calls or max_calls=."
+    )
 
 
 def _exit_text(status: int) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,6 +12,7 @@ from jitviz.record.run import Run
 from jitviz.shrinking.trees import (
     DEFINITIONS,
     IMPORTS,
+    Needs,
     is_literal,
     text_of,
     tree_of,
@@ -50,30 +51,51 @@ class SeenTensor:
     code: str
 
 
-def lifted(text: str, run: Run, seen: Sequence[SeenCall], is_about_time: bool) -> Iterator[str]:
-    """`run` had the fault, and `seen` is from a run with nothing compiled."""
+def lifted(
+    text: str,
+    run: Run,
+    seen: Sequence[SeenCall],
+    is_about_time: bool,
+    may_hold_the_fault: Callable[[str], bool],
+) -> Iterator[str]:
+    """The smallest first, each made when it is asked for.
+
+    `run` had the fault, and `seen` is from a run with nothing compiled.
+    """
     by_target: dict[str, list[SeenCall]] = {}
     for call in seen:
         by_target[call.target] = [*by_target.pop(call.target, []), call]
     calls = sum(call.origin == "script" for call in run.calls)
     rounds = min(max(calls, 4), _MAX_CALLS) if is_about_time else 1
+    tree = tree_of(text)
+    keywords = {function: _keywords(tree, function) for function in ("compile", "export")}
+    definitions = [each for each in tree.body if _is_a_definition(each)]
+    definitions.sort(key=lambda each: getattr(each, "module", "") != "__future__")
+    texts = [ast.unparse(each) for each in definitions]
+    suspects = {at for at, each in enumerate(texts) if may_hold_the_fault(each)}
+    needs = Needs(definitions)
+    imports = {at for at, each in enumerate(definitions) if isinstance(each, IMPORTS)}
+    parts = []
     for target, own in reversed(by_target.items()):
         called = [each for each in own if each.arguments is not None] or own
         for call in called[::-1][:_INPUTS_TRIED]:
-            lines = _building(text, run, target, called[0].arguments or "")
+            lines = _building(keywords, run, target, called[0].arguments or "")
             if run.calls and call.arguments is not None:
                 line = f"model({call.arguments})" + (
                     ".sum().backward()" if run.backward_passes and call.grad else ""
                 )
                 line = f"for _ in range({rounds}): {line}" if rounds > 1 else line
                 lines.append(line if call.grad else f"with torch.no_grad():\n    {line}")
-            tree = tree_of(text)
-            kept = [each for each in tree.body if _is_a_definition(each)]
-            for each in (each for each in kept if getattr(each, "name", "") == target):
-                each.decorator_list = []  # type: ignore[attr-defined]
-            tree.body = [*tree_of("import torch").body, *kept, *tree_of("\n".join(lines)).body]
-            tree.body.sort(key=lambda each: getattr(each, "module", "") != "__future__")
-            yield text_of(tree)
+            needed = needs.of(re.findall(r"\w+", "\n".join(lines)))
+            if needed & suspects or may_hold_the_fault("\n".join(lines)):
+                parts.append((sum(len(texts[at]) for at in needed), target, needed, lines))
+    for _, target, needed, lines in sorted(parts, key=lambda part: part[0]):
+        tree = tree_of("\n".join([*(texts[at] for at in sorted(needed | imports)), *lines]))
+        for each in (each for each in tree.body if getattr(each, "name", "") == target):
+            each.decorator_list = []  # type: ignore[attr-defined]
+        futures = sum(getattr(each, "module", "") == "__future__" for each in tree.body)
+        tree.body.insert(futures, tree_of("import torch").body[0])
+        yield text_of(tree)
 
 
 def called_directly(text: str, seen: Sequence[SeenCall]) -> Iterator[str]:
@@ -121,9 +143,9 @@ def _is_a_definition(statement: ast.stmt) -> bool:
     return is_a_constant or isinstance(statement, (*DEFINITIONS, *IMPORTS))
 
 
-def _building(text: str, run: Run, target: str, example: str) -> list[str]:
+def _building(keywords: dict[str, str], run: Run, target: str, example: str) -> list[str]:
     inputs = f"({example},)" if example else "()"
-    options = _keywords(text, "compile")
+    options = keywords["compile"]
     steps = {
         ("torchscript", "script"): "torch.jit.script({})",
         ("torchscript", "trace"): f"torch.jit.trace({{}}, {inputs})",
@@ -132,7 +154,7 @@ def _building(text: str, run: Run, target: str, example: str) -> list[str]:
         (
             "export",
             "export",
-        ): f"torch.export.export({{}}, {inputs}{_keywords(text, 'export')}).module()",
+        ): f"torch.export.export({{}}, {inputs}{keywords['export']}).module()",
     }
     kinds = dict.fromkeys((span.frontend, span.kind) for span in run.other_spans)
     code = f"torch.compile({target}{options})" if "compile" in run.frontends else target
@@ -147,13 +169,12 @@ def _building(text: str, run: Run, target: str, example: str) -> list[str]:
     )
 
 
-def _keywords(text: str, function: str) -> str:
+def _keywords(tree: ast.Module, function: str) -> str:
     """Those of its first call, with a variable's value in place of its name."""
-    nodes = list(ast.walk(tree_of(text)))
+    nodes = list(ast.walk(tree))
     values = {ast.unparse(n.targets[0]): n.value for n in nodes if isinstance(n, ast.Assign)}
     calls = (each for each in nodes if isinstance(each, ast.Call))
     own = [each for each in calls if ast.unparse(each.func).rpartition(".")[2] == function]
-    keywords = [each for call in own[:1] for each in call.keywords]
-    for each in keywords:
-        each.value = values.get(ast.unparse(each.value), each.value)
+    given = (each for call in own[:1] for each in call.keywords)
+    keywords = [ast.keyword(e.arg, values.get(ast.unparse(e.value), e.value)) for e in given]
     return "".join(f", {ast.unparse(each)}" for each in keywords)

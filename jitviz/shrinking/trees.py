@@ -6,7 +6,7 @@ import ast
 import builtins
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from jitviz.common.source_text import parsed
 
@@ -114,18 +114,42 @@ def without_the_unused(tree: ast.Module) -> ast.Module:
             else [statement]
         )
     ]
-    while True:
-        uses = [used_by(each) - {getattr(each, "name", "")} for each in tree.body]
-        comments = " ".join(getattr(each, "type_comment", None) or "" for each in ast.walk(tree))
-        used = {*re.findall(r"\w+", comments)}.union(*uses)
-        before = ast.dump(tree)
-        for each in tree.body:
-            if isinstance(each, IMPORTS) and getattr(each, "module", "") != "__future__":
-                each.names = [n for n in each.names if n.name == "*" or bound_by(n) & used]
-        distinct = {ast.dump(e) if isinstance(e, IMPORTS) else id(e): e for e in tree.body}
-        tree.body = [each for each in distinct.values() if _is_needed(each, used)]
-        if ast.dump(tree) == before:
-            return tree
+    kept = [each for each in tree.body if _is_needed(each, set()) and not isinstance(each, IMPORTS)]
+    needs = Needs(tree.body)
+    used = {name for each in kept for name in _names_in(each)}
+    used = used.union(*(needs.names[at] for at in needs.of(used)))
+    for each in tree.body:
+        if isinstance(each, IMPORTS) and getattr(each, "module", "") != "__future__":
+            each.names = [n for n in each.names if n.name == "*" or bound_by(n) & used]
+    distinct = {ast.dump(e) if isinstance(e, IMPORTS) else id(e): e for e in tree.body}
+    tree.body = [each for each in distinct.values() if _is_needed(each, used)]
+    return tree
+
+
+class Needs:
+    """Which of some statements a name depends on, directly or through others."""
+
+    def __init__(self, statements: list[ast.stmt]) -> None:
+        self.names = [_names_in(each) for each in statements]
+        self._binding: dict[str, list[int]] = {}
+        for at, each in enumerate(statements):
+            for name in {each.name} if isinstance(each, DEFINITIONS) else bound_by(each):
+                self._binding.setdefault(name, []).append(at)
+
+    def of(self, names: Iterable[str]) -> set[int]:
+        """Their positions."""
+        found: set[int] = set()
+        pending = list(names)
+        while pending:
+            for at in set(self._binding.get(pending.pop(), ())) - found:
+                found.add(at)
+                pending += self.names[at]
+        return found
+
+
+def _names_in(statement: ast.stmt) -> set[str]:
+    comments = " ".join(getattr(each, "type_comment", None) or "" for each in ast.walk(statement))
+    return used_by(statement) | {*re.findall(r"\w+", comments)}
 
 
 def size_of(text: str) -> tuple[int, int, int]:

@@ -39,7 +39,8 @@ def load(name: str) -> Any:
     try:
         from jitviz.worker import tensor_files
 
-        value = tensor_files.load(str(path))
+        is_safe = tensor_files.is_safe_to_load(str(path))
+        value = tensor_files.load(str(path)) if is_safe else None
     except ImportError as error:
         raise JitvizError(f"Reading {path} needs {error.name}. Install it here.") from error
     except Exception as error:  # each of the two libraries has a dozen ways to refuse a file
@@ -48,6 +49,11 @@ def load(name: str) -> Any:
         first_line = str(error).strip().split("\n")[0]
         detail = "" if is_unsafe else f" ({first_line or type(error).__name__})"
         raise JitvizError(f"{path} {why}{detail}. {_ONLY_TENSORS}") from error
+    if not is_safe:
+        raise JitvizError(
+            f"{path} was not opened, because before torch 2.10 a .pt file can run code even with "
+            "weights_only. Save its tensors with numpy.savez and give the .npz, or upgrade torch."
+        )
     if not tensor_files.has_tensors(value):
         raise JitvizError(f"{path} has no tensor in it. {_ONLY_TENSORS}")
     return value

@@ -7,7 +7,6 @@ import dataclasses
 import os
 import time
 import tokenize
-import zlib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -22,6 +21,7 @@ from jitviz.patches.draft import Draft
 from jitviz.record.bundle import Attachment, Bundle
 from jitviz.record.finding import Finding
 from jitviz.record.observation import FileRead
+from jitviz.record.patch import checksum_of
 from jitviz.record.record import Record, Subject
 from jitviz.record.run import Effect, Run
 from jitviz.record.settings import Settings, overrides
@@ -211,7 +211,7 @@ def script_launch(
         cwd,
         import_folder,
         subject.arguments,
-        revision=zlib.crc32(subject.source.encode(errors="replace")),
+        revision=checksum_of(subject.source),
         cold=needs_cold_worker(subject.source),
         preloads=preloads_for(subject.source),
         decided=cannot_apply(settings, "device", "a script chooses its own devices"),
@@ -222,8 +222,8 @@ def script_launch(
 def shareable(bundle: Bundle, folders: Iterable[Path], weights: bool) -> Bundle:
     from jitviz.record.format.anonymous import anonymous
 
-    record = anonymous(bundle.record, map(str, folders), with_numbers=weights)
-    return Bundle(record, bundle.dependencies, bundle.attached if weights else {})
+    bundle = bundle if weights else dataclasses.replace(bundle, attached={})
+    return anonymous(bundle, map(str, folders), with_numbers=weights)
 
 
 def attachment_of(path: Path) -> Attachment:

@@ -17,6 +17,7 @@ from typing import Any, Callable, Iterator
 import torch
 
 from . import meters, modes, sites
+from .call_limit import CallLimit
 from .callee import Callee, Invocation
 from .channel import QUIET_NS, Channel
 from .children import ForkedCalls
@@ -49,8 +50,14 @@ def directly(*positional: Any, **kwargs: Any) -> Any:
 
 class CallTimer:
     def __init__(
-        self, channel: Channel, spans: Spans, overrides: Overrides, failures: Failures
+        self,
+        channel: Channel,
+        spans: Spans,
+        overrides: Overrides,
+        failures: Failures,
+        limit: CallLimit,
     ) -> None:
+        self._before_call = limit.before_call
         self.followups = Followups()
         self.awaiting_backward: tuple[str, str] | None = None
         """The front end and the name of what ran last with grad on, since the last backward."""
@@ -98,6 +105,7 @@ class CallTimer:
             if streak is not None and streak[0] is function and not kwargs:
                 _, state, depth, count, are_alike, context, indices = streak
                 if state and state == _state(depth) and len(args) == count and are_alike(*args):
+                    self._before_call()
                     return self._time(original, function, args, kwargs, context, next(indices))[0]
             if self._channel.is_in_a_fork:
                 return self._forked_calls.make(original, positional, kwargs)
@@ -106,6 +114,8 @@ class CallTimer:
             found = identify(function)
             if found is None:
                 return (untimed or original)(*positional, **kwargs)
+            if found[1] == "script":
+                self._before_call()
             return self._watch(found[0], original, function, args, kwargs, found[1])
 
         return call

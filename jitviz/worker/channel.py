@@ -1,7 +1,8 @@
 """The worker's line to its supervisor.
 
 The job comes in on the original stdin and events leave on the original stdout, one JSON list a
-line: a kind and its named fields. The script gets an empty stdin, and its stdout joins stderr.
+line: a kind and its named fields. The script gets what was piped into jitviz as its stdin, and its
+stdout joins stderr.
 """
 
 from __future__ import annotations
@@ -66,6 +67,9 @@ class Channel:
             threading.Thread(target=self._exit_with_supervisor, daemon=True).start()
         job: dict[str, Any] = json.loads(line)
         self._folder = job["folder"]
+        if job["stdin"]:
+            with open(job["stdin"], "rb") as piped:
+                os.dup2(piped.fileno(), 0)
         return job
 
     def send(self, event: str, **fields: Any) -> None:
@@ -74,6 +78,10 @@ class Channel:
     def observe(self, kind: str, is_saved: bool = True, **data: Any) -> None:
         """A fact for `Run.observations`. A new kind needs no change in the host's runner."""
         self.send("observation", kind=kind, data=data, is_saved=is_saved)
+
+    def send_anywhere(self, event: str, **fields: Any) -> None:
+        """Also in a fork."""
+        (self.send_from_a_fork if self.is_in_a_fork else self.send)(event, **fields)
 
     def _line(self, event: str, fields: dict[str, Any]) -> bytes:
         return (self._encode((event, fields)) + "\n").encode()

@@ -5,7 +5,7 @@ The package gets a private name, so that no module of the user's can collide wit
 
 import sys
 
-if __name__ == "__main__":
+if __name__ in ("__main__", "__spawned__"):
     import os
 
     folder = os.path.dirname(os.path.abspath(__file__))
@@ -18,4 +18,7 @@ if __name__ == "__main__":
     package = type(sys)("_jitviz_worker")
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
-    importlib.import_module("_jitviz_worker.main").main()
+    if __name__ == "__main__":
+        importlib.import_module("_jitviz_worker.main").main()
+    else:
+        importlib.import_module("_jitviz_worker.spawned").take_over(globals()["inherited"])

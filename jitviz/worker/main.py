@@ -13,16 +13,18 @@ import time
 import types
 from typing import Any
 
-from . import children, patched_sources
+from . import children, patched_sources, spawned
 from .channel import Channel
 from .failures import Failures
 from .import_hook import after_import
+from .isolation import linux
+from .isolation.isolation import Isolation
 from .own_files import OwnFiles
-from .write_journal import WriteJournal
 
 
 def main() -> None:
     adapters = [each.partition("=")[2] for each in sys.argv if each.startswith("--adapter=")]
+    linux.gain_right_to_mount()  # before torch starts any thread
     if "--fork-server" in sys.argv:
         importlib.import_module("torch")
         _import_watchers(adapters)
@@ -37,21 +39,17 @@ def main() -> None:
         _import_watchers(adapters)
     channel.send("ready")
     job = channel.read_job()
-    files, failures = OwnFiles(channel), Failures(channel)
+    isolation = Isolation(job["folder"], job["isolation"], channel.send_anywhere)
+    isolation.begin(job["cwd"])
+    spawned.pass_on(job["sources"], isolation)
+    files, failures = OwnFiles(channel, job["folder"], isolation.note_read), Failures(channel)
     children.keep_files_in(job["folder"])
-    guards: list[Any] = [WriteJournal(job)] if job["undoes_writes"] else []
-    if job["confinement"]:
-        from .confinement import Confinement
-
-        guards.append(Confinement(job, channel))
 
     def watch_torch() -> None:
         from .watch import Watcher
 
-        for guard in guards:
-            guard.watch_torch()
         # Exit handlers run once the script's threads are done, and its own handlers come first.
-        atexit.register(Watcher(channel, job, files, failures, adapters).finish)
+        atexit.register(Watcher(channel, job, files, failures, isolation, adapters).finish)
 
     after_import("torch", watch_torch, lambda: channel.send("importing"))
     files.watch()
@@ -66,7 +64,6 @@ def _import_watchers(adapters: list[str]) -> None:
 
 def _run_script(channel: Channel, job: dict[str, Any], failures: Failures) -> None:
     path = job["script"]
-    os.chdir(job["cwd"])
     sys.argv = [path, *job["arguments"]]
     sys.path.insert(0, job["import_folder"])
     module = types.ModuleType("__main__")

@@ -6,10 +6,9 @@ import contextlib
 import os
 import pathlib
 import sys
-from os import getcwd, stat  # as they are now: a script may patch them
 from stat import S_ISREG
 from time import time
-from typing import Any
+from typing import Any, Callable
 
 from . import sites
 from .channel import Channel
@@ -20,10 +19,14 @@ _WRITES = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 
 
 class OwnFiles:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, folder: str, on_read: Callable[[str], None]) -> None:
+        self._unrelated = (*_SYSTEM, os.path.realpath(folder) + os.sep)
+        self._on_read = on_read
         self._channel = channel
         self._seen: set[str] = set()
         self._started = time()
+        self._is_stopped = False
+        self._getcwd, self._stat = os.getcwd, os.stat  # as they are now: a script may patch them
 
     def watch(self) -> None:
         """Python 3.7 cannot tell. There, the script's text has to."""
@@ -40,18 +43,23 @@ class OwnFiles:
         if hasattr(sys, "addaudithook"):
             sys.addaudithook(hook)
 
+    def stop(self) -> None:
+        """What is read from now on, jitviz reads."""
+        self._is_stopped = True
+
     def note(self, file: Any, but: tuple[str, ...] = ()) -> None:
-        if not isinstance(file, (str, bytes, pathlib.PurePath)):
+        if self._is_stopped or not isinstance(file, (str, bytes, pathlib.PurePath)):
             return
         if len(self._seen) >= _MAX_FILES and not str(file).endswith(".py"):
             return
         with contextlib.suppress(Exception):  # watching must never break the script
-            path = os.path.normpath(os.path.join(getcwd(), os.fsdecode(file)))
-            is_library = path.startswith(_SYSTEM) or sites.LIBRARY_FILE.search(path)
+            path = os.path.normpath(os.path.join(self._getcwd(), os.fsdecode(file)))
+            is_library = path.startswith(self._unrelated) or sites.LIBRARY_FILE.search(path)
             if is_library or path.endswith(but) or path in self._seen or sites.is_ours(path):
                 return
-            about = stat(path)
+            about = self._stat(path)
             is_its_own_work = self._started < about.st_mtime <= time() + 1
             if S_ISREG(about.st_mode) and not is_its_own_work:
                 self._seen.add(path)
                 self._channel.observe("file read", False, path=path, changed=about.st_mtime_ns)
+                self._on_read(path)

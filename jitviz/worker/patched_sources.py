@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib.machinery
 import linecache
 import os
+import runpy
 from typing import Any
 
 
@@ -31,5 +32,15 @@ def install(texts: dict[str, str]) -> None:
         linecache.cache[path] = len(text), None, lines, path
         return lines
 
+    def patched_script(*given: Any) -> Any:
+        """A spawned worker runs the script by its path, which is the last argument."""
+        text = texts.get(os.path.realpath(given[-1]))
+        if text is None:
+            return read_script(*given)
+        code = compile(text, given[-1], "exec", dont_inherit=True)
+        return (code, given[-1]) if type(read_script(*given[:-1], os.devnull)) is tuple else code
+
+    read_script = runpy._get_code_from_file  # type: ignore[attr-defined]
+    runpy._get_code_from_file = patched_script  # type: ignore[attr-defined]
     loader.get_code = patched_code
     linecache.updatecache = patched_lines  # type: ignore[assignment]

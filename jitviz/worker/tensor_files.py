@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import importlib
+import re
 from typing import Any
 
 import torch
 
 from . import results
 
+SAFE_FROM = 2, 10
+"""Up to torch 2.9.1, a crafted file can run code despite `weights_only`: GHSA-63cw-57p8-fm3p."""
+
+
+def is_safe_to_load(path: str) -> bool:
+    release = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
+    return _is_numpys(path) or release >= SAFE_FROM
+
+
+def _is_numpys(path: str) -> bool:
+    return path.lower().endswith((".npy", ".npz"))
+
 
 def load(path: str) -> Any:
     """An `.npz` gives a dict."""
-    if not path.lower().endswith((".npy", ".npz")):
+    if not _is_numpys(path):
         return torch.load(path, map_location="cpu", weights_only=True)
     numpy = importlib.import_module("numpy")
 

@@ -9,11 +9,13 @@ from typing import Any, Sequence
 
 from . import followup, meters, rng
 from .backward import BackwardTimer
+from .call_limit import CallLimit
 from .callee import Callee
 from .calls import CallTimer
 from .channel import Channel
 from .cuda_stand_in.stand_in import stand_in_for
 from .failures import Failures, describe_error
+from .isolation.isolation import Isolation
 from .overrides import Overrides
 from .own_files import OwnFiles
 from .probes.eager import EagerComparison
@@ -35,7 +37,7 @@ PROBES: tuple[type[Probe], ...] = (
     StallingPart,
     SeenCalls,
 )
-"""Each is nearer to the call than the one after it."""
+"""Probes wrap the call, innermost first."""
 
 
 class Watcher:
@@ -47,18 +49,21 @@ class Watcher:
         job: dict[str, Any],
         files: OwnFiles,
         failures: Failures,
+        isolation: Isolation,
         adapter_modules: Sequence[str],
     ) -> None:
         self.channel = channel
         self.job = job
         self.overrides = Overrides()
         self.spans = Spans(channel)
-        self.calls = CallTimer(channel, self.spans, self.overrides, failures)
+        self.limit = CallLimit(job, self._end_early)
+        self.calls = CallTimer(channel, self.spans, self.overrides, failures, self.limit)
         self.backward = BackwardTimer(channel, self.spans, self.calls)
         self.cuda = stand_in_for(job, channel, self.spans.thread)
         if self.cuda:
             self.calls.map_arguments = self.cuda.mapped_arguments
         self._files = files
+        self._isolation = isolation
         self._failures = failures
         failures.watch_futures()
         self._deadline = time.perf_counter() + job["timeout"]
@@ -89,13 +94,21 @@ class Watcher:
         for probe in self._probes:
             probe.built(subject, result, model, source)
 
-    def finish(self) -> None:
+    def _end_early(self, calls: int, is_late: bool) -> None:
+        self.channel.send("ended_early", calls=calls, by_the_time_limit=is_late)
+        self._deadline = time.perf_counter() + self.job["timeout"]
+        self.finish(has_ended_by_itself=False)
+
+    def finish(self, has_ended_by_itself: bool = True) -> None:
         if not self.channel.is_open:
             return
+        if has_ended_by_itself:
+            self.limit.lift()
         self.channel.send("ended", environment=meters.environment())
         kept = list(self.calls.followups.kept.items())
         self._failures.finish()
-        with followup.silence():
+        self._files.stop()
+        with followup.silence(), self._isolation.adding_calls(has_ended_by_itself):
             for callee, held in () if self._failures.has_any else kept:
                 self._repeat(callee, held)
             self.channel.observe("held memory", size=meters.held_bytes())

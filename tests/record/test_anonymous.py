@@ -1,5 +1,6 @@
 import pytest
 
+from jitviz.record.bundle import Bundle
 from jitviz.record.format.anonymous import anonymous
 from jitviz.record.patch import FilePatch, Patch
 from jitviz.record.value_summary import ValueSummary
@@ -21,7 +22,7 @@ from tests.support import made_up
 def test_folders_are_left_out(said, sent, monkeypatch):
     monkeypatch.setenv("HOME", "/data/me")
     record = made_up.record(made_up.run(0.1, output=said, notes=(said,)))
-    (run,) = anonymous(record, ["/data/me/work", "/"], with_numbers=False).runs
+    (run,) = anonymous(Bundle(record), ["/data/me/work", "/"], with_numbers=False).record.runs
     assert (run.output, run.notes) == (sent, (sent,))
 
 
@@ -30,7 +31,8 @@ def test_numbers_go_only_on_request(numbers_or_checksum):
     small = ValueSummary("tensor", numbers_or_checksum, (), "float32", (2,))
     record = made_up.record(made_up.run((0.1, {"inputs": (ValueSummary("list", 1, (small,)),)})))
     kept, dropped = (
-        anonymous(record, [], each).runs[0].calls[0].inputs[0] for each in (True, False)
+        anonymous(Bundle(record), [], each).record.runs[0].calls[0].inputs[0]
+        for each in (True, False)
     )
     assert (kept.items, dropped.items) == ((small,), (small._replace(value=None),))
 
@@ -42,7 +44,7 @@ def test_a_patch_keeps_its_lines_and_loses_its_folders(monkeypatch):
     files = tuple(FilePatch(name=name, checksum=1, hunks=hunks) for name in names)
     patch = Patch(title="1 edit", files=files, costs=("It reads /data/me/x.",), folder="data/me/")
     record = made_up.record(made_up.run(0.1, patch=patch))
-    sent = anonymous(record, [], with_numbers=False).runs[0].patch
+    sent = anonymous(Bundle(record), [], with_numbers=False).record.runs[0].patch
     assert (sent.folder, sent.costs) == ("", ("It reads ~/x.",))
     assert [each.name for each in sent.files] == ["pkg/net.py", "elsewhere/far.py"]
     assert sent.files[0].hunks == hunks

@@ -3,10 +3,10 @@
 import dataclasses
 
 from jitviz import Settings
-from jitviz.patches.diffs import checksum_of, hunks_between
+from jitviz.patches.diffs import hunks_between
 from jitviz.record.comparison import Comparison
 from jitviz.record.finding import Finding
-from jitviz.record.patch import FilePatch, Patch
+from jitviz.record.patch import FilePatch, Patch, checksum_of
 from jitviz.record.record import Record, Subject
 from jitviz.record.remedy import Remedy
 from jitviz.record.run import Failure, Setup

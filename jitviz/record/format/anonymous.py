@@ -1,4 +1,4 @@
-"""A record without what should not leave the machine: its folders, and the numbers in tensors."""
+"""A record without what should not leave the machine: folders, secrets, and tensors' numbers."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from jitviz.record.bundle import Bundle
 from jitviz.record.finding import Finding
 from jitviz.record.format.consistency import stays_inside
-from jitviz.record.patch import FilePatch, Patch
+from jitviz.record.format.secrets import NOTE, Secrets
+from jitviz.record.patch import FilePatch, Patch, checksum_of
 from jitviz.record.record import Record
+from jitviz.record.run import Run
 from jitviz.record.value_summary import ValueSummary
 
 _PATH_START = r"(?<![\w.~…-])"
@@ -34,15 +37,36 @@ def home_pattern() -> re.Pattern[str]:
     return re.compile(rf"{_PATH_START}(?:(?:{own})(?![\w-]|\.\w)|{_ANYONES_HOME})")
 
 
-def anonymous(record: Record, folders: Iterable[str], with_numbers: bool) -> Record:
-    """Paths within `folders` become relative. The lines of the script and its patches stay."""
+def anonymous(bundle: Bundle, folders: Iterable[str], with_numbers: bool) -> Bundle:
+    """Paths within `folders` become relative, but not in the code. Secrets go everywhere."""
+    record = bundle.record
+    secrets = Secrets(record.subject.arguments, bundle.sources.values(), os.environ)
+    sources = {name: secrets.in_code(source) for name, source in bundle.sources.items()}
+    checksums = {
+        checksum_of(old): checksum_of(sources[name]) for name, old in bundle.sources.items()
+    }
     home, inside = home_pattern(), re.compile(rf"{_PATH_START}(?:{_one_of(folders)}){_SLASH}")
     done: dict[int, Any] = {}
     quotations: dict[str, str] = {}
 
     @functools.cache
     def text(words: str) -> str:
-        return home.sub("~", inside.sub("", _ENVIRONMENT.sub("…/", words)))
+        return home.sub("~", inside.sub("", _ENVIRONMENT.sub("…/", secrets.in_code(words))))
+
+    def masked(file: FilePatch) -> FilePatch:
+        checksum = checksums.get(file.checksum, file.checksum)
+        return dataclasses.replace(file, hunks=secrets.in_code(file.hunks), checksum=checksum)
+
+    def with_masked_output(run: Run) -> Run:
+        failure = run.failure and dataclasses.replace(
+            run.failure,
+            message=secrets.in_output(run.failure.message),
+            traceback=secrets.in_output(run.failure.traceback),
+        )
+        revision = checksums.get(run.setup.revision, run.setup.revision)
+        setup = dataclasses.replace(run.setup, revision=revision)
+        output = secrets.in_output(run.output)
+        return dataclasses.replace(run, output=output, failure=failure, setup=setup)
 
     def cleaned(value: Any) -> Any:
         if isinstance(value, str):
@@ -55,7 +79,7 @@ def anonymous(record: Record, folders: Iterable[str], with_numbers: bool) -> Rec
 
     def rebuilt(value: Any) -> Any:
         if isinstance(value, Patch):
-            files = tuple(map(_inside, value.files))
+            files = tuple(masked(_inside(file)) for file in value.files)
             return Patch(title=text(value.title), files=files, costs=cleaned(value.costs))
         if isinstance(value, ValueSummary) and value.kind == "tensor" and value.shape:
             if with_numbers or value.value is None:
@@ -70,13 +94,21 @@ def anonymous(record: Record, folders: Iterable[str], with_numbers: bool) -> Rec
         return getattr(value, "_make", type(value))([cleaned(item) for item in value])
 
     result: Record = cleaned(record)
-    given = record.subject.arguments
+    given = secrets.in_arguments(record.subject.arguments)
     arguments = tuple(
         text(each + "." if inside.search(each) and each[-1] == "/" else each) for each in given
     )
-    subject = dataclasses.replace(result.subject, source=record.subject.source, arguments=arguments)
+    source = sources.pop(bundle.dependencies.script)
+    subject = dataclasses.replace(result.subject, source=source, arguments=arguments)
     findings = tuple(_unquoted(finding, quotations) for finding in result.findings)
-    return dataclasses.replace(result, subject=subject, findings=findings)
+    runs = list(map(with_masked_output, result.runs))
+    for at, run in enumerate(runs if secrets.has_masked else ()):
+        if run.baseline is None and f"{NOTE}." not in run.notes:
+            runs[at] = dataclasses.replace(run, notes=(*run.notes, f"{NOTE}."))
+    record = dataclasses.replace(result, subject=subject, findings=findings, runs=tuple(runs))
+    return Bundle(
+        record, dataclasses.replace(bundle.dependencies, modules=sources), bundle.attached
+    )
 
 
 def _inside(file: FilePatch) -> FilePatch:

@@ -16,7 +16,7 @@ from jitviz.record.compilation import by_call, phases_text, reason_of
 from jitviz.record.finding import Finding
 from jitviz.record.profile import Profile
 from jitviz.record.record import Record
-from jitviz.record.run import FILES_NOT_RESTORED, Run
+from jitviz.record.run import Run
 from jitviz.record.settings import overrides
 from jitviz.record.span import Call
 from jitviz.record.stand_in import DeviceCheck, cpu_stood_in
@@ -27,8 +27,7 @@ _WORTH_TELLING_SECONDS = 0.1
 _NAMED_PROFILES = 6
 _STAND_IN = (
     "There is no GPU here, so the CPU stood in for CUDA. That cannot show GPU times, the effect "
-    "of cuDNN, or bugs in CUDA kernels. Also, is_cuda was False, CUDA's autocast was off, and "
-    "any model that the script saved is one for the CPU."
+    "of cuDNN, or bugs in CUDA kernels. Also, is_cuda was False, and CUDA's autocast was off."
 )
 _ORIGINS = {"trace-check": "torch.jit.trace, as its check", "repeat": "jitviz, after the script"}
 
@@ -120,8 +119,6 @@ def remarks(record: Record, position: int, with_comparison: bool = True) -> list
         found.append(f"There are no native stacks, only Python's: {run.unsampled}.")
     found += unchecked_faults(record, position)
     notes = [note for note in run.notes if note not in run.gaps]
-    served = (note for each in record.runs if each.baseline == position for note in each.notes)
-    notes += dict.fromkeys(note for note in served if note.startswith(FILES_NOT_RESTORED))
     if record.gate.ignore:
         found.append(f"Left out, as asked: {listed(record.gate.ignore)}.")
     found += comparison_remarks(record, position) if with_comparison else []

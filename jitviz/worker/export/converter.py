@@ -13,7 +13,7 @@ from ..compile import hooks
 from ..copies import copied, outcome_of, skeleton
 from ..locating import nodes
 from ..torchscript import compat
-from . import cases, limits, obstacles, programs
+from . import cases, limits, obstacles, programs, shipping
 
 _WARM_UP_CALLS = 3
 _BUSY_SHARE = 0.3
@@ -148,6 +148,7 @@ class Converter:
                 )
             return None
         try:
+            shipping.make_fit_to_ship(program)
             with open(self._asked["path"], "wb") as file:
                 torch.export.save(program, file)
             with open(self._asked["path"], "rb") as saved:

@@ -99,6 +99,7 @@ class _Depth(threading.local):
 class StandIns:
     def __init__(self, watcher: Watcher) -> None:
         self._channel = watcher.channel
+        self._limit = watcher.limit
         self._writer = ReferenceWriter(watcher.job["eager_reference"])
         self._types = TypeRecorder()
         self._depth = _Depth()
@@ -205,7 +206,9 @@ class StandIns:
     ) -> Any:
         if self._depth.stand_ins:
             return function(*args, **kwargs)
-        build.calls += not is_example
+        if not is_example:
+            self._limit.before_call()
+            build.calls += 1
         keep = self._writer.before(build.number, args, kwargs, is_example)
         is_first = build.calls <= 1
         try:
