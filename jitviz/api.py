@@ -233,7 +233,7 @@ def shrink(
         target: A script. It is not changed.
         output: The `.py` file to write.
         rule: The finding to keep. By default, the gravest.
-        time_budget: The seconds after which no more cuts are tried, 300 by default.
+        time_budget: The seconds that it may take, last check included; 300 by default.
 
     The other arguments are those of `replay`.
     """

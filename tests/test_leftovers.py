@@ -17,6 +17,7 @@ import jitviz
 from jitviz.render.graph import layout
 from jitviz.runner.spare import spare
 from jitviz.worker.torchscript import live_saving
+from tests.support.files import counting_server
 from tests.support.leftovers import BUSY, Leftovers, is_gone
 from tests.support.waiting import until
 
@@ -129,7 +130,7 @@ def test_a_model_is_written_once_for_all_its_replays_and_goes_with_its_investiga
 
 
 LOADING = """
-    import os, subprocess, sys, time, torch
+    import http.client, os, subprocess, sys, time, torch
     if __name__ == "__main__":
         loader = torch.utils.data.DataLoader(
             torch.ones(8, 1), num_workers=1, multiprocessing_context=sys.argv[1]
@@ -138,9 +139,7 @@ LOADING = """
         next(batches)
         detached = subprocess.Popen(["/bin/sleep", "600"], start_new_session=True, env={})
         daemon = subprocess.check_output("setsid sleep 600 >/dev/null & echo $!", shell=True)
-        with open("pids.part", "w") as file:
-            print(detached.pid, int(daemon), file=file)
-        os.rename("pids.part", "pids")
+        http.client.HTTPConnection(sys.argv[2]).request("GET", f"/{detached.pid}/{int(daemon)}")
         time.sleep(600)
 """
 
@@ -150,12 +149,13 @@ LOADING = """
 )
 def test_a_killed_run_leaves_no_child_and_nothing_of_multiprocessing(how, start, script, tmp_path):
     semaphores = set(os.listdir("/dev/shm"))
-    with tempfile.TemporaryDirectory() as temporary:  # tmp_path is too long for a socket
-        command = [sys.executable, "-m", "jitviz", "replay", script(LOADING), "--", start]
+    # tmp_path is too long for a socket.
+    with tempfile.TemporaryDirectory() as temporary, counting_server() as (address, requests):
+        command = [sys.executable, "-m", "jitviz", "replay", script(LOADING), "--", start, address]
         host = subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"TMPDIR": temporary})
-        until((tmp_path / "pids").exists)
+        until(lambda: requests)
         assert list(Path(temporary).rglob("listener-*"))
         host.send_signal(how)
         host.wait()
-        until(lambda: all(is_gone(int(pid)) for pid in (tmp_path / "pids").read_text().split()))
+        until(lambda: all(is_gone(int(pid)) for pid in requests[0].split("/")[1:]))
         until(lambda: not os.listdir(temporary) and set(os.listdir("/dev/shm")) <= semaphores)

@@ -45,6 +45,7 @@ DEFAULT_SECONDS = 300.0
 _STUCK_SECONDS = 2.0
 _STUCK_IN_THE_END = 5
 _MAX_LIFTS = 16
+_MAX_LINES_DROPPED = 12
 _WORK_SECONDS = 0.1
 """How long it may work on texts before it lets Stop in."""
 _LAST_CHECKS = 2.5
@@ -154,7 +155,7 @@ class Shrinker:
             )
 
     def _original(self, retries: int) -> Experiment[tuple[Record, Finding]]:
-        """As it is and where it is, with what it writes put back."""
+        """As it is and where it is, though what it writes is not kept."""
         ledger = Ledger(Record(self._script.subject), True, self._script.draft)
         with contextlib.closing(Scratch()) as folder:
             spec = RunSpec(
@@ -236,11 +237,10 @@ class Shrinker:
         arguments = list(Secrets(given, [], {}).in_arguments(given))  # the result is for sending
         if arguments:
             source = f"import sys\nsys.argv[1:] = {arguments!r}\n{source}"
-        doing = "trying it in a scratch folder"
-        first = yield from self._runs.calm_record_of(as_one_file(source, modules), doing)
+        first = yield from self._runnable(as_one_file(source, modules), record, finding)
         if modules and not self._like(first, record, finding):
             self._runs.modules = modules
-            first = yield from self._runs.calm_record_of(as_one_file(source, {}), doing)
+            first = yield from self._runnable(as_one_file(source, {}), record, finding)
         if not (fault := self._like(first, record, finding)):
             why = first.runs[0].notes[0] if not first.runs[0].setup.timeout else ""
             raise JitvizError(
@@ -261,6 +261,21 @@ class Shrinker:
         self._fault, self._steps = fault, [first]
         if finding.rule == "caught-error":
             yield from self._let_it_raise()
+
+    def _runnable(self, text: str, original: Record, finding: Finding) -> Experiment[Record]:
+        """Without the lines that fail only in a scratch folder, such as a save to `../models`."""
+        doing = "trying it in a scratch folder"
+        first = record = yield from self._runs.calm_record_of(text, doing)
+        for _ in range(_MAX_LINES_DROPPED):
+            if self._like(record, original, finding):
+                return record
+            failure = record.runs[0].failure
+            site = failure and failure.location
+            line = site.line if site and Path(site.file).name == record.subject.name else 0
+            if not (text := trees.without_the_statement_at(text, line)):
+                break
+            record = yield from self._runs.calm_record_of(text, doing)
+        return first
 
     def _like(self, record: Record, original: Record, finding: Finding) -> Fault | None:
         """The lines have moved, and the original may not have been compared with eager."""

@@ -40,6 +40,18 @@ def blocks_in(tree: ast.AST) -> Iterator[list[ast.stmt]]:
                 yield block
 
 
+def without_the_statement_at(text: str, line: int) -> str:
+    """The innermost simple one. Empty if there is none."""
+    tree = tree_of(text)
+    for block in blocks_in(tree):
+        for statement in block:
+            is_here = statement.lineno <= line <= (statement.end_lineno or 0)
+            if is_here and not hasattr(statement, "body"):
+                block.remove(statement)
+                return text_of(tree)
+    return ""
+
+
 def bound_by(node: ast.AST) -> set[str]:
     found = set()
     for each in ast.walk(node):

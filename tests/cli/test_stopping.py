@@ -11,26 +11,32 @@ import sys
 import pytest
 
 import jitviz
+from tests.support.files import counting_server, telling
 from tests.support.scripts import SPIN
 from tests.support.waiting import until
 
-STUCK = SPIN + "open('ready', 'w').close()\nspin(torch.ones(1))"
 COMMAND = [sys.executable, "-m", "jitviz"]
 
 
-def started(tmp_path, *arguments, **streams):
+def stuck(address):
+    return f"{SPIN}{telling(address)}spin(torch.ones(1))"
+
+
+def diagnosing(script, output, **streams):
     streams = streams or {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     # A shell's background job ignores SIGINT, and a child would inherit that.
     listening = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    command = [*COMMAND, *map(str, arguments)]
-    host = subprocess.Popen(command, cwd=tmp_path, preexec_fn=listening, **streams)
-    until((tmp_path / "ready").exists)
+    with counting_server() as (address, requests):
+        path = script(stuck(address))
+        command = [*COMMAND, "diagnose", path, "-o", output]
+        host = subprocess.Popen(command, cwd=path.parent, preexec_fn=listening, **streams)
+        until(lambda: requests)
     return host
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_leaves_a_report_and_the_file(how, script, tmp_path):
-    host = started(tmp_path, "diagnose", script(STUCK), "-o", "kept.jitviz")
+    host = diagnosing(script, "kept.jitviz")
     host.send_signal(how)
     if how == signal.SIGTERM:
         host.send_signal(how)  # as `timeout` does
@@ -46,7 +52,7 @@ def test_a_signal_leaves_a_report_and_the_file(how, script, tmp_path):
 def test_a_terminal_that_closes_leaves_the_file(script, tmp_path):
     window, terminal = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
-    host = started(tmp_path, "diagnose", script(STUCK), "-o", "kept.md", **streams)
+    host = diagnosing(script, "kept.md", **streams)
     os.close(terminal)
     os.close(window)
     host.send_signal(signal.SIGHUP)
@@ -54,12 +60,13 @@ def test_a_terminal_that_closes_leaves_the_file(script, tmp_path):
     assert "Incomplete" in (tmp_path / "kept.md").read_text()
 
 
-def test_a_time_limit_that_ends_a_healthy_run_is_exit_1(script):
+def test_a_healthy_run_that_the_time_limit_ends_is_complete_and_says_how_far(script):
     endless = script(SPIN + "import time\nwhile True: spin(-torch.ones(1)); time.sleep(0.01)")
     command = [*COMMAND, "diagnose", endless, "--timeout=2", "--json"]
     done = subprocess.run(command, capture_output=True)
-    (gap,) = json.loads(done.stdout)["incomplete"]
-    assert (done.returncode, gap.startswith("The time limit ended the run")) == (1, True)
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["incomplete"]) == (0, [])
+    assert "so jitviz looked at its first" in result["runs"][0]["notes"][0]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +80,8 @@ def test_a_time_limit_that_ends_a_healthy_run_is_exit_1(script):
 )
 def test_an_output_that_cannot_be_written_costs_no_run(output, words, script, tmp_path):
     (tmp_path / "README.md").touch()
-    command = [*COMMAND, "diagnose", script(STUCK), "-o", output]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    with counting_server() as (address, requests):
+        command = [*COMMAND, "diagnose", script(stuck(address)), "-o", output]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, words in done.stderr) == (2, True), done.stderr
-    assert not (tmp_path / "ready").exists()
+    assert requests == []

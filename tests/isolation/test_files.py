@@ -11,6 +11,7 @@ import threading
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import jitviz
 from jitviz import Settings
@@ -116,6 +117,9 @@ def test_any_changes_are_those_of_plain_python_and_a_rerun_starts_afresh(
 
 WRITES_NATIVELY = """
 import os, sqlite3, torch
+from safetensors.torch import load_file, save_file
+weights = os.path.abspath("../weights.safetensors")
+save_file({"steps": load_file(weights)["steps"] + 1}, weights)
 with sqlite3.connect(os.path.abspath("runs.db")) as database:
     database.execute("create table if not exists runs (name text)")
     database.execute("insert into runs values ('one')")
@@ -130,13 +134,14 @@ open("done.flag", "w").close()
 
 def test_fix_writes_once_and_cures_a_script_that_trips_over_its_own_files(work, script):
     torch.save(torch.zeros(1), "../best.pt")
+    save_file({"steps": torch.zeros(1)}, "../weights.safetensors")
     found = jitviz.fix(script(WRITES_NATIVELY + NEEDS_AN_ANNOTATION + "open('end', 'w')"))
     assert "factor: float" in found.patch and found.remedies[0].outputs == "equal to eager"
     assert sorted(os.listdir()) == ["done.flag", "launches.log", "runs", "runs.db"]
     assert (work / "launches.log").read_text() == "started\n"
     assert sqlite3.connect("runs.db").execute("select * from runs").fetchall() == [("one",)]
-    assert torch.load("../best.pt").item() == 1
-    assert f"The script replaced {work.parent / 'best.pt'}." in str(found)
+    assert torch.load("../best.pt").item() == load_file("../weights.safetensors")["steps"] == 1
+    assert f"The script replaced {work.parent / 'best.pt'} and {work.parent}/weights" in str(found)
 
 
 COUNTS_ITS_STEPS = """

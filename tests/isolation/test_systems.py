@@ -158,6 +158,25 @@ except Exception:
     assert contents(project) == before
 
 
+@everywhere
+def test_two_commands_in_one_folder_each_count_once(system, project):
+    source = """
+import torch
+open("log.txt", "a").write("started\\n")
+
+@torch.jit.script
+def rescale(x, factor):
+    return x * factor
+
+rescale(torch.ones(1), 0.5)
+torch.save(torch.ones(1), "best.pt")
+"""
+    before = contents(project)
+    both = [start(system, project, source, "fix", "script.py") for _ in range(2)]
+    assert [finish(process)[0] for process in both] == [0, 0]
+    assert contents(project) == before | {"work/log.txt": b"the user's\nstarted\nstarted\n"}
+
+
 def test_with_no_help_from_the_kernel_a_rerun_starts_no_program(project):
     source = BUSY.replace("ADDRESS", "'127.0.0.1:1'")
     source = source.replace("CHILD", f"os.system('echo child >> {project}/models/relu.pt')")

@@ -16,6 +16,7 @@ from jitviz.runner.job import Job, Options
 from jitviz.runner.spare import spare
 from jitviz.runner.supervisor import Supervisor
 from jitviz.subjects.replayable import Script
+from tests.support.files import counting_server, telling
 from tests.support.leftovers import is_gone
 from tests.support.waiting import until
 
@@ -167,15 +168,17 @@ def test_a_short_script_is_topped_up_silently_to_show_its_steady_time(script):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a thread in the worker does this")
-def test_a_stuck_worker_does_not_outlive_a_killed_host(script, tmp_path):
-    stuck = script(f"import os, re\nopen({str(tmp_path / 'pid')!r}, 'w').write(str(os.getpid()))\n"
-                   "os.environ\nre.match('(a*)*b', 'a' * 99)  # holds the GIL")  # fmt: skip
-    host = subprocess.Popen([sys.executable, "-c", f"import jitviz; jitviz.replay({str(stuck)!r})"])
-    until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+def test_a_stuck_worker_does_not_outlive_a_killed_host(script):
+    with counting_server() as (address, requests):
+        holds_the_gil = "os.environ\nre.match('(a*)*b', 'a' * 99)"
+        stuck = script(f"import os, re\n{telling(address, 'os.getpid()')}{holds_the_gil}")
+        code = f"import jitviz; jitviz.replay({str(stuck)!r})"
+        host = subprocess.Popen([sys.executable, "-c", code])
+        until(lambda: requests)
     time.sleep(0.2)
     os.kill(host.pid, signal.SIGKILL)
     host.wait()
-    until(lambda: is_gone(int((tmp_path / "pid").read_text())))
+    until(lambda: is_gone(int(requests[0][1:])))
 
 
 def test_the_spare_is_used_once_and_freed_on_closing(script):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import pytest
 import jitviz
 from jitviz import JitvizError
 from jitviz.experiments.confined_runs import ConfinedRuns
+from tests.support.long_script import long_script
 
 CRASH = """
     import torch
@@ -154,8 +156,26 @@ def test_stop_keeps_the_best_so_far(script, output, monkeypatch):
 
 @pytest.mark.extended
 def test_the_time_budget_ends_the_search(script, output):
-    done = jitviz.shrink(script(CRASH), output, time_budget=0.001)
-    assert done.verified and "Tagger" in done.source and "It ended early" in str(done)
+    with pytest.raises(JitvizError, match="before the fault was confirmed.*--time-budget"):
+        jitviz.shrink(script(CRASH), output, time_budget=0.001)
+    assert not output.exists()
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+def test_a_signal_ends_the_search_in_a_long_script(number, script, output):
+    """How soon is a goal of benchmarks/shrinking.py."""
+    code = (
+        "import os, jitviz.cli.main as cli, jitviz.shrinking.lifting as lifting\n"
+        "lifted = lifting.lifted\n"
+        f"lifting.lifted = lambda *given: os.kill(os.getpid(), {int(number)}) or lifted(*given)\n"
+        "cli.main()"
+    )
+    words = "shrink", script(long_script(3000)), "-o", output, "--json"
+    done = subprocess.run([sys.executable, "-c", code, *words], capture_output=True, text=True)
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["verified"]) == (130, False) and result["trials"] <= 5
+    assert plain(output)[0] == -signal.SIGFPE
 
 
 @pytest.mark.extended

@@ -40,3 +40,9 @@ def counting_server(content=b"1 2 3"):
             yield f"127.0.0.1:{server.server_port}", requests
         finally:
             server.shutdown()
+
+
+def telling(address, what="''"):
+    """A line for a script, whose files nobody sees while it runs. `what` is an expression."""
+    connection = f"http.client.HTTPConnection({address!r})"
+    return f"import http.client; {connection}.request('GET', '/' + str({what}))\n"

@@ -71,7 +71,7 @@ def test_make_it_minimal_gives_the_script_that_the_issue_then_carries(notebook_o
     expect(cell.locator(".jv-sent")).to_contain_text("Verified in a fresh process: it dies of")
     expect(cell.locator(".jv-sent pre")).to_contain_text("def align")
     issue = download(notebook, cell, ".md", tmp_path).read_text()
-    assert issue.index(small) < issue.index("<details>") < issue.index("class Tagger")
+    assert small in issue and "class Tagger" not in issue and "for frames in" not in issue
 
 
 def test_a_cell_that_uses_the_notebooks_model_shrinks_to_one_that_needs_no_file(

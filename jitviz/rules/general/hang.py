@@ -6,8 +6,8 @@ names the pass from the samples, and your line from the Python stack.
 
 It is reported when the time limit, the memory cap or Stop ends a span that had run for at least 1 s
 (or half the time limit) and 10 times as long as earlier calls with like inputs (twice, among the
-first three calls). A run that reaches its time limit while calls still return gets a note.
-On Linux, a forked child that is deadlocked is named, with its own stack.
+first three calls). A script that is still making calls at its time limit is ended between two
+of them, and is no hang. On Linux, a forked child that is deadlocked is named, with its own stack.
 
 Hangs:
 
