@@ -156,7 +156,7 @@ def test_stop_keeps_the_best_so_far(script, output, monkeypatch):
 
 @pytest.mark.extended
 def test_the_time_budget_ends_the_search(script, output):
-    with pytest.raises(JitvizError, match="before the fault was confirmed.*--time-budget"):
+    with pytest.raises(JitvizError, match=r"before the fault was confirmed.*--time-budget"):
         jitviz.shrink(script(CRASH), output, time_budget=0.001)
     assert not output.exists()
 
