@@ -17,7 +17,7 @@ from jitviz.patches import diffs
 from jitviz.patches.imports import missing_imports
 from jitviz.patches.source import Edit, Source
 from jitviz.record.graph import Site
-from jitviz.record.patch import FilePatch, Patch
+from jitviz.record.patch import FilePatch, Patch, checksum_of
 
 _INSTALLED = re.compile(r"-packages[/\\]|[/\\](lib(64)?/python3\.\d+|Lib)[/\\]")
 _MAX_BYTES = 4 * 2**20
@@ -131,7 +131,7 @@ class Draft:
                 FilePatch(
                     name=Path(name).as_posix(),
                     is_script=is_script,
-                    checksum=diffs.checksum_of(file.text),
+                    checksum=checksum_of(file.text),
                     hunks=diffs.hunks_between(file.text, text),
                     newline=file.newline,
                     encoding=file.encoding,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from jitviz.errors import JitvizError
 from jitviz.patches import diffs
 from jitviz.patches.draft import Draft
-from jitviz.record.patch import FilePatch, Patch
+from jitviz.record.patch import FilePatch, Patch, checksum_of
 from jitviz.record.record import MODEL_SCRIPT
 
 _OURS = (
@@ -140,7 +140,7 @@ class StitchedDraft(Draft):
         """The same edits as a plain script's patch, with the modules named from that folder."""
         before = self.stitching.text
         hunks = diffs.hunks_between(before, self.stitching.edited.get(patch.files, before))
-        checksum = diffs.checksum_of(before)
+        checksum = checksum_of(before)
         files = [FilePatch(name=MODEL_SCRIPT, is_script=True, checksum=checksum, hunks=hunks)]
         for each in self._modules_in(patch):
             name = _name_of(os.path.join(self.import_folder, each.name), import_folder)
@@ -177,7 +177,7 @@ class StitchedDraft(Draft):
         patch = FilePatch(
             name=origin.name,
             is_script=not origin.file,
-            checksum=diffs.checksum_of(origin.text),
+            checksum=checksum_of(origin.text),
             hunks=diffs.hunks_between(origin.text, text),
         )
         if not origin.is_on_disk:

@@ -141,7 +141,8 @@ def test_fix_writes_once_and_cures_a_script_that_trips_over_its_own_files(work, 
     assert (work / "launches.log").read_text() == "started\n"
     assert sqlite3.connect("runs.db").execute("select * from runs").fetchall() == [("one",)]
     assert torch.load("../best.pt").item() == load_file("../weights.safetensors")["steps"] == 1
-    assert f"The script replaced {work.parent / 'best.pt'} and {work.parent}/weights" in str(found)
+    report = " ".join(str(found).split())
+    assert f"The script replaced {work.parent / 'best.pt'} and {work.parent}/weights" in report
 
 
 COUNTS_ITS_STEPS = """

@@ -150,7 +150,7 @@ def test_stop_keeps_the_best_so_far(script, output, monkeypatch):
 
     monkeypatch.setattr(ConfinedRuns, "run", interrupted)
     done = jitviz.shrink(script(CRASH), output)
-    assert done.verified and done.lines_after < done.lines_before
+    assert not done.verified and done.lines_after < done.lines_before
     assert "It ended early" in str(done)
 
 
@@ -232,7 +232,8 @@ def test_a_module_that_the_run_never_reached_is_not_replaced(script):
 
 
 @pytest.mark.extended
-def test_the_assertion_fails_for_the_trace_and_not_for_a_changed_input(script, output):
+def test_the_assertion_fails_for_the_trace_and_not_for_a_changed_input(script, output, monkeypatch):
+    monkeypatch.setattr("jitviz.shrinking.cuts.PASSES", ())  # a cut would drop the change
     source = """
         import torch
 
@@ -243,7 +244,7 @@ def test_the_assertion_fails_for_the_trace_and_not_for_a_changed_input(script, o
         model = torch.jit.trace(mean, torch.ones(3), check_trace=False)
         model(torch.ones(5))
         """
-    done = jitviz.shrink(script(source), output, time_budget=0.001)
+    done = jitviz.shrink(script(source), output)
     assert done.verified and "assert_close(model(copy.deepcopy(x)), mean(" in done.source
 
 
