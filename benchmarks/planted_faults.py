@@ -14,7 +14,7 @@ import jitviz
 from jitviz.experiments.diagnosis import compared_replay
 from jitviz.experiments.steps import Step
 from jitviz.keywords import request_of
-from jitviz.runner.job import RunSpec
+from jitviz.runner.spec import RunSpec
 from tests.support.planted import planted_model
 
 

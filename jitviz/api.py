@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from jitviz.analysis.gaps import fails_its_gate, is_clean
 from jitviz.common.large_graphs import building_in_bulk
 from jitviz.display import Reopened, open_workbench, progress_in_view, wait_in_view
 from jitviz.errors import GateFailed, JitvizError
@@ -17,6 +16,7 @@ from jitviz.investigation import Investigation
 from jitviz.keywords import GATE, Keywords, request_of, takes_keywords
 from jitviz.patches.saving import checked_output, save_fix, saving_remark
 from jitviz.render.graph import layout
+from jitviz.render.report.report import fix_has_passed, record_report
 from jitviz.request import Request
 from jitviz.subjects.files import locate
 from jitviz.subjects.targets import Target
@@ -24,6 +24,7 @@ from jitviz.subjects.targets import Target
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+    from jitviz.record.finding import Severity
     from jitviz.record.migration import Migration
     from jitviz.record.record import Record
     from jitviz.record.repair import Repair
@@ -69,11 +70,11 @@ def replay(
         max_calls: End a script after this many compiled calls. The result is complete for those.
         allow_network: Let the reruns connect to servers and signal other processes too.
         against: Hold a saved or compiled model against an nn.Module, an older file, or outputs:
-            tensors, or a .npy, .npz or .pt file.
+            tensors, or a .npy, .npz or .pt file. It raises if the model differs, or has a fault.
         ignore: The names of rules whose findings are left out.
-        budget: Such as "p95=20ms, first=1s". A run that is over it gets an error.
+        budget: Such as "p95=20ms, first=1s". It raises if the run is over it.
         fail_on: "error", "warning" or "note". Raise if there is such a finding or a graver one,
-            or if the result is incomplete.
+            or if the result is incomplete, unchecked or a workaround.
     """
     return _replayed(request_of(target, args, keywords, against))
 
@@ -81,15 +82,23 @@ def replay(
 def _replayed(request: Request) -> Investigation:
     session = request.session()
     session.start(request.settings)
-    return _gated(wait_in_view(session))
+    return _gated(wait_in_view(session), request.target.against is not None)
 
 
 def _gated(
-    investigation: Investigation, fails: Callable[[Record], bool] = fails_its_gate
+    investigation: Investigation,
+    has_a_reference: bool = False,
+    passes: Callable[[Record], bool] = lambda record: record_report(record).passes,
 ) -> Investigation:
+    """A budget and a reference are gates by themselves. A budget alone lets a warning pass."""
     __tracebackhide__ = True  # pytest then shows the user's line, and the report
     record = investigation._record
-    if record.gate.fail_on and fails(record):
+    if record.gate.fail_on is None and (record.gate.budget or has_a_reference):
+        severity: Severity = "warning" if has_a_reference else "error"
+        record = dataclasses.replace(
+            record, gate=dataclasses.replace(record.gate, fail_on=severity)
+        )
+    if record.gate.fail_on and not passes(record):
         raise GateFailed(str(investigation))
     return investigation
 
@@ -106,7 +115,7 @@ def diagnose(
     request = request_of(target, args, keywords, against)
     session = request.session()
     session.diagnose(request.settings)
-    return _gated(wait_in_view(session))
+    return _gated(wait_in_view(session), against is not None)
 
 
 @takes_keywords()
@@ -149,7 +158,7 @@ def fix(
         written = save_fix(session.record, session.editable_draft(), destination)
         if written != destination:
             warnings.warn(saving_remark(destination, written), stacklevel=3)
-    return _gated(investigation, lambda record: not is_clean(record))
+    return _gated(investigation, passes=fix_has_passed)
 
 
 @takes_keywords("python", "torch_version")

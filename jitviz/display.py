@@ -15,7 +15,8 @@ from jitviz.render.cell_output import CellOutput, kernel_shell
 from jitviz.render.report.snapshot import record_bundle
 from jitviz.render.report.summary import telling_run
 from jitviz.request import Request
-from jitviz.runner.job import Options, RunSpec
+from jitviz.runner.job import Options
+from jitviz.runner.spec import RunSpec
 
 if TYPE_CHECKING:
     from jitviz.experiments.session import Session

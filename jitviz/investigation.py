@@ -19,7 +19,9 @@ from jitviz.record.hotspots import Hotspot, SteadyProfile
 from jitviz.record.record import Record
 from jitviz.record.remedy import Remedy
 from jitviz.record.run import Run
+from jitviz.record.verification import Status
 from jitviz.render.cell_output import CellOutput, kernel_shell
+from jitviz.render.report.report import record_report
 from jitviz.render.report.snapshot import MimeBundle, first_picture, record_bundle
 from jitviz.subjects.replayable import Replayable, shareable
 
@@ -42,7 +44,12 @@ class Investigation:
     @property
     def runs(self) -> tuple[Run, ...]:
         """In the order in which they were made. The first is the one that was asked for."""
-        return self._record.described_runs
+        return self._record.runs
+
+    @property
+    def status(self) -> Status:
+        """healthy, fixed, workaround, unchecked, faulty or incomplete. The first two are good."""
+        return record_report(self._record).status
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -56,7 +63,7 @@ class Investigation:
 
     @property
     def patch(self) -> str:
-        """The verified edits as one diff, which `git apply` takes. Empty if there are none."""
+        """The accepted edits as one diff, for `git apply`. `status` says how far they are shown."""
         return self._record.patch.diff if self._record.patch else ""
 
     @property

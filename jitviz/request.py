@@ -18,7 +18,8 @@ from jitviz.graph.choices import Choice, choices_of_graph
 from jitviz.patches.saving import checked_output
 from jitviz.record.record import Record
 from jitviz.record.settings import Settings, has_grad, overrides
-from jitviz.runner.job import Options, RunSpec
+from jitviz.runner.job import Options
+from jitviz.runner.spec import RunSpec
 from jitviz.subjects.model import NotCompiled
 from jitviz.subjects.replayable import Replayable, Script
 from jitviz.subjects.targets import Target, graph_from_text

@@ -68,9 +68,10 @@ def test_the_loop_is_fixed_between_1_0_1_and_1_1_0(python_with, monkeypatch):
 
 def test_the_old_script_replays_and_a_saved_model_opens_on_2_16(python_with, tmp_path):
     python_with("2.16.0")
-    (run,) = jitviz.replay(LOOP, torch_version="2.16").runs
+    found = jitviz.replay(LOOP, torch_version="2.16")
+    (run,) = found.runs
     assert (run.outcome, run.environment["torch"][:6]) == ("finished", "2.16.0")
-    assert "no longer has torch.jit.script" in run.notes[0]
+    assert "has no torch.jit.script" in by_rule(found)["removed-function"].message
     torch.jit.trace(torch.nn.Conv1d(1, 1, 1), torch.ones(1, 1, 2)).save(tmp_path / "model.pt")
     assert "baked-backend-flag" in by_rule(
         jitviz.check(tmp_path / "model.pt", torch_version="2.16")

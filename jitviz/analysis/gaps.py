@@ -51,19 +51,6 @@ def all_gaps(record: Record) -> list[str]:
     ]
 
 
-def fails_its_gate(record: Record) -> bool:
-    """What is incomplete fails too."""
-    return any(map(record.gate.is_failed_by, record.findings)) or bool(all_gaps(record))
-
-
-def is_clean(record: Record) -> bool:
-    """Whether the latest run, patched or not, was seen whole and has no warning or error."""
-    at = record.latest
-    has_faults = any(f.run == at and record.gate.is_failed_by(f) for f in record.findings)
-    is_newest = at is not None and record.runs[at].patch == record.patch
-    return is_newest and not has_faults and not gaps_in(record, at)
-
-
 def _untried_remedies(record: Record, baseline: int) -> list[Remedy]:
     """The remedies that Stop interrupted, or came before."""
     own = (r for r in record.remedies if r.baseline == baseline and r.verdict == "not tried")

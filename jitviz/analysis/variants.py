@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 
-from jitviz.frontends.registry import frontend_named
+from jitviz.common.units import listed
+from jitviz.facts.registry import frontend_named
 from jitviz.record.run import Run
 from jitviz.record.span import Span
 
 MANY_BUILDS = 5
 """From this many on, the models that one line compiles count as one."""
+_MAX_TOLD = 6
 _NUMBER = re.compile(r" #\d+$")
 
 
@@ -28,11 +30,14 @@ def variant_names(run: Run) -> dict[str, str]:
     }
 
 
-def renamed(text: str, names: dict[str, str]) -> str:
-    """With `variant_names` in place of the numbered ones."""
-    stems = {re.escape(_NUMBER.sub("", name)) for name in names}
-    pattern = rf"(?<![\w.`])(?:{'|'.join(stems)})(?: #\d+)?(?![\w(`]|\.\w)"
-    return re.sub(pattern, lambda found: names.get(found[0], found[0]), text) if names else text
+def variant_remarks(run: Run) -> list[str]:
+    """Which model a numbered name stands for. Of many that one line compiles, the first."""
+    firsts = {label: name for name, label in reversed(variant_names(run).items())}
+    called = [
+        (name, label) for label, name in reversed(firsts.items()) if name in run.calls_by_callable
+    ]
+    words = (f"{name} is {label.partition(' (')[2][:-1]}" for name, label in called[:_MAX_TOLD])
+    return [f"{listed(words)}."] if called else []
 
 
 def _graph_of(run: Run, forward: str, name: str) -> int | None:

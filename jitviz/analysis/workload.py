@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Sequence
 from itertools import islice
 
+from jitviz.record.observation import MachineSpeed
 from jitviz.record.run import Run
 from jitviz.record.span import Call
 from jitviz.record.value_summary import ValueSummary
@@ -15,7 +16,16 @@ _YARDSTICKS = 24
 _LONG_SEQUENCE = 128
 NOTICEABLE_SECONDS = 0.02
 STALL_SECONDS = 0.5
-"""What the warm-up calls must lose between them to count as a stall."""
+"""What the warm-up calls must lose between them to count as a stall, whatever the cause."""
+COMPILER_STALL_SECONDS = 0.3
+"""The same where the time goes to the compiler, on a machine whose `slowness_of` is 1."""
+_SLOWNESS_RANGE = 0.25, 8.0
+
+
+def slowness_of(run: Run) -> float:
+    """How many times longer than the reference machine the run's own takes. 1 if it is unknown."""
+    measured = next((speed.slowness for speed in run.observed(MachineSpeed)), 1.0)
+    return min(max(measured, _SLOWNESS_RANGE[0]), _SLOWNESS_RANGE[1])
 
 
 def warm_up_positions(calls: Sequence[Call]) -> list[int]:

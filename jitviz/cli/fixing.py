@@ -7,11 +7,11 @@ import sys
 
 import click
 
-from jitviz.analysis.gaps import is_clean
 from jitviz.cli.progress import print_report, progress
 from jitviz.experiments.pacing import uninterrupted
 from jitviz.patches.saving import checked_output, patched_file, save_fix, saving_remark
 from jitviz.render.report.json_report import json_report
+from jitviz.render.report.report import fix_has_passed
 from jitviz.render.report.terminal import printable
 from jitviz.request import Request
 
@@ -37,4 +37,4 @@ def fix_script(request: Request, output: str | None, as_json: bool, verbose: boo
         if destination:
             written = save_fix(record, draft, destination)
             click.echo(printable(saving_remark(destination, written)), err=True)
-    return int(not is_clean(record))
+    return int(not fix_has_passed(record))

@@ -15,7 +15,6 @@ from typing import Any
 
 import click
 
-from jitviz.analysis.gaps import fails_its_gate
 from jitviz.cli.lab import open_lab
 from jitviz.cli.listings import cache, gallery, json_option
 from jitviz.cli.progress import print_report, progress, verbose_option
@@ -32,6 +31,7 @@ from jitviz.render.graph import layout
 from jitviz.render.graph.files import checked_destination, save_graph
 from jitviz.render.report import terminal
 from jitviz.render.report.json_report import VERSION, json_hotspots, json_report, json_written
+from jitviz.render.report.report import record_report
 from jitviz.render.report.snapshot import explorer_of
 from jitviz.request import Request
 from jitviz.run_options import gate_options, read_run_options, run_options
@@ -144,7 +144,7 @@ def fix(
 ) -> int:
     """Patch the script TARGET until it is clean. Without -o, print the diff.
 
-    TARGET itself is never changed. The exit status is 1 if findings remain.
+    TARGET itself is never changed. The exit status is 1 unless it is fixed or healthy.
     """
     from jitviz.cli.fixing import fix_script
 
@@ -351,7 +351,7 @@ def _report(investigation: Investigation, given: dict[str, Any], **more_json: An
     finally:  # neither must cost the other
         if given["output"] is not None:
             write(investigation, given["output"], given["weights"])
-    return int(fails_its_gate(record))
+    return int(not record_report(record).passes)
 
 
 jitviz.add_command(export)

@@ -14,7 +14,7 @@ from rich.text import Text
 from jitviz.graph.view.labels import clipped
 from jitviz.record.record import Record
 from jitviz.render.report.summary import activity
-from jitviz.render.report.terminal import plain_report, printable, report
+from jitviz.render.report.terminal import plain_report, printable, terminal_report
 
 _WORTH_A_LINE_SECONDS = 1.0
 
@@ -51,6 +51,6 @@ verbose_option = click.option(
 
 def print_report(record: Record, verbose: bool, on_stderr: bool = False) -> None:
     if (sys.stderr if on_stderr else sys.stdout).isatty():
-        Console(stderr=on_stderr).print(report(record, not verbose))
+        Console(stderr=on_stderr).print(terminal_report(record, not verbose))
     else:
         click.echo(plain_report(record, not verbose), err=on_stderr)

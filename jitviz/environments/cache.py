@@ -8,10 +8,9 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import filelock
 import platformdirs
@@ -21,9 +20,6 @@ from packaging.version import Version
 from jitviz.common.units import listed
 from jitviz.environments.pins import INSTALLED, Pin, release_of
 from jitviz.errors import JitvizError, NeedsDownload
-
-if TYPE_CHECKING:
-    from jitviz.runner.job import Options
 
 _NAME = re.compile(r"torch-(any|\d+\.\d+[\w.+]*)-[0-9a-f]{8}")
 
@@ -137,9 +133,9 @@ def is_missing(pin: Pin) -> bool:
     return not pin.is_met_here and not Environment.of(pin).is_ready
 
 
-def ask_before_downloading(pins: Sequence[Pin], options: Options) -> None:
-    missing = [pin for pin in pins if is_missing(pin) and pin.name not in options.agreed]
-    if missing and not options.yes:
+def ask_before_downloading(pins: Sequence[Pin], agreed: Collection[str], yes: bool) -> None:
+    missing = [pin for pin in pins if is_missing(pin) and pin.name not in agreed]
+    if missing and not yes:
         names = "; ".join(map(str, missing)) if missing[0].requirements[1:] else listed(missing)
         raise NeedsDownload(
             f"Running on {names} needs a large download. A release of torch takes 1 to 6 GB, "

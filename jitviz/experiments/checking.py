@@ -12,7 +12,8 @@ from jitviz.record.graph import Graph
 from jitviz.record.record import Checked, Record, Subject
 from jitviz.record.settings import Settings
 from jitviz.rules.registry import findings_of
-from jitviz.runner.job import Options, RunSpec
+from jitviz.runner.job import Options
+from jitviz.runner.spec import RunSpec
 from jitviz.subjects.replayable import Replayable
 from jitviz.subjects.targets import Target
 

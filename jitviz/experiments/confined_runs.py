@@ -23,8 +23,9 @@ from jitviz.record.record import Record, Subject
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings
 from jitviz.rules.rule import Rule
-from jitviz.runner.job import Options, RunSpec
-from jitviz.subjects.candidate import NAME, Candidate
+from jitviz.runner.job import Options
+from jitviz.runner.spec import Compares, RunSpec
+from jitviz.subjects.cut_script import NAME, CutScript
 
 _ATTEMPTS = 3
 
@@ -67,17 +68,17 @@ class ConfinedRuns:
                 "is_trial": not is_final,
                 "seeded": not is_final,
                 "graphs": reads_graphs,
-                "keep_results": folder,
+                "compares": Compares(keeps=folder, twin=compares and not folder),
             }
-            runs = [(yield from self.run(text, doing, eager=compares and not folder, **spec))]
+            runs = [(yield from self.run(text, doing, **spec))]
             if folder and runs[0].calls:
                 spec = {
                     "purpose": "comparison",
                     "baseline": 0,
-                    "expect_results": folder,
+                    "compares": Compares(earlier=folder, twin=True, uncompiled="torch.compile"),
                     "seeded": not is_final,
                 }
-                runs.append((yield from self.run(text, doing, eager=True, uncompiled=True, **spec)))
+                runs.append((yield from self.run(text, doing, **spec)))
         return Record(Subject(NAME, "script", text), tuple(runs))
 
     def calm_record_of(self, text: str, doing: str, is_final: bool = False) -> Experiment[Record]:
@@ -90,16 +91,14 @@ class ConfinedRuns:
         return record
 
     def in_eager_mode(self, text: str, doing: str, **changes: Any) -> Experiment[Run]:
-        with contextlib.closing(Scratch()) as folder:
-            spec = {"uncompiled": True, "eager_reference": str(folder.path), **changes}
-            return (yield from self.run(text, doing, **spec))
+        return (yield from self.run(text, doing, compares=Compares(uncompiled="all"), **changes))
 
     def run(self, text: str, doing: str, **changes: Any) -> Experiment[Run]:
         if time.perf_counter() > self.deadline:
             raise Stopped
         self.count += 1
         with contextlib.closing(
-            Candidate(text + self.header, self.modules, self.data)
+            CutScript(text + self.header, self.modules, self.data)
         ) as candidate:
             spec = RunSpec(
                 graphs=False,

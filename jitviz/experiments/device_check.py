@@ -19,7 +19,7 @@ from jitviz.record.record import Record
 from jitviz.record.run import Run
 from jitviz.record.stand_in import DeviceCheck, cpu_stood_in
 from jitviz.rules.registry import findings_of, rule_named
-from jitviz.runner.job import RunSpec
+from jitviz.runner.spec import RunSpec
 
 _A_GPU_SAYS_SO_TOO = re.compile(r"(at|on) the same device|convert cuda device type tensor to numpy")
 _ASKS_THE_TYPE = re.compile(r"""\.type\s*[=!]=\s*["']cuda""")

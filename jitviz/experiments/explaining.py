@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from jitviz.analysis.errors import open_error
-from jitviz.frontends.registry import all_frontends
-from jitviz.patches.causes import Cause, Editor, Evidence
+from jitviz.patches.candidates import Candidate, Editor, Evidence, editors
 from jitviz.patches.draft import Draft
 from jitviz.record.observation import Explanation
 from jitviz.record.run import Run
@@ -14,21 +13,19 @@ def editors_for(run: Run) -> list[Editor]:
     """Those of the front ends that may know its error."""
     error = open_error(run)
     span = error and error.failure.span
-    names = {span.frontend} if span else run.frontends or all_frontends()
-    frontends = (each for each in all_frontends().values() if each.name in names)
-    editors = (each.editor() for each in frontends if error and each.editor)
-    return [each for each in editors if each.knows_errors]
+    names = {span.frontend} if span else run.frontends or None
+    return [editor for editor in editors(names) if error and editor.knows_errors]
 
 
-def causes_in(evidence: Evidence) -> list[Cause]:
+def causes_in(evidence: Evidence) -> list[Candidate]:
     try:
         return [cause for each in editors_for(evidence.run) for cause in each.causes(evidence)]
     except Exception as error:  # a bug of ours must not cost the run
         reason = f"jitviz failed to look for the cause: {error!r}."
-        return [Cause(reason=reason, advice="That is a bug in jitviz. Please report it.")]
+        return [Candidate(reason=reason, advice="That is a bug in jitviz. Please report it.")]
 
 
-def explanation_of(cause: Cause, found_in: Draft, ran: Draft) -> Explanation:
+def explanation_of(cause: Candidate, found_in: Draft, ran: Draft) -> Explanation:
     """`found_in` has more edits than `ran`, whose line numbers the user knows."""
     source = ran.source(cause.file) if cause.file and cause.line else None
     line = found_in.line_in(ran, cause.file, cause.line) if source else 0

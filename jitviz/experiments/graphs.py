@@ -14,7 +14,8 @@ from jitviz.record.record import Record
 from jitviz.record.settings import Settings, has_grad
 from jitviz.render.report.snapshot import choices_of_record
 from jitviz.render.report.summary import telling_run
-from jitviz.runner.job import Options, RunSpec
+from jitviz.runner.job import Options
+from jitviz.runner.spec import RunSpec
 from jitviz.subjects.replayable import Replayable
 from jitviz.subjects.targets import Target
 

@@ -10,8 +10,7 @@ from typing import Any
 from jitviz.analysis.errors import open_error
 from jitviz.errors import JitvizError
 from jitviz.experiments.explaining import causes_in, explanation_of
-from jitviz.experiments.verdicts import rank
-from jitviz.patches.causes import Evidence
+from jitviz.patches.candidates import Evidence
 from jitviz.patches.draft import Draft
 from jitviz.record.finding import Finding
 from jitviz.record.observation import Explanation, Observation
@@ -20,6 +19,7 @@ from jitviz.record.remedy import Remedy
 from jitviz.record.run import Run
 from jitviz.record.settings import overrides
 from jitviz.rules.registry import findings_of
+from jitviz.verify.judge import rank
 
 
 class Ledger:
@@ -110,6 +110,6 @@ def _with_best_remedy(finding: Finding, record: Record) -> Finding:
     if cure := record.cure_of(finding):
         is_an_edit = cure.release or (cure.edit is not None and not overrides(cure.settings))
         settings = None if is_an_edit else cure.settings
-        return dataclasses.replace(finding, settings=settings, verified=True)
+        return dataclasses.replace(finding, settings=settings, verified=cure.verdict == "cure")
     has_failed = any(r.settings == finding.settings and r.verdict != "not tried" for r in own)
     return dataclasses.replace(finding, settings=None) if has_failed else finding

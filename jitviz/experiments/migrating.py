@@ -19,14 +19,18 @@ from jitviz.errors import JitvizError
 from jitviz.experiments.session import Session
 from jitviz.experiments.steps import Experiment, Step, Stopped
 from jitviz.graph.notebook_cells import in_its_cell
+from jitviz.record.departure import Variation
 from jitviz.record.graph import Site
 from jitviz.record.migration import Migration, Obstacle
 from jitviz.record.record import Record
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings
-from jitviz.runner.job import Options, RunSpec
+from jitviz.record.verification import first_with
+from jitviz.runner.job import Options
+from jitviz.runner.spec import CheckConversion, Convert, RunSpec
 from jitviz.subjects.migratable import Migratable, exported_file, migratable
 from jitviz.subjects.targets import Target
+from jitviz.verify.evidence import variation_checks
 
 _QUIET = RunSpec(
     purpose="check",
@@ -79,8 +83,14 @@ class _Conversion:
 @dataclass(frozen=True)
 class _Check:
     KIND: ClassVar = "conversion check"
-    rows: list[dict[str, str]]
-    is_right: bool
+    rows: list[dict[str, Any]]
+
+    @property
+    def variations(self) -> list[Variation]:
+        """A given input is like the example, and to refuse an input is to raise."""
+        alike: dict[str, Any] = {"given": "values", "refused": "raises"}
+        rows = ({key: alike.get(value, value) for key, value in row.items()} for row in self.rows)
+        return [Variation(callable="", graph=0, method="forward", **row) for row in rows]
 
 
 def migrate(
@@ -111,8 +121,8 @@ def migrate(
 def migration(subject: Migratable, draft: Path) -> Experiment[Migration]:
     """`draft` is in a scratch folder. It holds the program afterwards, if that is verified."""
     cases = str(draft.with_name("cases.pt"))
-    asked = {**subject.files, "path": str(draft), "cases": cases}
-    run = yield from _run(subject.replayable, "exporting it", convert=asked)
+    task = Convert(str(draft), cases, subject.files)
+    run = yield from _run(subject.replayable, "exporting it", task=task)
     found = next(iter(run.observed(_Conversion)), None)
     if found is None:
         why = " ".join(run.gaps) or ("" if run.outcome == "finished" else ending_of(run))
@@ -136,19 +146,15 @@ def migration(subject: Migratable, draft: Path) -> Experiment[Migration]:
             failed, obstacles=obstacles, remarks=(_BRANCH_ADVICE,) if is_a_branch else ()
         )
     fresh = yield from _run(
-        exported_file(draft), "checking it in a fresh process", check_conversion=cases
+        exported_file(draft), "checking it in a fresh process", task=CheckConversion(cases)
     )
     check = next(iter(fresh.observed(_Check)), None)
-    if check is None or not check.is_right:
-        wrong = (
-            f"for {r['label']}, {r['detail']}"
-            for r in (check.rows if check else ())
-            if r["verdict"] in ("differs", "raises")
-        )
-        why = next(wrong, " ".join(fresh.gaps) or ending_of(fresh))
+    wrong = check and first_with("failed", variation_checks(check.variations, True))
+    if check is None or wrong:
+        why = wrong.detail if wrong else " ".join(fresh.gaps) or ending_of(fresh)
         return dataclasses.replace(
             failed,
-            obstacles=(Obstacle(f"in a fresh process with only torch, the program fails: {why}"),),
+            obstacles=(Obstacle(f"in a fresh process with only torch, the program fails. {why}"),),
         )
     return _verified(failed, found, check)
 

@@ -15,7 +15,7 @@ from jitviz.analysis.workload import busiest_call
 from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.replaying import replay, serving_spec
 from jitviz.experiments.steps import Experiment, Step, attempt
-from jitviz.frontends.registry import frontend_named
+from jitviz.facts.registry import frontend_named
 from jitviz.graph.frames import Frame, Place
 from jitviz.graph.module_paths import module_of, modules_before_saving, unfrozen
 from jitviz.record.finding import is_fault
@@ -26,6 +26,7 @@ from jitviz.record.span import Call
 from jitviz.rules.case import Case
 from jitviz.rules.entry import own_site
 from jitviz.rules.registry import rule_named
+from jitviz.runner.spec import FindStallingPart, Profile
 from jitviz.subjects.model import Model
 
 _PATIENCE = 3.0
@@ -44,7 +45,7 @@ def profiling(ledger: Ledger, first: Step, model: Model | None) -> Experiment[No
         why = "no call of a compiled model returned" if call is None else "the run did not finish"
         ledger.add_gap(baseline, f"Nothing was profiled: {why}.")
         return
-    spec = dataclasses.replace(serving_spec(ledger, baseline), profiled_call=call.key)
+    spec = dataclasses.replace(serving_spec(ledger, baseline), task=Profile(call.key))
     spec = dataclasses.replace(spec, max_calls=telling_calls(run, call.key))
     timing = yield from attempt(Step(run.settings, spec, "profiling", patience=_PATIENCE))
     times = next((each.data for each in timing.observations if each.kind == "operator times"), None)
@@ -103,7 +104,7 @@ def find_stalling_part(ledger: Ledger, baseline: int) -> Experiment[None]:
         return
     for unoptimized in case.remedies(call, "optimizer")[:1]:  # so that the whole does not stall
         spec = serving_spec(ledger, baseline)
-        spec = dataclasses.replace(spec, stalled_call=call.key, is_trial=True)
+        spec = dataclasses.replace(spec, task=FindStallingPart(call.key), is_trial=True)
         spec = dataclasses.replace(spec, max_calls=telling_calls(case.run, call.key))
         run = yield from attempt(Step(unoptimized, spec, "warming each submodule alone"))
         for part in run.observed(StallingPart):

@@ -7,7 +7,7 @@ from jitviz.analysis.missing_file import is_missing_file
 from jitviz.common.units import listed
 from jitviz.errors import JitvizError
 from jitviz.experiments.explaining import causes_in
-from jitviz.patches.causes import Evidence
+from jitviz.patches.candidates import Evidence
 from jitviz.patches.draft import Draft
 from jitviz.record.record import Subject
 from jitviz.record.run import Run

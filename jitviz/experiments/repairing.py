@@ -21,9 +21,11 @@ from jitviz.record.record import Record
 from jitviz.record.repair import Change, Repair
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings, overrides
-from jitviz.runner.job import Options, RunSpec
+from jitviz.runner.job import Options
+from jitviz.runner.spec import Compares, Rewrite, RunSpec
 from jitviz.subjects.model import Model
 from jitviz.subjects.targets import Target
+from jitviz.verify.evidence import outputs_check
 
 _QUIET = RunSpec(purpose="check", graphs=False, plans=False, samples=False, seeded=True)
 
@@ -42,9 +44,9 @@ def repair(
     destination = _checked_destination(output, target)
 
     def rewrite_and_verify() -> Experiment[Repair]:
-        asked = {"path": str(draft), "flags": flags, "device": settings.device}
+        task = Rewrite(str(draft), flags, settings.device)
         original = model.of_file(model.file(), calls=False)
-        report = _report((yield from _run(original, Settings(), rewrite=asked)))
+        report = _report((yield from _run(original, Settings(), task=task)))
         if not report.changes:
             shutil.copyfile(model.file(), draft)
         verified, words = yield from _verify(model, draft, settings.device)
@@ -115,9 +117,10 @@ def _verify(model: Model, draft: Path, device: str | None) -> Experiment[tuple[b
     results.mkdir()
     before = None
     if model.has_inputs:
-        before = yield from _run(model, Settings(), keep_results=str(results))
+        before = yield from _run(model, Settings(), compares=Compares(keeps=str(results)))
     repaired = model.of_file(draft, calls=model.has_inputs)
-    after = yield from _run(repaired, Settings(device=device), expect_results=str(results))
+    compares = Compares(earlier=str(results))
+    after = yield from _run(repaired, Settings(device=device), compares=compares)
     unchecked = "It loads. Its outputs are not verified: "
     if not any(build.finished and not build.raised for build in after.builds):
         raise JitvizError(f"The repaired model does not load, and was not kept. {ending_of(after)}")
@@ -129,16 +132,11 @@ def _verify(model: Model, draft: Path, device: str | None) -> Experiment[tuple[b
         if before.outcome == "finished" and device is None:
             raise JitvizError(f"The repaired model fails, and was not kept. {ending_of(after)}")
         return False, f"{unchecked}a call failed. {ending_of(after)}"
-    if differs := next((each for each in after.comparisons if each.verdict == "differs"), None):
-        raise JitvizError(
-            f"The repaired model was not kept: in call {differs.index}, {differs.detail}."
-        )
     if not after.comparisons:
         return False, "It loads and runs. Its outputs are not verified: the original does not run."
-    if doubt := next((each for each in after.comparisons if each.verdict != "equal"), None):
-        return False, f"It loads and runs. Its outputs are not verified: {doubt.detail}."
-    where = f" on {device}" if device else ""
-    return (
-        True,
-        f"Verified{where}: it gives the original's outputs in {len(after.comparisons)} calls.",
-    )
+    check = outputs_check(after, after.comparisons, "the original's outputs")
+    if check.result == "failed":
+        raise JitvizError(f"The repaired model was not kept. {check.detail}")
+    if check.result == "unchecked":
+        return False, f"It loads and runs. Its outputs are not verified. {check.detail}"
+    return True, f"Verified{f' on {device}' if device else ''}. {check.detail}"

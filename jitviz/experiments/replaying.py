@@ -10,7 +10,7 @@ from jitviz.experiments.device_check import device_check
 from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.steps import Experiment, Step, Stopped
 from jitviz.rules.case import Case, control_settings
-from jitviz.runner.job import RunSpec
+from jitviz.runner.spec import Compares, RunSpec
 
 
 def one_run(ledger: Ledger, step: Step) -> Experiment[int]:
@@ -40,7 +40,7 @@ def replay(ledger: Ledger, step: Step) -> Experiment[int]:
         ledger.observe(position, check.kind, check.data)
     case = Case(ledger.record, position)
     if case.run.failure and case.control is None:
-        plain = dataclasses.replace(step.spec, keep_results="")
+        plain = dataclasses.replace(step.spec, compares=Compares())
         control = Step(
             control_settings(step.settings), plain, "seeing whether it raises as written"
         )
@@ -49,12 +49,13 @@ def replay(ledger: Ledger, step: Step) -> Experiment[int]:
     return position
 
 
-def serving_spec(ledger: Ledger, baseline: int) -> RunSpec:
-    """The spec of a run that is made only to learn more about the run at `baseline`."""
+def serving_spec(ledger: Ledger, baseline: int, recording: str = "") -> RunSpec:
+    """For a run that only serves the run at `baseline`, and is held against its `recording`."""
     run = ledger.record.runs[baseline]
     return RunSpec(
         baseline=baseline,
         patch=run.patch,
+        compares=Compares(earlier=recording),
         graphs=False,
         plans=False,
         samples=False,

@@ -24,8 +24,9 @@ from jitviz.record.patch import Patch
 from jitviz.record.record import Record
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings
-from jitviz.runner.job import Job, Options, RunSpec
+from jitviz.runner.job import Job, Options
 from jitviz.runner.spare import spare
+from jitviz.runner.spec import RunSpec
 from jitviz.runner.supervisor import Supervisor
 from jitviz.runner.trials import ServerStart, Trials
 from jitviz.runner.workspace import Workspace
@@ -358,7 +359,7 @@ class Session:
     def _job_for(self, step: Step, ongoing: _Ongoing) -> Job | None:
         """None if its torch must be installed first, which this begins."""
         replayable = step.subject or self.replayable
-        launch = replayable.launch(step.settings, step.spec.eager)
+        launch = replayable.launch(step.settings, step.spec.compares.twin)
         if step.spec.patch and (draft := replayable.draft()):
             texts = {**launch.sources, **draft.with_patch(step.spec.patch).texts}
             launch = dataclasses.replace(launch, sources=texts)
@@ -373,7 +374,7 @@ class Session:
             from jitviz.environments import cache, installation
 
             if cache.is_missing(pin):
-                cache.ask_before_downloading([pin], options)
+                cache.ask_before_downloading([pin], options.agreed, options.yes)
                 self._installation = installation.Installation(pin)
                 return None
             release = str(pin.torch) if pin.torch else None if pin.is_met_here else "as pinned"

@@ -36,7 +36,8 @@ from jitviz.record.settings import Settings
 from jitviz.record.shrunk import Shrunk
 from jitviz.record.stand_in import cpu_stood_in
 from jitviz.rules.registry import all_rules, rule_named
-from jitviz.runner.job import Options, RunSpec
+from jitviz.runner.job import Options
+from jitviz.runner.spec import Compares, NoteCalls, RunSpec
 from jitviz.shrinking import cuts, lifting, trees
 from jitviz.shrinking.one_file import as_one_file
 from jitviz.subjects.replayable import Script
@@ -162,7 +163,7 @@ class Shrinker:
                 plans=False,
                 samples=False,
                 seeded=True,
-                keep_results=str(folder.path),
+                compares=Compares(keeps=str(folder.path)),
                 drops_writes=True,
                 # An optimizer imports Dynamo, which takes longer than most trials.
                 preloads=("torch._dynamo",) if "optim" in self._script.subject.source else (),
@@ -189,9 +190,7 @@ class Shrinker:
                 )
             found = self._chosen(ledger.record)
             if not found or (run.failure and run.calls):  # a wrong result may be behind its error
-                serving = dataclasses.replace(
-                    serving_spec(ledger, 0), expect_results=str(folder.path)
-                )
+                serving = serving_spec(ledger, 0, str(folder.path))
                 yield from comparison(ledger, 0, serving, subject=self._script)
                 found = self._chosen(ledger.record)
         if found:
@@ -299,7 +298,7 @@ class Shrinker:
             return
         text, is_about_time = self._text, rule_named(self._fault.rule).is_about_time
         self._tried.add(text + "lifted")
-        seen = yield from self._runs.in_eager_mode(text, self._doing(), notes_calls=True)
+        seen = yield from self._runs.in_eager_mode(text, self._doing(), task=NoteCalls())
         if not self._steps[1:]:
             self._works_in_eager = bool(self._steps[0].runs[0].failure) and not seen.failure
         calls = seen.observed(lifting.SeenCall)

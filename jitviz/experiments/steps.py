@@ -19,7 +19,8 @@ from typing import TypeVar
 from jitviz.errors import JitvizError
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings, overrides
-from jitviz.runner.job import Options, RunSpec
+from jitviz.runner.job import Options
+from jitviz.runner.spec import RunSpec
 from jitviz.subjects.replayable import Replayable
 
 Result = TypeVar("Result")
@@ -89,14 +90,19 @@ def attempt(step: Step) -> Experiment[Run]:
         return step.skipped(str(error))
 
 
-def trial(step: Step, usual_outcome: str, counts: Callable[[Run], bool]) -> Experiment[Run]:
+def trial(
+    step: Step, usual_outcome: str, counts: Callable[[Run], bool], calls: int | None = None
+) -> Experiment[Run]:
     """Make the run cheaply, in a fork. Make it again in a new process if its result `counts`.
 
-    Also if it ends badly, and not as the subject usually does, since forking may be to blame.
+    Also if it gets as far as `calls`, where a trial is ended, or if it dies in a way that the
+    subject usually does not, since forking may be to blame.
     """
-    forked = dataclasses.replace(step, spec=dataclasses.replace(step.spec, is_trial=True))
-    run = yield from attempt(forked)
+    spec = dataclasses.replace(step.spec, is_trial=True, max_calls=calls or step.spec.max_calls)
+    run = yield from attempt(dataclasses.replace(step, spec=spec))
     is_suspect = run.outcome in _FORKING_MAY_CAUSE and run.outcome != usual_outcome
-    if run.setup.was_forked and (is_suspect or counts(run)):
+    is_cut = run.ended_early is not None and run.ended_early.calls == calls
+    is_a_build_error = run.failure is not None and run.failure.span in run.builds
+    if is_cut or (run.setup.was_forked and ((is_suspect and not is_a_build_error) or counts(run))):
         return (yield from attempt(step))
     return run

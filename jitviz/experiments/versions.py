@@ -8,7 +8,8 @@ from jitviz.errors import JitvizError
 from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.steps import Experiment, Step, attempt
 from jitviz.record.settings import Settings
-from jitviz.runner.job import Options, RunSpec
+from jitviz.runner.job import Options
+from jitviz.runner.spec import RunSpec
 
 MAX_RELEASES = 24
 
@@ -29,7 +30,9 @@ def on_each_release(
         )
     chosen = [options.on(str(release), options.pinned) for release in releases]
     # Once, and before the first run.
-    cache.ask_before_downloading([pin for each in chosen if (pin := each.pin(source))], options)
+    cache.ask_before_downloading(
+        [pin for each in chosen if (pin := each.pin(source))], options.agreed, options.yes
+    )
     for number, each in enumerate(chosen, start=1):
         doing = f"release {number} of {len(chosen)}, torch {each.torch_version}"
         spec = RunSpec(purpose="release", plans=False, drops_writes=True)

@@ -21,11 +21,14 @@ from jitviz.graph.view.labels import clipped
 from jitviz.record.finding import Finding, is_fault
 from jitviz.record.settings import overrides, snippet
 from jitviz.record.shrunk import MinimalScript
+from jitviz.render.call_facts import call_facts
 from jitviz.render.report import summary
 from jitviz.render.report.improvements import improvements
 from jitviz.render.report.releases import COLUMNS, release_conclusions, release_rows
 from jitviz.render.report.remedies import remedy_rows
+from jitviz.render.report.report import run_report
 from jitviz.render.report.timing_table import timing_rows
+from jitviz.render.report.verdict import verdict_of
 
 MAX_BYTES = 60_000
 """GitHub takes 65,536 characters, and the sender will add some."""
@@ -101,11 +104,16 @@ class _Issue:
         record, findings = self.about.bundle.record, self.about.findings
         faults = [each for each in findings if is_fault(each)]
         notes = [each for each in findings if each.severity == "note"]
+        report = run_report(record, self.about.position)
+        if (
+            self.about.position is None or not self._minimal
+        ):  # a patch's title or an edited line may be private
+            yield f"**{self._text(verdict_of(report).lead)}** in {self._text(record.subject.name)}."
+            checks = (f"- {c.sign} {c.name}: {self._text(c.detail)}" for c in report.checks)
+            yield "\n".join(checks)
         yield from map(self._finding, self._few(faults))
         if unfinished := self.about.unfinished:
             yield f"**Incomplete.** {' '.join(map(self._text, self._few(unfinished)))}"
-        elif not faults:
-            yield f"jitviz found no fault in {self._text(record.subject.name)}."
         if self.about.position is not None and contended_calls(self.about.run):
             yield "The machine was busy, so the times in this report cannot be trusted."
         if notes:
@@ -151,7 +159,7 @@ class _Issue:
         chosen = sorted({*range(len(run.calls))[:_FIRST_CALLS], *slowest[:_SLOWEST_CALLS]})
         rows = []
         for call in (run.calls[at] for at in chosen):
-            facts = dict(summary.call_facts(call, run))
+            facts = dict(call_facts(call, run))
             shown = (facts.get(name, "") for name in ("time", "inputs", "grad", "made by"))
             rows.append([call.callable, call.index, *shown])
         if rows:

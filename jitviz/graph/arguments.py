@@ -7,10 +7,10 @@ import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from jitviz.frontends.registry import frontend_named
+from jitviz.facts.registry import frontend_named
 from jitviz.graph.frames import Attribute, Constant, Frame, Origin
 from jitviz.graph.schema import schema_arguments
-from jitviz.record.graph import Node
+from jitviz.record.graph import Node, Value
 from jitviz.record.value_summary import ValueSummary
 
 Risk = Literal["backend flag", "device", "dtype", "training flag", "captured tensor"]
@@ -108,3 +108,9 @@ def _risk(node: Node, name: str, constant: Constant) -> Risk | None:
         return None
     # The tracer wraps every Python number in a tensor of no dimensions: that is no capture.
     return "captured tensor" if any(tensor.shape != () for tensor in summary.tensors()) else None
+
+
+def variable(value: Value) -> str:
+    """`x` for `x.12`; a value with no name of its own keeps its number."""
+    name = value.stem
+    return f"%{name}" if name.isdigit() else name

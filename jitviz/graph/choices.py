@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from jitviz.frontends.registry import frontend_named
+from jitviz.facts.registry import frontend_named
 from jitviz.graph.assumptions import Assumptions
 from jitviz.graph.frames import Place
 from jitviz.record.finding import Finding, is_fault

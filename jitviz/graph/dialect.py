@@ -7,12 +7,13 @@ prim::Constant, prim::GetAttr, prim::CallMethod, prim::CallFunction, prim::If an
 from __future__ import annotations
 
 import dataclasses
+import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from jitviz.common.large_graphs import building_in_bulk
 from jitviz.errors import JitvizError
-from jitviz.frontends.registry import all_frontends, frontend_named
+from jitviz.facts.registry import all_frontends, frontend_named
 from jitviz.graph import decoding
 from jitviz.graph.assumptions import Assumptions
 from jitviz.graph.flow import Flow
@@ -40,7 +41,9 @@ class Dialect:
 
 
 def dialect_of(frontend: str) -> Dialect:
-    return (frontend_named(frontend).dialect or Dialect)()
+    name = frontend_named(frontend).dialect
+    dialect: Dialect = pkgutil.resolve_name(name)() if name else Dialect()
+    return dialect
 
 
 def flow_through(root: Frame, assumptions: Assumptions) -> Flow:

@@ -13,13 +13,13 @@ Flag = bool | None
 """None stands for unknown."""
 
 
-class Cause(NamedTuple):
+class Candidate(NamedTuple):
     """One step on the way back from a value to the source of its flag."""
 
     frame: Frame
     value: int
     reason: str
-    previous: Cause | None = None
+    previous: Candidate | None = None
 
 
 def any_of(flags: Iterable[Flag]) -> Flag:
@@ -47,10 +47,10 @@ class Flow:
     def is_tensor(self, frame: Frame, value: int) -> bool:
         return frame.method.values[value].holds_tensor
 
-    def why(self, frame: Frame, value: int) -> list[Cause]:
+    def why(self, frame: Frame, value: int) -> list[Candidate]:
         """The way from a value back to the source of its flag."""
         is_known = self.flag(frame, value) is not None
-        return [Cause(frame, value, "is so in the graph that torch made")] if is_known else []
+        return [Candidate(frame, value, "is so in the graph that torch made")] if is_known else []
 
     def live_arms(self, frame: Frame, node: Node) -> set[int]:
         """The blocks of an If that can run and not end in a raise."""

@@ -24,6 +24,8 @@ class SeenFunction:
     variables: dict[str, list[Any]] = field(default_factory=dict)
     returns: list[Any] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
+    lookups: dict[str, list[Any]] = field(default_factory=dict)
+    """Of globals and members that it may read, such as `CONFIG.gain` for `CONFIG["gain"]`."""
     module: str | None = None
     """The path of the scripted module that it ran within. None if it ran within none."""
 
@@ -58,6 +60,11 @@ class SeenTypes:
     def numbers(self, owner: ast.ClassDef | None, name: str) -> list[Type]:
         """The values of an int attribute, or the lengths of a list of modules."""
         return self.of_attribute(owner, f"#{name}")
+
+    def first_parameter(self, owner: ast.ClassDef | None, child: str = "") -> str:
+        """Its path within the module or that child. Empty unless all instances agree."""
+        paths = self.of_attribute(owner, f"parameter:{child}")
+        return str(paths[0][0]) if len(paths) == 1 else ""
 
     def sources(self, draft: Draft) -> list[Source]:
         """The user's files that had a function run."""
@@ -100,6 +107,16 @@ def annotation_for(types: Iterable[Type]) -> str:
         return str(names.pop())
     members = [annotation_for(each for each in seen if each[0] == name) for name in sorted(names)]
     return f"Union[{', '.join(members)}]" if all(members) else ""
+
+
+def is_exact(types: Iterable[Type]) -> bool:
+    """False if their annotation turns an int into a float, which changes integer arithmetic."""
+
+    def marked(seen: Type) -> Type:
+        return ["INT" if seen[0] == "int" else seen[0], *map(marked, seen[1:])]
+
+    seen = list(types)
+    return annotation_for(map(marked, seen)).count("Union") == annotation_for(seen).count("Union")
 
 
 def _absent(types: Sequence[Type]) -> str:

@@ -10,9 +10,9 @@ import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
-from jitviz.patches.source import Edit, Source, locals_of, nodes_in
+from jitviz.patches.source import Edit, Source, changed_in_place, locals_of, nodes_in, own_attribute
 from jitviz.record.graph import Site
 
 _COSTS = {
@@ -25,6 +25,11 @@ _COSTS = {
 _DEFINED_EVERYWHERE = {
     *("abs", "clamp", "clone", "cos", "gelu", "neg", "ones_like", "relu", "sigmoid", "silu", "sin"),
     *("tanh", "zeros_like"),
+}
+_NEW_VALUES = {
+    *_DEFINED_EVERYWHERE,
+    *("all", "any", "exp", "item", "len", "matmul", "max", "mean", "min", "norm", "ones", "size"),
+    *("softmax", "sqrt", "std", "sum", "zeros"),
 }
 _LIBRARIES = ("torch", "F", "nn.functional", "torch.nn.functional")
 
@@ -42,13 +47,13 @@ class _Choice(NamedTuple):
 _Value = _Choice | ast.expr
 
 
-def without_the_branch(draft: Draft, site: Site | None) -> Cause:
+def without_the_branch(draft: Draft, site: Site | None) -> Candidate:
     """It has no edits unless each branch only computes a value, or returns one."""
     source = draft.source(site.file) if site else None
     statement = source.statement_at(site.line) if source and site else None
     edits = _edits(source, source.without_elif(statement)) if source and statement else []
     function = "torch.cond" if edits and "torch.cond(" in edits[0].text else "torch.where"
-    return Cause(reason=f"{function} in place of the if", edits=edits, cost=_COSTS[function])
+    return Candidate(reason=f"{function} in place of the if", edits=edits, cost=_COSTS[function])
 
 
 def _edits(source: Source, statement: ast.stmt) -> list[Edit]:
@@ -69,7 +74,76 @@ def _edits(source: Source, statement: ast.stmt) -> list[Edit]:
     # With several names, the later lines would see what the first has changed.
     if len(assigned) != 1 or not assigned.keys() <= locals_of(function):
         return []
-    return [source.instead_of(statement, f"{n} = {_code(source, v)}") for n, v in assigned.items()]
+    ((name, value),) = assigned.items()
+    code = _code(source, value)
+    if nodes_in(statement, ast.AugAssign) and _may_be_shared(source, name, function, statement):
+        # Whoever else holds the tensor must see the change.
+        is_rebound = nodes_in(statement, ast.Assign)
+        return [] if is_rebound else [source.instead_of(statement, f"{name}.copy_({code})")]
+    if _is_changed_through(source, name, value, statement):
+        return []
+    return [source.instead_of(statement, f"{name} = {code}")]
+
+
+def _may_be_shared(
+    source: Source, name: str, function: ast.FunctionDef | None, branch: ast.stmt
+) -> bool:
+    """False only if the function computes the value itself, and has not handed it on by then."""
+    if any(parameter.arg == name for parameter in nodes_in(function, ast.arg)):
+        return True
+    if any(name in getattr(node, "names", ()) for node in nodes_in(function, ast.stmt)):
+        return True  # global or nonlocal
+    last = [branch, *source.loops_around(branch)][-1].end_lineno or 0
+    is_a_number = True
+    is_handed_on = False
+    for node in nodes_in(function, ast.Name):
+        parent = source.parent(node)
+        if node.id != name or node.lineno > last or isinstance(parent, ast.AugAssign):
+            continue
+        if isinstance(node.ctx, ast.Load):
+            is_handed_on |= not _is_new(source, node)
+        elif isinstance(parent, ast.Assign) and parent.targets == [node]:
+            if not _makes_a_value(parent.value):
+                return True
+            is_a_number &= isinstance(parent.value, ast.Constant)
+        else:
+            return True
+    return is_handed_on and not is_a_number
+
+
+def _makes_a_value(node: ast.AST | None) -> bool:
+    """Whether its result is never one of its operands, nor a view of one."""
+    if isinstance(node, ast.Call):
+        name = getattr(node.func, "attr", getattr(node.func, "id", ""))
+        is_in_place = any(word.arg in ("inplace", "out") for word in node.keywords)
+        return name in _NEW_VALUES and not is_in_place and not own_attribute(node.func)
+    return isinstance(node, ast.BinOp | ast.Compare | ast.Constant)
+
+
+def _is_new(source: Source, read: ast.Name) -> bool:
+    """Whether what is made of this read shares no memory with it."""
+    parent = source.parent(read)
+    if isinstance(parent, ast.Attribute):
+        return parent.attr in ("shape", "dtype", "device") or _makes_a_value(source.parent(parent))
+    return _makes_a_value(parent)
+
+
+def _is_changed_through(source: Source, name: str, value: _Value, branch: ast.stmt) -> bool:
+    """A side that only names a tensor becomes a copy, which a later change in place would miss."""
+    function = source.enclosing(branch, ast.FunctionDef)
+    sides = value.sides() if isinstance(value, _Choice) else [value]
+    aliases = {
+        ast.unparse(s) for s in sides if isinstance(s, ast.Name | ast.Attribute | ast.Subscript)
+    }
+    if not _may_be_shared(source, name, function, branch):
+        aliases.discard(name)
+    first = [branch, *source.loops_around(branch)][-1].lineno
+    later = (
+        ast.unparse(node)
+        for node in changed_in_place(function)
+        if node.lineno >= first and not source.is_within(node, branch)
+    )
+    return bool(aliases) and any(changed in (name, *aliases) for changed in later)
 
 
 def _returned(block: list[ast.stmt]) -> _Value | None:
@@ -143,6 +217,17 @@ def _operands_of_arithmetic(node: ast.expr) -> frozenset[str] | None:
     return frozenset().union(*found) if len(found) == len(parts) else None
 
 
+def _as_a_truth(source: Source, test: ast.expr) -> str:
+    """`&` works on the bits of an integer, so that 1 & 2 would be false."""
+    method = getattr(getattr(test, "func", None), "attr", "")
+    is_a_truth = isinstance(test, ast.Compare | ast.BoolOp | ast.UnaryOp) or method in (
+        "any",
+        "all",
+    )
+    code = _as_a_tensor(source, test)
+    return code if is_a_truth else f"({code}) != 0"
+
+
 def _as_a_tensor(source: Source, test: ast.expr) -> str:
     def without_reading(node: ast.expr) -> str | None:
         match node:
@@ -155,7 +240,7 @@ def _as_a_tensor(source: Source, test: ast.expr) -> str:
     match test:
         case ast.BoolOp(op=operator, values=values):
             sign = " & " if isinstance(operator, ast.And) else " | "
-            return sign.join(f"({_as_a_tensor(source, each)})" for each in values)
+            return sign.join(f"({_as_a_truth(source, value)})" for value in values)
         case ast.UnaryOp(op=ast.Not(), operand=operand):
             return f"torch.logical_not({_as_a_tensor(source, operand)})"
     return source.rewritten(test, without_reading)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from jitviz.analysis.gaps import is_clean
+from jitviz.analysis.gaps import gaps_in
 from jitviz.common.writing import check_writable, destination_of, replacing
 from jitviz.errors import JitvizError
 from jitviz.patches.draft import Draft
@@ -55,8 +55,11 @@ def _encoded_diff(patch: Patch) -> bytes:
 
 
 def save_fix(record: Record, draft: Draft, destination: Path) -> Path | None:
-    """Gives the path that was written. With findings and no verified patch, there is none."""
-    if record.patch is None and not is_clean(record):
+    """Gives the path that was written. With faults or gaps and no patch, there is none."""
+    has_faults = any(
+        f.run == record.latest and record.gate.is_failed_by(f) for f in record.findings
+    )
+    if record.patch is None and (has_faults or gaps_in(record, record.latest)):
         return None
     read = (each.path for run in record.runs for each in run.observed(FileRead))
     suffix, content = patched_file(draft, record.patch, destination.suffix in _DIFFS)

@@ -14,6 +14,16 @@ from jitviz.common.source_text import parsed
 
 Node = TypeVar("Node", bound=ast.AST)
 _ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.List, ast.Constant)
+_MUTATORS = {
+    *("add", "append", "clear", "discard", "extend", "insert", "pop", "popitem", "remove"),
+    *("reverse", "setdefault", "sort", "update"),
+}
+_PURE_BUILTINS = {"abs", "bool", "float", "int", "len", "list", "max", "min", "range", "str", "sum"}
+_PURE_METHODS = {
+    *("abs", "all", "any", "cat", "dim", "format", "get", "item", "items", "keys", "max", "mean"),
+    *("min", "norm", "numel", "size", "stack", "std", "sum", "tolist", "values"),
+}
+_CONDITIONAL = (ast.IfExp, ast.BoolOp, ast.ListComp, ast.DictComp, ast.GeneratorExp, ast.Lambda)
 
 
 class Edit(NamedTuple):
@@ -79,6 +89,24 @@ class Source:
 
         on_line = (each for each in nodes_in(self.tree, ast.expr) if each.lineno == line)
         return min(on_line, key=distance, default=None)
+
+    def runs_once(self, node: ast.AST) -> bool:
+        """Whether it runs exactly when its statement begins to, and so can move in front of it."""
+        statement = self.enclosing(node, ast.stmt)
+        if statement is None or isinstance(statement, ast.While):
+            return False
+        around = [*self.ancestors(node)]
+        is_conditional = any(
+            isinstance(n, _CONDITIONAL) for n in around[1 : around.index(statement)]
+        )
+        return not is_conditional and self.without_elif(statement) is statement
+
+    def loops_around(self, node: ast.AST) -> list[ast.For | ast.While]:
+        """Those of its own function, innermost first."""
+        outer = itertools.takewhile(
+            lambda found: not isinstance(found, ast.FunctionDef), self.ancestors(self.parent(node))
+        )
+        return [loop for loop in outer if isinstance(loop, ast.For | ast.While)]
 
     def qualified_name(self, node: ast.AST) -> str:
         scopes = (
@@ -300,3 +328,32 @@ def assignments_to(target: str, scope: ast.AST | None) -> list[ast.Assign | ast.
         if (isinstance(each, ast.Assign) and target in map(ast.unparse, each.targets))
         or (isinstance(each, ast.AnnAssign) and ast.unparse(each.target) == target)
     ]
+
+
+def is_mutator(method: str) -> bool:
+    """Whether a method of that name changes a tensor or a container."""
+    return method in _MUTATORS or (method.endswith("_") and not method.endswith("__"))
+
+
+def is_pure(node: ast.AST) -> bool:
+    """Whether it is known to change nothing, and to give the same value if it runs twice."""
+    return not nodes_in(node, ast.NamedExpr) and all(
+        getattr(call.func, "id", "") in _PURE_BUILTINS
+        or (getattr(call.func, "attr", "") in _PURE_METHODS and not own_attribute(call.func))
+        for call in nodes_in(node, ast.Call)
+    )
+
+
+def changed_in_place(scope: ast.AST | None) -> list[ast.expr]:
+    """The expressions in it whose tensors or containers are written to."""
+    found: list[ast.expr] = []
+    for node in nodes_in(scope, ast.AST):
+        match node:
+            case ast.AugAssign(target=changed) | ast.Subscript(value=changed, ctx=ast.Store()):
+                found.append(changed)
+            case ast.Call(func=ast.Attribute(value=changed, attr=method)) if is_mutator(method):
+                found += [changed, *(node.args[:1] if method.endswith("_") else ())]
+            case ast.Call(args=given, keywords=keywords):
+                found += [word.value for word in keywords if word.arg == "out"]
+                found += given[:1] if any(word.arg == "inplace" for word in keywords) else []
+    return found

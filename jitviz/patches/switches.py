@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 
-from jitviz.frontends.declaration import AROUND_CALLS, AT_START
-from jitviz.frontends.registry import all_frontends
+from jitviz.facts.declaration import AROUND_CALLS, AT_START
+from jitviz.patches.candidates import editors
 from jitviz.patches.draft import Draft
 from jitviz.patches.imports import first_statement
 from jitviz.patches.source import Edit, Source, nodes_in
@@ -35,8 +35,8 @@ def switch_edits(draft: Draft, run: Run, settings: Settings) -> list[Edit] | Non
         is_flag = declared.applied == AROUND_CALLS and not declared.is_context
         if declared.applied == AT_START or (is_flag and name != "grad_first"):
             lines += declared.code(value).split("\n")
-    for frontend in all_frontends().values():
-        own = frontend.editor().switch_edits(draft, run, settings) if frontend.editor else []
+    for editor in editors():
+        own = editor.switch_edits(draft, run, settings)
         if own is None:
             return None
         edits += own

@@ -139,6 +139,8 @@ class Traced:
     half_cast: Operation | None = None
     fixed_sizes: dict[str, Site] = field(default_factory=dict)
     """The line that makes a constant of each size that torch tried to leave free."""
+    static_sizes: tuple[int, ...] = ()
+    """The sizes of its weights, and of other tensors whose shapes are always fixed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,6 +170,14 @@ class CallGraph:
     callable: str
     index: int
     graph: int
+
+
+@dataclass(frozen=True)
+class Unwatched:
+    """A hook that this release of torch lacks."""
+
+    KIND: ClassVar = "unwatched"
+    what: str
 
 
 @dataclass

@@ -51,7 +51,7 @@ class Variation:
     graph: int
     method: str
     kind: str
-    """example, batch, size, values, mask or reload."""
+    """example, sequence, batch, size, values, mask, gradients, mode, flag or reload."""
     label: str
     verdict: Literal["equal", "differs", "raises", "not comparable", "not tried"]
     inputs: str = ""
@@ -64,10 +64,20 @@ class Variation:
         return self.verdict in ("differs", "raises")
 
     @property
-    def is_a_fault(self) -> bool:
+    def is_silent_or_not_about_size(self) -> bool:
         """A loud failure at another size, or in saving, misleads nobody."""
         is_excused = self.verdict == "raises" and self.kind in ("batch", "size", "reload")
         return self.is_wrong and not is_excused
+
+    @property
+    def is_a_fault(self) -> bool:
+        """Nothing says that a trace takes one batch size only, as an export's example does."""
+        is_one_batch = (self.kind, self.verdict, self.frontend) == (
+            "batch",
+            "raises",
+            "torchscript",
+        )
+        return self.is_silent_or_not_about_size or is_one_batch
 
 
 @dataclass(frozen=True)
@@ -84,6 +94,18 @@ class BakedBranches:
 
     KIND: ClassVar = "baked branches"
     count: int
+    on_values: tuple[Site, ...] = ()
+    """The lines that decide by its values, and not by its sizes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Untried:
+    """A branch on values or a counter that a model holds fixed, and no call tried."""
+
+    KIND: ClassVar = "untried"
+    callable: str
+    site: Site | None = None
+    attribute: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +117,29 @@ class FaultyStage:
     operator: str = ""
     site: Site | None = None
     module: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoisyStep:
+    """The first operation of an eager call whose result is another in float64."""
+
+    KIND: ClassVar = "noisy step"
+    callable: str
+    operator: str
+    site: Site | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnCheck:
+    """A comparison of the script's own that failed, and what else a call of that model does."""
+
+    KIND: ClassVar = "own check"
+    callable: str
+    site: Site | None
+    changes_its_input: bool
+    changed_at: Site | None
+    changes_its_state: bool
+    is_random: bool
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,11 @@ BUDGETS = {
     "p95": "the 95th percentile of the calls after the warm-up",
     "max": "the slowest call",
     "memory": "the peak memory",
+    "graphs": "the graphs that torch.compile makes",
+    "breaks": "the places where torch.compile breaks the graph",
 }
+LEAST_COUNTS = {"graphs": 1, "breaks": 0}
+"""The budgets that are counts, each with the lowest limit that can be met."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Gate:
     ignore: tuple[str, ...] = ()
     """The rules whose findings are left out."""
     budget: Mapping[str, float] = field(default_factory=dict)
-    """In seconds, or in bytes for memory."""
+    """In seconds, in bytes for memory, or as a count."""
     fail_on: Severity | None = None
     """None means a warning on the command line, and nothing in Python."""
 

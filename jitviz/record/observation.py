@@ -59,6 +59,22 @@ class HeldMemory:
 
 
 @dataclass(frozen=True)
+class OutputBound:
+    """At least the bytes of the largest output so far."""
+
+    KIND: ClassVar = "output bound"
+    size: int
+
+
+@dataclass(frozen=True)
+class MachineSpeed:
+    """How many times longer than a reference machine this one took for a fixed job."""
+
+    KIND: ClassVar = "machine speed"
+    slowness: float
+
+
+@dataclass(frozen=True)
 class StuckFork:
     """A forked child that was waiting on a lock in native code when the time limit came."""
 

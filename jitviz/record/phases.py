@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from jitviz.frontends.frontend import Activity
-from jitviz.frontends.registry import all_frontends
+from jitviz.facts.frontend import Activity
+from jitviz.facts.registry import all_frontends
 
 OPTIMIZER = tuple(phase for each in all_frontends().values() for phase in each.optimizer_phases)
 """The phases in which a compiler works on a graph."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from jitviz.frontends.frontend import Activity
+from jitviz.facts.frontend import Activity
 from jitviz.record.phases import OPTIMIZER, activity_of
 
 _NAMED_DETAILS = 3

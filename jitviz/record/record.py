@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from jitviz.record.finding import Finding
@@ -10,8 +10,7 @@ from jitviz.record.gate import Gate
 from jitviz.record.graph import Graph
 from jitviz.record.patch import Patch
 from jitviz.record.remedy import Remedy
-from jitviz.record.run import Effect, Run
-from jitviz.record.settings import overrides
+from jitviz.record.run import Run
 from jitviz.record.value_summary import ValueSummary
 
 MODEL_SCRIPT = "replay.py"
@@ -49,20 +48,10 @@ class Record:
     gate: Gate = field(default_factory=Gate)
 
     def cure_of(self, finding: Finding) -> Remedy | None:
-        """The best remedy that was shown to cure it."""
-        own = (r for r in self.remedies if r.baseline == finding.run and r.verdict == "cure")
+        """The best remedy after which it is gone. Its status says what else was shown."""
+        own = (r for r in self.remedies if r.baseline == finding.run and r.is_usable)
         fitting = (each for each in own if finding.rule in each.cures)
         return next((each for each in fitting if finding.location not in each.leaves), None)
-
-    @property
-    def described_runs(self) -> tuple[Run, ...]:
-        """For users' programs, which know a remedy's run by its settings, however they got in."""
-        runs = list(self.runs)
-        for each in self.remedies:
-            if each.edit and each.has_a_run and (names := overrides(each.settings)):
-                effects = dict.fromkeys(names, Effect(True, "written into the script"))
-                runs[each.run] = replace(runs[each.run], settings=each.settings, effects=effects)
-        return tuple(runs)
 
     @property
     def latest(self) -> int | None:
@@ -71,9 +60,9 @@ class Record:
 
     @property
     def patch(self) -> Patch | None:
-        """All the verified edits so far: the latest run's own, with its best cure on top."""
+        """All the accepted edits so far: the latest run's own, with its best cure on top."""
         at = self.latest
-        cures = (r.edit for r in self.remedies if r.baseline == at and r.verdict == "cure")
+        cures = (r.edit for r in self.remedies if r.baseline == at and r.is_usable)
         return next(filter(None, cures), None if at is None else self.runs[at].patch)
 
     def comparison_for(self, position: int) -> Run | None:

@@ -7,10 +7,14 @@ from typing import Literal
 
 from jitviz.record.patch import Patch
 from jitviz.record.settings import Settings, overrides, snippet
+from jitviz.record.verification import Check, Grade, Status
 
-Verdict = Literal["cure", "helps", "moves the stall", "changes outputs", "no cure", "not tried"]
+Verdict = Literal[
+    "cure", "unchecked", "helps", "moves the stall", "changes outputs", "no cure", "not tried"
+]
 VERDICTS: tuple[Verdict, ...] = (
     "cure",
+    "unchecked",
     "helps",
     "moves the stall",
     "changes outputs",
@@ -46,6 +50,24 @@ class Remedy:
     """The newer torch that it ran on, if that is the remedy."""
     leaves: tuple[str, ...] = ()
     """The locations of the findings that stay, where it cures only some of a rule's."""
+    checks: tuple[Check, ...] = ()
+    grade: Grade | None = None
+    gives_up: str = ""
+    """For a workaround, what it drops of all that the script asked for."""
+
+    @property
+    def is_usable(self) -> bool:
+        """Whether no check failed, so that `fix` takes it."""
+        return self.verdict in ("cure", "unchecked")
+
+    @property
+    def status(self) -> Status:
+        if not self.is_usable:
+            return "faulty"
+        # In a file from before there were checks, a cure may be one that nothing was compared for.
+        if self.verdict == "unchecked" or (not self.checks and self.outputs == "not compared"):
+            return "unchecked"
+        return "workaround" if self.gives_up else "fixed"
 
     @property
     def label(self) -> str:

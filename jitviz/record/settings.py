@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from jitviz.errors import JitvizError
-from jitviz.frontends.declaration import (
+from jitviz.facts.declaration import (
     AROUND_CALLS,
     AROUND_TRACES,
     AT_COMPILE,
@@ -21,7 +21,7 @@ from jitviz.frontends.declaration import (
     declare,
     spell,
 )
-from jitviz.frontends.registry import all_frontends
+from jitviz.facts.registry import all_frontends
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,8 +70,8 @@ class _ProcessSettings:
 
 
 if TYPE_CHECKING:  # a type checker cannot follow the registry
-    from jitviz.frontends.compile.settings import CompileSettings
-    from jitviz.frontends.torchscript.settings import TorchScriptSettings
+    from jitviz.facts.compile.settings import CompileSettings
+    from jitviz.facts.torchscript.settings import TorchScriptSettings
 
     @dataclass(frozen=True, kw_only=True)
     class _FrontendSettings(CompileSettings, TorchScriptSettings): ...

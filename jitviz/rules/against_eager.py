@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from jitviz.record.comparison import Comparison
-from jitviz.record.departure import Departure, Variation, reference_in
+from jitviz.record.departure import Departure, NoisyStep, OwnCheck, Variation, reference_in
 from jitviz.record.observation import SpeedComparison
 from jitviz.record.run import Run
 from jitviz.record.span import Call, Span
@@ -31,6 +31,14 @@ class AgainstEager:
         self.with_other_random_numbers = {
             c.callable for c in self._compared if c.aspect == "random"
         }
+        self.unstable = [each for each in self._compared if each.aspect == "unstable"]
+        self.noisy_steps = {step.callable: step for step in comparing.observed(NoisyStep)}
+        self.own_checks = comparing.observed(OwnCheck)
+        is_right = not self.differences and any(c.verdict == "equal" for c in self._compared)
+        self.is_right = is_right and not any(row.is_a_fault for row in self.variations)
+        is_not_close = run.failure is not None and "are not close" in run.failure.message
+        self.misses_own_tolerance = is_not_close and (is_right or bool(self.unstable))
+        """Whether the script ends at its own assert_close, though no compiler is at fault."""
         self.speeds = [s for s in comparing.observed(SpeedComparison) if s.callable not in others]
 
     @property

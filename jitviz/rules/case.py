@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from jitviz.frontends.registry import frontend_named
+from jitviz.facts.registry import frontend_named
 from jitviz.graph.assumptions import Assumptions
 from jitviz.graph.choices import assumed_for
 from jitviz.graph.frames import Frame

@@ -29,6 +29,7 @@ _ADVICE = {
     "int": "Leave the number a tensor, and compute with `//` and torch's own functions.",
     "float": "Leave the number a tensor, and compute with torch's own functions.",
     "no_grad": "Call `.detach()` on what the block computes, or script the model.",
+    "rebound": "Write into the buffer with `copy_` or `mul_`, or script the model.",
     "hook": "Register it on a parameter, or write a `torch.autograd.Function`.",
     "data": "Write `.detach()` for `.data`.",
     "bool": "Script the module that branches, or the whole model, or use `torch.where`.",
@@ -43,9 +44,14 @@ _ADVICE |= {"item": _ADVICE["float"], "index": _ADVICE["iter"]}
 
 
 def at_its_place(
-    case: Case, finding: Finding, place: FaultPlace | None, graph: int | None, method: str
+    case: Case,
+    finding: Finding,
+    place: FaultPlace | None,
+    graph: int | None,
+    method: str,
+    opens_with_the_cause: bool = True,
 ) -> Finding:
-    """The finding, opening with the cause and pointing at it."""
+    """The finding, with the cause and pointing at it."""
     if place is None:
         return finding
     entry = next((e for e in case.entries if (e.key, e.method) == (graph, method)), None)
@@ -56,9 +62,10 @@ def at_its_place(
     places, site = _nodes_at(entry, whole, module, place.site) if entry and whole else ((), None)
     site = place.site if place.site and not place.site.in_torch else site
     built_at = entry.built_at if entry and module is not None else None
+    sentences = cause_in_words(place, module), finding.message
     return dataclasses.replace(
         finding,
-        message=f"{cause_in_words(place, module)} {finding.message}",
+        message=" ".join(sentences if opens_with_the_cause else sentences[::-1]),
         remedy=_ADVICE.get(place.kind, finding.remedy),
         location=case.location(site) or built_at or finding.location,
         source_line=site.text if site and case.location(site) else "",
@@ -83,6 +90,8 @@ def cause_in_words(place: FaultPlace, module: str | None) -> str:
         return (
             f"The trace keeps one mode: {f'module {module}' if module else 'it'} was in {was} mode."
         )
+    if place.kind == "rebound":
+        return f"The trace loses an update: this line gives `{name}` a new tensor."
     if place.kind == "attribute":
         value = place.was or "another tensor"
         return f"The model keeps an old value: `{name}` was {value} when it was compiled{instead}."

@@ -11,7 +11,7 @@ from typing import Any
 from jitviz.common.units import parse_size
 from jitviz.errors import JitvizError
 from jitviz.record.finding import SEVERITIES
-from jitviz.record.gate import BUDGETS, Gate
+from jitviz.record.gate import BUDGETS, LEAST_COUNTS, Gate
 
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "min": 60.0}
 
@@ -49,8 +49,20 @@ def _refuse_unknown(name: Any, known: Collection[str], noun: str) -> None:
         raise JitvizError(f"There is no {noun} {name!r}.{guess} The choices: {', '.join(known)}.")
 
 
+def _count(name: str, value: Any) -> float:
+    least, digits = LEAST_COUNTS[name], re.fullmatch(r"([0-9]{1,9})(\.0)?", str(value).strip())
+    if not digits or int(digits[1]) < least:
+        raise JitvizError(
+            f"The budget {name}={value} needs a whole number of {least} or more, as in "
+            f"{name}={least}."
+        )
+    return float(digits[1])
+
+
 def _limit(name: str, value: Any) -> float:
     _refuse_unknown(name, BUDGETS, "budget")
+    if name in LEAST_COUNTS:
+        return _count(name, value)
     if isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < math.inf:
         return float(value)
     if name == "memory" and isinstance(value, str):

@@ -7,10 +7,10 @@ import functools
 import importlib
 import traceback
 
-from jitviz.analysis.variants import renamed, variant_names
+from jitviz.analysis.variants import variant_names
 from jitviz.common.large_graphs import building_in_bulk
 from jitviz.common.units import counted
-from jitviz.frontends.registry import all_frontends
+from jitviz.facts.registry import all_frontends
 from jitviz.record.finding import SEVERITIES, Finding, is_fault
 from jitviz.record.model_files import differing_aspects
 from jitviz.record.record import Record
@@ -25,6 +25,8 @@ _GENERAL = (
     "caught_error",
     "script_blocker",
     "nan_output",
+    "unstable_result",
+    "own_check",
     "memory_growth",
     "repeated_compilation",
     "over_budget",
@@ -75,9 +77,15 @@ def findings_of(record: Record, position: int | None) -> list[Finding]:
     if any(each.severity == "error" and rule_named(each.rule).explains_errors for each in found):
         found = [each for each in found if not _only_reports_an_error(rule_named(each.rule))]
     if position is not None and (names := variant_names(record.runs[position])):
-        named = (dataclasses.replace(f, message=renamed(f.message, names)) for f in found)
-        found = list({(f.rule, f.message, f.location): f for f in [*named][::-1]}.values())[::-1]
+        found = list({_identity(f, names): f for f in found[::-1]}.values())[::-1]
     return sorted(found, key=_gravity)
+
+
+def _identity(finding: Finding, variants: dict[str, str]) -> object:
+    """The many models that one line compiles count as one, and so do their findings."""
+    shared = [label for label in variants.values() if label.endswith(" times)")]
+    own = [(variants[name], index) for name, index in finding.calls if variants.get(name) in shared]
+    return finding.rule, finding.location, tuple(own) or finding.message
 
 
 def _only_reports_an_error(rule: Rule) -> bool:

@@ -11,7 +11,7 @@ from jitviz.record.finding import Finding
 from jitviz.rules import proofs
 
 if TYPE_CHECKING:
-    from jitviz.patches.causes import Cause
+    from jitviz.patches.candidates import Candidate
     from jitviz.patches.draft import Draft
     from jitviz.record.settings import Settings
     from jitviz.rules.case import Case
@@ -43,7 +43,7 @@ class Rule:
     """Whether an error that it finds is the run's exception or crash, and so its only finding."""
     is_about_devices: bool = False
     """Whether it explains a call that fails on mixed devices."""
-    edits: Callable[[Case, Finding, Draft], Iterable[Cause]] | None = None
+    edits: Callable[[Case, Finding, Draft], Iterable[Candidate]] | None = None
     """The patches that a diagnosis tries for one of its findings, the best first."""
     stages: Callable[[Case], Mapping[str, Settings | None]] | None = None
     """The runs that tell which stage is at fault, in order. None has nothing compiled."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from jitviz.frontends.declaration import AROUND_CALLS, AROUND_TRACES, AT_COMPILE
+from jitviz.facts.declaration import AROUND_CALLS, AROUND_TRACES, AT_COMPILE
 from jitviz.record.compilation import Compiled
 from jitviz.record.run import Effect, Run
 from jitviz.record.settings import DECLARED, overrides

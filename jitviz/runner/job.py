@@ -14,12 +14,12 @@ from jitviz.common.units import parse_size
 from jitviz.common.writing import current_folder
 from jitviz.errors import JitvizError
 from jitviz.record.gate import Gate
-from jitviz.record.patch import Patch
 from jitviz.record.run import MAX_CALLS, Effect, Run, Setup
 from jitviz.record.settings import Settings, overrides
 from jitviz.runner.free_memory import free_bytes
 from jitviz.runner.piped_input import PipedInput
 from jitviz.runner.process import find_python
+from jitviz.runner.spec import RunSpec
 from jitviz.runner.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -143,64 +143,6 @@ class Launch:
     """The modules that its trials may find imported."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunSpec:
-    """What a run is for, and so what it does besides timing the calls."""
-
-    purpose: str = "replay"
-    baseline: int | None = None
-    graphs: bool = True
-    plans: bool = True
-    """The optimized graphs too, which takes a moment after a large model's run."""
-    samples: bool = True
-    ends_early: bool = False
-    """Whether to kill the worker once all is measured, and not see how Python exits."""
-    is_trial: bool = False
-    """Whether a fork will do. What is reported or called verified runs in a new process."""
-    preloads: tuple[str, ...] = ()
-    """More modules that the trials after it may find imported."""
-    drops_writes: bool = False
-    """Whether its files are not kept even if it is the script as written, and the first run."""
-    max_calls: int | None = None
-    """The calls after which it has answered its question."""
-    seeded: bool = False
-    eager: bool = False
-    keep_results: str = ""
-    """A folder, for a later run to have as its `expect_results`."""
-    expect_results: str = ""
-    patch: Patch | None = None
-    surveys: bool = False
-    """Whether to look for the errors that a failed build's first error hides."""
-    eager_reference: str = ""
-    """A folder. Nothing is compiled, and what eager mode gives is kept there."""
-    expect_reference: str = ""
-    profiled_call: tuple[str, int] | None = None
-    """The call that is made again at the end, with a clock around each operator."""
-    stalled_call: tuple[str, int] | None = None
-    """The call with whose inputs each submodule is warmed up alone."""
-    uncompiled: bool = False
-    """Whether torch.compile is to leave every function as it is."""
-    locates: tuple[str, int] | None = None
-    """The call of torch.compile's in which to look for the first operation that goes wrong."""
-    compile_cache: str = ""
-    """Inductor's folder. By default it is the user's for a plain replay, and else an empty one."""
-    convert: dict[str, Any] | None = None
-    check_conversion: str = ""
-    """For the two runs of a migration: see worker/export/migration.py."""
-    notes_calls: bool = False
-    """Whether to note how the script calls its own functions and modules."""
-    cuda_stand_in: str = ""
-    """The device that takes the place of CUDA, if there is none."""
-    rewrite: dict[str, Any] | None = None
-    """The arguments of worker/probes/rewrite.py, for the model that the script loads."""
-
-    @property
-    def output_folders(self) -> list[str]:
-        files = (asked["path"] for asked in (self.convert, self.rewrite) if asked)
-        folders = self.keep_results, self.expect_results, self.eager_reference, self.compile_cache
-        return [each for each in (*folders, *map(os.path.dirname, files)) if each]
-
-
 class Job:
     def __init__(
         self,
@@ -238,7 +180,7 @@ class Job:
             allows_network=options.allow_network,
             places=[launch.cwd, launch.import_folder, *filter(os.path.isabs, named)],
             outputs=spec.output_folders,
-            precedes_reruns=bool(spec.keep_results),
+            precedes_reruns=bool(spec.compares.keeps),
         )
 
     def blank_run(self) -> Run:
@@ -262,7 +204,7 @@ class Job:
 
     def message(self) -> dict[str, Any]:
         launch = dataclasses.asdict(self._launch)
-        decided = launch.pop("decided")
+        decided, task = launch.pop("decided"), self.spec.task
         return (
             launch
             | dataclasses.asdict(dataclasses.replace(self.spec, patch=None))
@@ -270,6 +212,7 @@ class Job:
                 "settings": {
                     k: v for k, v in overrides(self._settings).items() if k not in decided
                 },
+                "task": {"name": task.NAME, **vars(task)} if task else {},
                 "isolation": vars(self.plan),
                 "max_calls": self._max_calls,
                 "may_end_in_time": self.may_end_in_time,

@@ -23,7 +23,7 @@ from jitviz.cleanup import sweep
 from jitviz.cleanup.lifeline import Lifeline
 from jitviz.cleanup.scratch import TemporaryFolder
 from jitviz.errors import JitvizError
-from jitviz.frontends.registry import all_frontends
+from jitviz.facts.registry import all_frontends
 from jitviz.runner.fork_server import Fork, ForkServer
 from jitviz.worker.channel import FORK_EVENTS, FORK_STACK
 
@@ -51,16 +51,17 @@ def _command(python: str) -> list[str]:
     return [python, "-u", _LAUNCHER, *(f"--adapter={name}" for name in adapters if name)]
 
 
-def environment_for(python: str) -> dict[str, str] | None:
-    """From glibc 2.41, a library that wants an executable stack no longer gets one by itself.
-
-    torch 1.12 has such a library. None means this process's own variables.
-    """
+def environment_for(python: str) -> dict[str, str]:
+    # With other hashes in each run, a set of words would give each run other inputs.
+    seed = os.environ.get("PYTHONHASHSEED", "")
+    variables = {**os.environ, "PYTHONHASHSEED": seed if seed.isdecimal() else "0"}
+    # From glibc 2.41, a library that wants an executable stack no longer gets one by itself.
+    # torch 1.12 has such a library.
     name, version = platform.libc_ver() if python != sys.executable else ("", "")
     tunables = os.environ.get("GLIBC_TUNABLES", "")
     if name != "glibc" or [*map(int, version.split(".")[:2])] < [2, 41] or "execstack" in tunables:
-        return None
-    return {**os.environ, "GLIBC_TUNABLES": f"{tunables}:glibc.rtld.execstack=2".lstrip(":")}
+        return variables
+    return {**variables, "GLIBC_TUNABLES": f"{tunables}:glibc.rtld.execstack=2".lstrip(":")}
 
 
 def start_fork_server(python: str, preloads: Sequence[str] = ()) -> ForkServer | None:

@@ -9,7 +9,7 @@ import sys
 import threading
 
 from jitviz.common.source_text import imports_in, parsed
-from jitviz.frontends.registry import frontends_used_by
+from jitviz.facts.registry import frontends_used_by
 from jitviz.runner.fork_server import ForkServer
 from jitviz.runner.process import WorkerProcess
 

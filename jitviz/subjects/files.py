@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from jitviz.errors import JitvizError
-from jitviz.frontends.frontend import ModelFile
-from jitviz.frontends.registry import all_frontends
+from jitviz.facts.frontend import ModelFile
+from jitviz.facts.registry import all_frontends
 from jitviz.graph.dialect import MAX_TEXT, dialect_of_text
 from jitviz.record.bundle import IN_A_REPOSITORY, MANIFEST
 from jitviz.subjects import gallery

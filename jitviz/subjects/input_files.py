@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import pkgutil
 import re
 import shlex
 import zipfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from jitviz.common.units import counted, listed, size
 from jitviz.errors import JitvizError
+from jitviz.facts.frontend import Signature
 from jitviz.subjects import files
 from jitviz.subjects.inputs import CallInputs, Inputs, from_specs
 
@@ -27,9 +30,11 @@ def from_options(specs: Sequence[str], calls: Sequence[str], model: str, method:
         groups = [*([specs] if specs else []), *map(_split, calls)]
     except ValueError as error:
         raise JitvizError(f"A --call cannot be read: {error}.") from error
-    parameters = _parameter_names(model, method)
+    signature = _signature_of(model, method)
+    parameters = {*signature.positional, *signature.keywords}
     made = (_calls_of(group, parameters, number) for number, group in enumerate(groups))
-    return Inputs(tuple(call for each in made for call in each), follow_the_model=True)
+    placed = (_by_position(call, signature.positional) for group in made for call in group)
+    return Inputs(tuple(placed), follow_the_model=True)
 
 
 def load(name: str) -> Any:
@@ -111,11 +116,36 @@ def _arguments_in(value: Any, parameters: set[str]) -> CallInputs:
     return value if isinstance(value, tuple) else (value,), {}
 
 
-def _parameter_names(model: str, method: str) -> set[str]:
-    """Those of any method of that name, read from the archive's code so that nothing is loaded."""
+def _by_position(call: CallInputs, positional: Sequence[str]) -> CallInputs:
+    """With the named inputs that the model takes only by position put in their places."""
+    args, kwargs = call
+    if kwargs.keys().isdisjoint(positional):
+        return call
+    if twice := [name for name in positional[: len(args)] if name in kwargs]:
+        raise JitvizError(f"The inputs give {listed(twice)} twice: in order, and by name.")
+    rest = positional[len(args) :]
+    if missing := [name for name in rest if name not in kwargs]:
+        raise JitvizError(
+            f"The inputs lack {listed(missing)}. The model takes {listed(positional)}."
+        )
+    keywords = {name: value for name, value in kwargs.items() if name not in rest}
+    return (*args, *(kwargs[name] for name in rest)), keywords
+
+
+def _signature_of(model: str, method: str) -> Signature:
+    """It is read from the archive, so that nothing is loaded."""
     path = files.locate(model)
     if files.kind_of(path) != "model" or not zipfile.is_zipfile(path):
-        return set()
+        return Signature((), frozenset())
+    read = files.model_file_at(path).signature_reader
+    if not read:
+        return Signature((), frozenset(_names_in_code(path, method)))
+    signature: Signature = pkgutil.resolve_name(read)(path)
+    return signature
+
+
+def _names_in_code(path: Path, method: str) -> set[str]:
+    """The parameters of any method of that name."""
     with zipfile.ZipFile(path) as archive:
         code = (m for m in archive.infolist() if m.filename.endswith(".py"))
         texts = [

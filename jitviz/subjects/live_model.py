@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from jitviz.cleanup.scratch import Scratch
 from jitviz.common.large_graphs import building_in_bulk
 from jitviz.errors import JitvizError
-from jitviz.frontends.registry import frontend_named
+from jitviz.facts.registry import frontend_named
 from jitviz.graph import decoding
 from jitviz.graph.dialect import decoded_graph
 from jitviz.record.graph import Graph

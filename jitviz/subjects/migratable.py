@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jitviz.errors import JitvizError
-from jitviz.frontends.registry import frontend_named
+from jitviz.facts.registry import frontend_named
 from jitviz.record.graph import Site
 from jitviz.record.model_files import INPUTS
 from jitviz.record.record import MODEL_SCRIPT

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from jitviz.cleanup.scratch import TEMPORARY, Scratch
 from jitviz.common.writing import writing_errors
 from jitviz.errors import JitvizError
-from jitviz.frontends.frontend import ModelFile
+from jitviz.facts.frontend import ModelFile
 from jitviz.record.bundle import Attachment, Bundle, Dependencies
 from jitviz.record.departure import Departure, Reference, Variation
 from jitviz.record.graph import Graph
@@ -105,7 +105,7 @@ class Model:
 
     @property
     def is_exported(self) -> bool:
-        return self._file_kind.read is not None
+        return bool(self._file_kind.reader)
 
     def hold_against(self, name: str, reference: EagerModule | Path) -> None:
         """A path is that of another saved model."""
@@ -203,7 +203,7 @@ class Model:
         run = next(differing, None)
         if run is None or self.eager is None:
             return {}
-        from jitviz.worker.probes.twins import outcomes_for_sharing  # it imports torch
+        from jitviz.worker.compare.twins import outcomes_for_sharing  # it imports torch
 
         kept = self._eager_files.get(run.settings.grad)
         path = kept or self._run_eager(self._prepare({})[0], run.settings)

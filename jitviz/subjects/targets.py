@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import pkgutil
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from jitviz.errors import JitvizError
-from jitviz.frontends.registry import all_frontends
+from jitviz.facts.registry import all_frontends
 from jitviz.graph.assumptions import Assumptions
 from jitviz.graph.dialect import dialect_of, dialect_of_text
 from jitviz.record.graph import Graph
@@ -112,8 +113,8 @@ class Target:
         if kind == "model":
             self._refuse_script_arguments()
             file_kind, inputs = files.model_file_at(path), self.inputs
-            if file_kind.read:
-                file_kind.read(path)  # a damaged file is refused before torch is given it
+            if file_kind.reader:  # a damaged file is refused before torch is given it
+                pkgutil.resolve_name(file_kind.reader)(path)
             return Model(path.name, path, inputs, repeat, self._save_inputs, file_kind, self.method)
         if self.method != "forward":
             raise JitvizError("--method is for a saved model. A script makes its own calls.")
@@ -153,8 +154,9 @@ class Target:
         kind = self.is_file and files.kind_of(path := files.locate(self.thing))
         if kind == "ir":
             return graph_from_text(files.read_ir(path), path.name)
-        read = kind == "model" and files.model_file_at(path).read
-        return read(path) if read else None
+        read = kind == "model" and files.model_file_at(path).reader
+        graph: Graph | None = pkgutil.resolve_name(read)(path) if read else None
+        return graph
 
     def assumptions(self, grad: bool) -> Assumptions:
         """What the given inputs say of a call."""

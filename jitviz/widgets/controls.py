@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from jitviz.frontends import declaration as declared
-from jitviz.frontends.declaration import Declaration, spell
-from jitviz.frontends.registry import all_frontends, frontends_used_by
+from jitviz.facts import declaration as declared
+from jitviz.facts.declaration import Declaration, spell
+from jitviz.facts.registry import all_frontends, frontends_used_by
 from jitviz.record.compilation import Compiled
 from jitviz.record.record import Record
 from jitviz.record.run import Run

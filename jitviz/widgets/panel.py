@@ -14,7 +14,7 @@ import traitlets
 from jitviz.errors import JitvizError, NeedsDownload
 from jitviz.experiments.pacing import Pace
 from jitviz.experiments.session import Session
-from jitviz.frontends.declaration import spell
+from jitviz.facts.declaration import spell
 from jitviz.graph.choices import key_of
 from jitviz.graph.frames import Place
 from jitviz.investigation import Investigation

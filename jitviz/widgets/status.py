@@ -7,7 +7,7 @@ from jitviz.analysis.gaps import gaps_in
 from jitviz.common.units import counted, duration
 from jitviz.record.record import Record
 from jitviz.render.report import summary
-from jitviz.render.report.remedies import was_only_compared
+from jitviz.verify.status import was_only_compared
 
 
 def status_of(record: Record, doing: str, is_running: bool) -> str:

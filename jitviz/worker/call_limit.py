@@ -17,28 +17,29 @@ class CallLimit:
         """`wind_up` is given the number of calls, and whether it was the time that ran out."""
         self._most = job["max_calls"] or math.inf
         self._deadline = perf_counter() + job["timeout"] if job["may_end_in_time"] else math.inf
-        self._made = 0
+        self.made = 0
+        """The script's calls so far, of all models."""
         self._wind_up = wind_up
         self._lock = threading.RLock()
 
     def before_call(self) -> None:
         """It is asked only now, so that the last call's backward pass and step are made."""
-        if self._made >= self._most or perf_counter() > self._deadline:
+        if self.made >= self._most or perf_counter() > self._deadline:
             self._end()
-        self._made += 1
+        self.made += 1
 
     def lift(self) -> None:
         self._most = self._deadline = math.inf
 
     def _end(self) -> None:
         """No exception is raised: the script's `finally` would take it for the end of its work."""
-        is_late = self._made < self._most
-        if is_late and self._made < _FEWEST_CALLS:
+        is_late = self.made < self._most
+        if is_late and self.made < _FEWEST_CALLS:
             return
         with self._lock:  # the script's other threads stop here
             if self._wind_up is not None:
                 wind_up, self._wind_up = self._wind_up, None  # type: ignore[assignment]
                 try:
-                    wind_up(self._made, is_late)
+                    wind_up(self.made, is_late)
                 finally:
                     os._exit(0)

@@ -11,8 +11,17 @@ from .describe import fingerprints
 class Callee:
     """An adapter makes one for each compiled callable, and may override its methods."""
 
-    has_its_own_comparison = False
-    """Whether its adapter holds it against eager mode, so that the general probes need not."""
+    is_eager = False
+    """Whether nothing of it is compiled in this run."""
+    flattens = False
+    """Whether it may be a trace, which returns tuples for all else."""
+    has_modes = True
+    """Whether it still obeys train(), eval() and its flags."""
+    is_loaded = False
+    first_stage = ""
+    """The step that made it, where its front end blames one."""
+    state_names: list[str] | None = None
+    """What its calls may change, if its module has no Python class that would tell."""
     needs_repeats = True
     """Whether calls after the script's would show anything."""
 
@@ -28,11 +37,23 @@ class Callee:
         """The key under which the adapter sent its graph."""
         self.indices = itertools.count(1)
 
+    @property
+    def module(self) -> Any:
+        """What holds its state, if anything does."""
+        return None
+
+    def plain_form(self, function: Any) -> Any:
+        """What to call with inputs of jitviz's own."""
+        return function
+
     def before_call(self, function: Any, args: Any, index: int, origin: str) -> None:
         """Outside the clock. Like `after_call`, it is skipped once calls have settled."""
 
     def after_call(self, call: Invocation, result: Any) -> None:
         """Outside the clock, and still under the call's modes."""
+
+    def after_error(self, function: Any) -> None:
+        """Outside the clock, when a call has raised."""
 
     def matcher_of(self, args: Any) -> Callable[..., bool]:
         """A quick test of whether as many other arguments would be described like these."""

@@ -21,11 +21,12 @@ from .call_limit import CallLimit
 from .callee import Callee, Invocation
 from .channel import QUIET_NS, Channel
 from .children import ForkedCalls
+from .compare.values import leaves
 from .describe import describe, fingerprints, map_tensors
 from .failures import Failures
 from .followup import EARLY_CALLS, SLOW_SECONDS, Followups, Originals
 from .overrides import Overrides
-from .probes.probe import Probe
+from .probe import Probe
 from .spans import Spans
 
 _MAX_REMEMBERED_CONTEXTS = 10_000
@@ -78,6 +79,8 @@ class CallTimer:
         self._starvation = meters.Starvation()
         self._memory = ""
         self._memory_due = 0
+        self._output_bound = 0
+        self._has_measured_the_machine = False
         self._contexts: dict[Any, int] = {}
         self._calls_in: dict[int, int] = collections.Counter()
         if hasattr(os, "register_at_fork"):  # a fork must not take the short cut
@@ -106,7 +109,14 @@ class CallTimer:
                 _, state, depth, count, are_alike, context, indices = streak
                 if state and state == _state(depth) and len(args) == count and are_alike(*args):
                     self._before_call()
-                    return self._time(original, function, args, kwargs, context, next(indices))[0]
+                    try:
+                        index = next(indices)
+                        return self._time(original, function, args, kwargs, context, index)[0]
+                    except Exception:
+                        found = identify(function)
+                        if found:
+                            found[0].after_error(function)
+                        raise
             if self._channel.is_in_a_fork:
                 return self._forked_calls.make(original, positional, kwargs)
             if self._thread.in_call or not self._channel.is_open:
@@ -116,7 +126,11 @@ class CallTimer:
                 return (untimed or original)(*positional, **kwargs)
             if found[1] == "script":
                 self._before_call()
-            return self._watch(found[0], original, function, args, kwargs, found[1])
+            try:
+                return self._watch(found[0], original, function, args, kwargs, found[1])
+            except Exception:
+                found[0].after_error(function)
+                raise
 
         return call
 
@@ -135,12 +149,21 @@ class CallTimer:
         finally:
             self._thread.in_call = was
 
+    def probed(self, call: Invocation, make: Callable[[], Any]) -> Any:
+        for probe in self._probes:
+            if probe.sees(call.callee):
+                make = functools.partial(probe.around, call, make)
+        return make()
+
     def repeat(self, callee: Callee, original: Any, function: Any, args: Any, kwargs: Any) -> None:
         self._watch(callee, original, function, args, kwargs, "repeat")
 
     def _watch(
         self, callee: Callee, original: Any, function: Any, args: Any, kwargs: Any, origin: str
     ) -> Any:
+        if not self._has_measured_the_machine:
+            self._has_measured_the_machine = True
+            self._channel.observe("machine speed", slowness=meters.slowness())
         index = next(callee.indices)
         callee.before_call(function, args, index, origin)
         self._latest, self._streak = function, None
@@ -171,16 +194,15 @@ class CallTimer:
                 return made
 
             invocation = Invocation(callee, function, index, context, args, kwargs)
-            for probe in self._probes if origin == "script" else ():
-                if probe.sees(callee):
-                    make = functools.partial(probe.around, invocation, make)
-            result = make()
+            result = self.probed(invocation, make) if origin == "script" else make()
             if origin == "script" and torch.is_grad_enabled() and result is not None:
                 self.awaiting_backward = callee.frontend, callee.name
             with contextlib.suppress(Exception):  # even reading grad_fn can raise
                 if index <= EARLY_CALLS:
                     self._channel.observe("output", callable=callee.name, value=describe(result))
                 callee.after_call(invocation, result)
+                if self._calls_in[context] == 1:
+                    self._note_output_size(result)
         if (
             origin in ("script", "repeat")
             or callee in self.followups.kept
@@ -196,6 +218,14 @@ class CallTimer:
             inputs = len(args), callee.matcher_of(args)
             self._streak = (function, _state(depth + 1), depth, *inputs, context, callee.indices)
         return result
+
+    def _note_output_size(self, result: Any) -> None:
+        """The script may still hold its last output when the held memory is read."""
+        tensors = (leaf for _, leaf in leaves(result) if torch.is_tensor(leaf))
+        size = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+        if size > self._output_bound:
+            self._output_bound = size + size // 8  # so that few are sent
+            self._channel.observe("output bound", size=self._output_bound)
 
     def _time(
         self,

@@ -10,7 +10,7 @@ from typing import Any, Callable, Iterator
 import torch
 
 from . import meters
-from .copies import copied, skeleton
+from .compare.copies import copied, copy_sharing_parameters
 
 _LEAST_ROUNDS, _MOST_ROUNDS = 3, 25
 _SECONDS = 1.5
@@ -36,7 +36,7 @@ def by_module(eager: Any, method: str, args: Any, kwargs: Any) -> dict[str, floa
     """By path, the median time that each spends outside its submodules."""
     if not isinstance(eager, torch.nn.Module):
         return {}
-    model = skeleton(eager)
+    model = copy_sharing_parameters(eager)
     own: dict[str, float] = collections.Counter()  # type: ignore[assignment]
     inner = [0.0]
 

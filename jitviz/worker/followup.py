@@ -59,7 +59,7 @@ class Followup:
         self._kwargs: dict[str, Any] = {}
         self._restored: dict[int, Any] = {}
         self._is_repeating = self._is_cut_short = False
-        self._surroundings = modes.Surroundings()
+        self._torch_modes = modes.TorchModes()
 
     @property
     def lacks_a_steady_time(self) -> bool:
@@ -76,7 +76,7 @@ class Followup:
             if seconds > self._slowest:
                 self._slowest, self._args, self._kwargs = seconds, args, kwargs
                 self._restored = before.of_changed(args) if before else {}
-                self._surroundings = modes.Surroundings()
+                self._torch_modes = modes.TorchModes()
         elif before is None and not self._restored and self._is_like(args, kwargs):
             self._like_calls += 1
 
@@ -86,7 +86,7 @@ class Followup:
         """Make `count` more calls; by default, as few as show the steady time."""
         began = time.perf_counter()
         self._is_repeating = True
-        with self._surroundings.again():
+        with self._torch_modes.again():
             made = 0
             while made < count if count is not None else self._wants_more(callee, began):
                 if time.perf_counter() + 2 * self._latest > deadline:

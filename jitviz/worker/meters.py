@@ -14,6 +14,8 @@ from typing import Any
 import torch
 
 _RECENT_SECONDS = 0.02
+_REFERENCE_SECONDS = 0.00072
+"""What the job in `slowness` takes on the server core on which the rules' limits were set."""
 
 if sys.platform == "linux":
     _PAGE = os.sysconf("SC_PAGE_SIZE")
@@ -62,6 +64,20 @@ class Starvation:
             with contextlib.suppress(OSError), open(path, "rb") as file:
                 waits[path] = int(file.read().split()[1])
         self._waits, self._read_at = waits, time.perf_counter()
+
+
+def slowness() -> float:
+    """How many times longer than the reference machine this one takes, measured in about 4 ms.
+
+    Like a compiler, the job allocates, hashes and compares on one thread. It is all C, so a tracer
+    of Python does not slow it, and the quickest of several tries has had a core to itself.
+    """
+    tries = []
+    for _ in range(5):
+        started = time.perf_counter()
+        sorted(set(map(str, range(4000))))
+        tries.append(time.perf_counter() - started)
+    return min(tries) / _REFERENCE_SECONDS
 
 
 def held_bytes() -> int:

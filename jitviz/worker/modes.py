@@ -113,7 +113,7 @@ def _enter_grad_mode(mode: str, undo: contextlib.ExitStack) -> None:
     undo.enter_context(torch.enable_grad() if mode == "enabled" else torch.no_grad())
 
 
-class Surroundings:
+class TorchModes:
     """The modes of this moment, for a call that is to be made again later."""
 
     def __init__(self) -> None:

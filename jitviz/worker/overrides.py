@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Any, Callable, Sequence
 
 import torch
 
 from . import modes
-from .adapter import Adapter
 from .channel import Channel
 
 
@@ -20,10 +19,11 @@ class Overrides:
         self._grad_first = 0
 
     def apply(
-        self, settings: dict[str, Any], adapters: Sequence[Adapter], channel: Channel
+        self, settings: dict[str, Any], adapters: Sequence[Callable[..., Any]], channel: Channel
     ) -> None:
+        """`adapters` has the `apply_setting` of each."""
         for name, value in settings.items():
-            effects = (adapter.apply_setting(name, value) for adapter in adapters)
+            effects = (apply_setting(name, value) for apply_setting in adapters)
             applied, reason = next(filter(None, effects), None) or self._take(name, value)
             channel.send("effect", name=name, applied=applied, reason=reason)
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import random
 import sys
-from typing import Any
+import zlib
+from typing import Any, Iterator
 
 import torch
 
@@ -14,14 +16,19 @@ from . import meters
 
 def seed() -> None:
     """So that two runs of a script that sets no seed have the same weights and inputs."""
-    torch.manual_seed(0)
-    random.seed(0)
+    reseed()
     if "numpy" in sys.modules:
         numpy = sys.modules["numpy"].random
-        numpy.seed(0)
         make, seeds = getattr(numpy, "default_rng", None), itertools.count()
         if make:  # it takes no notice of the global seed
             numpy.default_rng = lambda seed=None: make(next(seeds) if seed is None else seed)
+
+
+def reseed(number: int = 0) -> None:
+    torch.manual_seed(number)
+    random.seed(number)
+    if "numpy" in sys.modules:
+        sys.modules["numpy"].random.seed(number)
 
 
 class Generators:
@@ -39,9 +46,9 @@ class Generators:
         return not all(map(torch.equal, self._torch, _torch_states()))
 
     @property
-    def draws(self) -> list[torch.Tensor]:
-        """torch's states then and now. Two calls that have the same ones drew the same numbers."""
-        return [*self._torch, *_torch_states()]
+    def draws(self) -> list[int]:
+        """Of torch's states then and now. Two calls with the same ones drew the same numbers."""
+        return [zlib.crc32(bytes(state.tolist())) for state in (*self._torch, *_torch_states())]
 
     @property
     def python_drew(self) -> bool:
@@ -50,6 +57,16 @@ class Generators:
         # NumPy's state is its name, an array of words, and a position among them.
         numpy_drew = numpy and (numpy[2], numpy[1][0]) != (self._numpy[2], self._numpy[1][0])
         return self._python != random.getstate() or bool(numpy_drew)
+
+    @contextlib.contextmanager
+    def again(self) -> Iterator[None]:
+        """Go back to that moment for a while."""
+        present = Generators()
+        self.restore()
+        try:
+            yield
+        finally:
+            present.restore()
 
     def restore(self) -> None:
         torch.set_rng_state(self._torch[0])

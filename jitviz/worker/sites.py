@@ -15,7 +15,13 @@ Site = Tuple[str, int, str, bool]
 _OUR_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
 ENTRY_FILES = ("launch.py", "main.py")
 """Those of ours that are on the main thread's stack throughout. Any other means a timed span."""
-READING_FILES = ("torchscript/capture.py", "torchscript/capture_text.py", "results.py")
+READING_FILES = (
+    "torchscript/capture.py",
+    "torchscript/capture_text.py",
+    "compare/values.py",
+    "compare/outcome.py",
+    "compare/state.py",
+)
 """Those of ours that read a graph or a result, which is no part of the script's time."""
 TIMING_FRAME = "calls.py", "_time"
 """The file and function that do next to nothing but make a timed call."""

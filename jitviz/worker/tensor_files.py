@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from . import results
+from .compare import values
 
 SAFE_FROM = 2, 10
 """Up to torch 2.9.1, a crafted file can run code despite `weights_only`: GHSA-63cw-57p8-fm3p."""
@@ -47,12 +47,12 @@ def made_by(expression: str, seed: int) -> Any:
 
 
 def has_tensors(value: Any) -> bool:
-    return any(torch.is_tensor(leaf) for _, leaf in results.leaves(value))
+    return any(torch.is_tensor(leaf) for _, leaf in values.leaves(value))
 
 
 def save_as_outcomes(outputs: list[Any], path: str) -> None:
     """One for each call. Saved outputs say nothing of a device or of requires_grad."""
-    outcomes = [{"result": results.kept(each), "grad": True, "random": False} for each in outputs]
+    outcomes = [{"result": values.kept(each), "grad": True, "random": False} for each in outputs]
     for leaf in (leaf for outcome in outcomes for leaf in outcome["result"]):  # type: ignore[attr-defined]
         for aspect in ("dtype", "device", "requires_grad"):
             leaf.pop(aspect, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import time
@@ -18,20 +19,18 @@ from .failures import Failures, describe_error
 from .isolation.isolation import Isolation
 from .overrides import Overrides
 from .own_files import OwnFiles
-from .probes.eager import EagerComparison
+from .probe import Context, Probe
+from .probes.against_recording import AgainstRecording
+from .probes.against_twin import AgainstTwin
 from .probes.hotspots import Hotspots
-from .probes.kept_results import KeptResults
-from .probes.probe import Probe
-from .probes.reference import ReferenceComparison
 from .probes.rewrite import Rewrite
 from .probes.seen_calls import SeenCalls
 from .probes.stalling_part import StallingPart
 from .spans import Spans
 
 PROBES: tuple[type[Probe], ...] = (
-    KeptResults,
-    EagerComparison,
-    ReferenceComparison,
+    AgainstRecording,
+    AgainstTwin,
     Rewrite,
     Hotspots,
     StallingPart,
@@ -41,7 +40,7 @@ PROBES: tuple[type[Probe], ...] = (
 
 
 class Watcher:
-    """What adapters and probes work with."""
+    """What adapters work with."""
 
     def __init__(
         self,
@@ -67,13 +66,14 @@ class Watcher:
         self._failures = failures
         failures.watch_futures()
         self._deadline = time.perf_counter() + job["timeout"]
+        self.context = Context(channel, job, self.limit, self.backward.passes, self.calls.unwatched)
         self._probes: list[Probe] = []
         for probe in PROBES:
             if probe.is_wanted(job):
-                self.add_probe(probe(self))
+                self.add_probe(probe(self.context))
         modules = (importlib.import_module("." + name, __package__) for name in adapter_modules)
         self._adapters = [each.ADAPTER(self) for each in modules]
-        self.overrides.apply(job["settings"], self._adapters, channel)
+        self.overrides.apply(job["settings"], [a.apply_setting for a in self._adapters], channel)
         if job["seeded"]:
             rng.seed()
         channel.allow_sampling(job["host"])
@@ -94,6 +94,16 @@ class Watcher:
         for probe in self._probes:
             probe.built(subject, result, model, source)
 
+    def prepared(self, callee: Callee, function: Any, example: Any) -> None:
+        """For an adapter, about a model that the script may never call."""
+        for probe in self._probes:
+            with contextlib.suppress(Exception):  # it may be anything, and then stays unchecked
+                probe.prepared(callee, function, example)
+
+    def used(self, model: Any) -> None:
+        for probe in self._probes:
+            probe.used(model)
+
     def _end_early(self, calls: int, is_late: bool) -> None:
         self.channel.send("ended_early", calls=calls, by_the_time_limit=is_late)
         self._deadline = time.perf_counter() + self.job["timeout"]
@@ -112,7 +122,7 @@ class Watcher:
             for callee, held in () if self._failures.has_any else kept:
                 self._repeat(callee, held)
             self.channel.observe("held memory", size=meters.held_bytes())
-            for probe in self._probes:
+            for probe in self._probes[::-1]:
                 try:
                     probe.finish()
                 except Exception as error:

@@ -46,7 +46,7 @@ def files(tmp_path, monkeypatch):
 def test_inputs_from_files_give_the_saved_outputs(command, inputs):
     options = [word for each in inputs.split() for word in ("--input", each)]
     status, printed, _ = command("replay", "new.pt", *options, "--against", "y.npy")
-    assert status == 0 and "the outputs of y.npy in the 1 compared" in " ".join(printed.split())
+    assert status == 0 and "the outputs of y.npy in 1 call" in " ".join(printed.split())
 
 
 @pytest.mark.parametrize(
@@ -72,9 +72,12 @@ def test_several_calls_and_another_method(command, options, shapes):
     ],
 )
 def test_a_model_is_held_against_a_file_a_module_or_outputs(against, differs_from):
+    if differs_from:  # a reference is a gate by itself
+        with pytest.raises(jitviz.JitvizError, match=f"Call 1 of .* differs from {differs_from}"):
+            jitviz.replay("new.pt", (X, SHIFT), against=against)
+        return
     found = jitviz.replay("new.pt", (X, SHIFT), against=against)
-    said = [each.message.partition(":")[0] for each in found.findings]
-    assert said == [f"Call 1 of Scale.forward differs from {differs_from}"] * bool(differs_from)
+    assert found.status == "healthy"
     assert any(each.against == "eager" for each in found.runs[1].comparisons)
 
 
@@ -95,7 +98,7 @@ class Payload:
         ("--input float32[2,3] --against y.npy", "the inputs that made it"),
         ("--ignore warmup_stall", "Did you mean warmup-stall? The choices: baked-"),
         ("--fail-on warn", "The choices: error, warning, note."),
-        ("--budget p59=1s", "The choices: first, median, p95, max, memory."),
+        ("--budget p59=1s", "The choices: first, median, p95, max, memory, graphs, breaks."),
         ("--budget p95=20", "with a unit"),
         ("--input misspelt.npz", "names of arguments, but not shfit"),
         ("--budget=", "The budget is empty"),

@@ -109,7 +109,7 @@ def test_a_release_that_cannot_be_had_does_not_cost_the_others(index, script):
 def test_agreeing_to_one_download_is_not_agreeing_to_another(index):
     agreed = Options.checked().agreeing_to((PIN.name,))
     with pytest.raises(JitvizError, match=r"on torch 2\.98\.0 needs"):
-        cache.ask_before_downloading([PIN, pin_for("2.98", None)], agreed)
+        cache.ask_before_downloading([PIN, pin_for("2.98", None)], agreed.agreed, False)
 
 
 def test_no_network_is_one_clear_message(index):

@@ -55,8 +55,8 @@ def test_python_3_7_comes_from_conda_forge_when_pyenv_is_hidden(
 def test_a_new_glibc_lets_an_old_torch_have_its_stack(monkeypatch, glibc, own, expected):
     monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", glibc))
     monkeypatch.setenv("GLIBC_TUNABLES", own)
-    assert (process.environment_for("other/python") or {}).get("GLIBC_TUNABLES") == expected
-    assert process.environment_for(sys.executable) is None
+    assert process.environment_for("other/python")["GLIBC_TUNABLES"] == (expected or own)
+    assert process.environment_for(sys.executable)["GLIBC_TUNABLES"] == own
 
 
 def test_the_newest_releases_need_python_3_11():

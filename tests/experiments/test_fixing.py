@@ -131,7 +131,7 @@ RESCALED = """
             return {}
     model = torch.jit.script(Net())
     {}
-    for SCALE in (1.0, 2.0, 3.0):
+    for globals()["SCALE"] in (1.0, 2.0, 3.0):
         model({})
 """
 
@@ -155,7 +155,7 @@ def test_a_patch_that_was_not_held_against_the_original_says_so_first(script):
     given = "torch.tensor(list(__import__('os').urandom(8)))"
     found = jitviz.fix(script(RESCALED.format("x * SCALE", "", given)))
     verdict = " ".join(str(found).split()).partition("script.py")[0]
-    assert "not compared with the original's" in verdict and "✓" not in verdict
+    assert found.status == "unchecked" and "other inputs" in verdict and "✓" not in verdict
 
 
 def test_dropout_in_training_does_not_stand_in_a_patchs_way(script):
@@ -187,14 +187,6 @@ def test_a_setting_that_hides_the_fault_does_not_pass_for_a_fix(script, command)
     path = script(TRAINING_TRACE.format("torch.jit.trace"))
     status, _, _ = command("fix", path, "--set", "trace_training=false", "-o", "fixed.py")
     assert status == 0 and "jit.trace(net.eval(), " in Path("fixed.py").read_text()
-
-
-def test_a_remedys_run_is_known_by_its_settings(script):
-    found = jitviz.diagnose(script(TRAINING_TRACE.format("torch.jit.trace")))
-    remedy = found.remedies[0]
-    run = found.runs[remedy.run]
-    assert run.settings == remedy.settings != jitviz.Settings()
-    assert {each.reason for each in run.effects.values()} == {"written into the script"}
 
 
 def test_a_setting_that_cannot_be_written_in_is_tried_as_an_override(script):

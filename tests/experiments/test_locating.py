@@ -102,10 +102,11 @@ def test_a_trace_that_is_never_called_is_tried_and_its_patch_too(script):
     assert "✗ silently wrong  batch 7" in str(found)
 
 
-def test_a_loud_failure_at_an_unused_size_is_a_note_and_what_eager_refuses_is_nothing(script):
+def test_a_trace_that_takes_one_batch_size_gets_a_patch_and_what_eager_refuses_is_nothing(script):
     found = jitviz.diagnose(script(nested("x = self.linear(x).view(len(x), 3, 4)", TRACE)))
-    (note,) = (each for each in found.findings if each.rule == "wrong-on-other-inputs")
-    assert (note.severity, note.location, faults_of(found)) == ("note", LINE, [])
+    (fault,) = faults_of(found)
+    assert (fault.rule, fault.location, fault.verified) == ("wrong-on-other-inputs", LINE, True)
+    assert "x.size(0)" in found.patch and "batch" in str(found).partition("script.py")[0]
     rows = {row.label: row.verdict for row in found.runs[1].observed(Variation)}
     assert rows["batch 1"] == "raises" and rows["saved and loaded"] == "equal"
     assert not [label for label in rows if "axis" in label]

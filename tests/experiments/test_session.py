@@ -9,7 +9,8 @@ from jitviz.experiments.session import Session
 from jitviz.experiments.steps import Step
 from jitviz.record.remedy import Remedy
 from jitviz.rules.registry import findings_of
-from jitviz.runner.job import Options, RunSpec
+from jitviz.runner.job import Options
+from jitviz.runner.spec import RunSpec
 from jitviz.subjects.replayable import Script
 from jitviz.widgets.status import status_of
 from tests.support import made_up

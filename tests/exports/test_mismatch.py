@@ -12,8 +12,7 @@ from jitviz.exports.eager_check import with_eager_check
 from jitviz.record.comparison import Comparison
 from jitviz.record.finding import Finding
 from jitviz.record.observation import SpeedComparison
-from jitviz.worker import copies, results
-from jitviz.worker.probes import twins
+from jitviz.worker.compare import compare, outcome, twins
 from jitviz.worker.torchscript import live_eager
 from tests.support import made_up
 from tests.support.notebooks import execute
@@ -198,11 +197,10 @@ def test_the_script_judges_as_jitviz_does(eager, compiled, tmp_path, monkeypatch
         Calling(eager), "forward", [((torch.ones(2),), {})], 1, {}, "eager.pt", {}
     )
     (tmp_path / "expected.pt").write_bytes(twins.outcomes_for_sharing("eager.pt"))
-    (theirs,), mine = torch.load("eager.pt"), copies.outcome_of(compiled, (torch.ones(2),), {})
-    found = results.difference(
-        mine["result"], theirs["result"], ("dtype", "requires_grad", "values")
-    )
-    found = found or results.difference(mine["inputs"], theirs["inputs"], ("values",))
+    (theirs,), mine = torch.load("eager.pt"), outcome.outcome_of(compiled, (torch.ones(2),), {})
+    aspects = "dtype", "device", "values", "requires_grad"
+    verdict = compare.compare(dict(mine, flattens=True), theirs, aspects)
+    found = verdict.word == "differs" and (verdict.aspect, verdict.detail)
 
     flagged = (Comparison("Net.forward", 1, "eager", "differs", "requires_grad", "", "trace"),)
     comparing = made_up.run(0.1, purpose="comparison", baseline=0, comparisons=flagged)
@@ -215,5 +213,5 @@ def test_the_script_judges_as_jitviz_does(eager, compiled, tmp_path, monkeypatch
         said = capsys.readouterr().out
     except SystemExit as failure:
         said = failure.code
-    alike = "No call could be compared" if results.doubt(mine["result"]) else "give eager's outputs"
+    alike = "No call could be compared" if verdict.word != "equal" else "give eager's outputs"
     assert (f"Call 1 differs from eager: {found[1]}." if found else alike) in said

@@ -23,9 +23,9 @@ SCRIPT = """
 
 def test_a_toy_is_watched_diagnosed_cured_drawn_and_saved(script, tmp_path):
     package = shutil.copytree(Path(jitviz.__file__).parent, tmp_path / "jitviz")
-    toy = shutil.copytree(Path(__file__).with_name("toy"), package / "frontends" / "toy")
+    toy = shutil.copytree(Path(__file__).with_name("toy"), package / "facts" / "toy")
     shutil.move(toy / "toy_adapter.py", package / "worker")
-    registry = package / "frontends" / "registry.py"
+    registry = package / "facts" / "registry.py"
     registry.write_text(registry.read_text().replace('"torchscript",', '"torchscript",\n"toy",'))
 
     def with_the_toy(*arguments):

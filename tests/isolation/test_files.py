@@ -17,8 +17,9 @@ import jitviz
 from jitviz import Settings
 from jitviz.experiments.session import Session
 from jitviz.experiments.steps import Step
-from jitviz.runner.job import Options, RunSpec
+from jitviz.runner.job import Options
 from jitviz.runner.process import WorkerProcess
+from jitviz.runner.spec import RunSpec
 from jitviz.runner.workspace import Workspace
 from jitviz.subjects.replayable import Script
 from jitviz.worker.isolation import isolation, mirror

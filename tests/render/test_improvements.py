@@ -75,7 +75,7 @@ def test_a_fault_in_a_graph_only_by_a_graph_that_is_free_of_it():
 def test_the_remedies_have_times_only_for_a_fault_that_is_about_time():
     raised = jitviz.load_investigation(VERSION_1 / "script.jitviz")
     for report in (str(raised), raised._repr_html_(), exported(raised, ".md").decode()):
-        assert "is gone. It finished, after" in " ".join(report.split())
+        assert "The exception is gone." in " ".join(report.split())
         assert "worst call" not in report
     stall = jitviz.load_investigation(VERSION_1 / "stall.jitviz")._record
     assert list(remedy_rows(stall, 0)[1].times) == ["worst call", "warm-up", "steady"]

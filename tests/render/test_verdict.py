@@ -8,7 +8,7 @@ from jitviz import Investigation, Settings
 from jitviz.record.finding import Finding
 from jitviz.record.run import Setup
 from jitviz.render.report.cards import verdict_html
-from jitviz.render.report.overview import record_overview
+from jitviz.render.report.report import record_report
 from jitviz.render.report.verdict import verdict_of
 from tests.render import patched_records as made
 from tests.render.patched_records import diagnosed, extended, fixed, record_of, stall
@@ -23,9 +23,9 @@ UNSUITED = Finding(rule="exception", severity="note", message="It does not suit.
 @pytest.mark.parametrize(
     ("record", "tone", "sentence"),
     [
-        (UNDIAGNOSED, "error", "1 thing in the way, not diagnosed yet: `scale` has no annotation."),
-        (diagnosed(), "error", f"2 things in the way, all cured by a verified patch; {FIRST}"),
-        (diagnosed(made.NO_CURE), "error", f"2 things in the way, with no verified cure; {FIRST}"),
+        (UNDIAGNOSED, "error", "1 error, not diagnosed yet: `scale` has no annotation."),
+        (diagnosed(), "error", f"2 errors, all cured by a verified patch; {FIRST}"),
+        (diagnosed(made.NO_CURE), "error", f"2 errors, with no verified cure; {FIRST}"),
         (
             extended(diagnosed(), findings=[stall(0)]),
             "error",
@@ -34,13 +34,12 @@ UNSUITED = Finding(rule="exception", severity="note", message="It does not suit.
         (
             fixed(),
             "good",
-            "Fixed by 2 edits: the patched script has no faults in 2 calls, "
-            "with eager's outputs in the 2 compared.",
+            "Fixed by 2 edits: the patched script has no faults in 2 calls.",
         ),
         (
             fixed(stall(2)),
             "warning",
-            "Partly fixed by 2 edits, with 1 fault left: Call 2 took 2.1 s.",
+            "Partly patched by 2 edits, with 1 fault left: Call 2 took 2.1 s.",
         ),
         (
             fixed(gaps=("A part was hidden.",)),
@@ -55,12 +54,12 @@ UNSUITED = Finding(rule="exception", severity="note", message="It does not suit.
         (
             record_of(run(0.1, 0.1), COMPARING),
             "good",
-            "No findings in 2 calls, with eager's outputs in the 2 compared.",
+            "No findings in 2 calls.",
         ),
         (
             record_of(run(0.1, 0.1)),
             "plain",
-            "No findings in 2 calls, but the outputs were not compared with eager's.",
+            "No findings in 2 calls.",
         ),
         (record_of(run()), "plain", "No findings, but no compiled model was called."),
         (
@@ -75,7 +74,7 @@ UNSUITED = Finding(rule="exception", severity="note", message="It does not suit.
     ],
 )
 def test_it_says_what_was_found_cured_and_compared(record, tone, sentence):
-    verdict = verdict_of(record_overview(record))
+    verdict = verdict_of(record_report(record))
     assert (verdict.tone, str(verdict)) == (tone, sentence)
     assert str(Investigation(record)).splitlines()[0] == f"{verdict.sign} {sentence}"
     page = Investigation(record)._repr_html_()

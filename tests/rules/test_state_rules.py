@@ -109,7 +109,7 @@ def test_check_of_a_saved_model_opens_with_what_it_is(tmp_path):
     lines = [
         " ".join(line.split()) for line in str(jitviz.check(tmp_path / "counter.pt")).split("\n")
     ]
-    assert lines[3:8] == [
+    assert lines[4:9] == [
         "methods forward(x: Tensor, scale: float = 2.0) -> Tensor",
         "reset() -> NoneType",
         "parameters 8 numbers in 2 tensors, 32 B of float32",

@@ -6,7 +6,7 @@ import pytest
 
 from jitviz.analysis.variants import renamed, variant_names
 from jitviz.record.graph import Site
-from jitviz.record.observation import HeldMemory
+from jitviz.record.observation import HeldMemory, OutputBound
 from jitviz.render.report.timing_table import timing_rows
 from jitviz.rules.gates import checked_gate
 from jitviz.rules.registry import findings_of
@@ -75,6 +75,38 @@ def test_growth_with_growing_inputs_counts_only_if_it_is_still_held(held, count)
     growing = run(*each, observations=observed(HeldMemory(held * MIB)))
     found = findings(growing, rule="memory-growth")
     assert ["different sizes" in each.message for each in found] == [True] * count
+
+
+def over_sizes(*facts, rounds=1, mebibytes=lambda seen, calls: 245 + 0.64 * seen):
+    timings = [
+        (0.01, {"inputs": (tensor(1, 400 + at % 400),), "memory": memory})
+        for at in range(400 * rounds)
+        for memory in [int(mebibytes(min(at, 400), at) * MIB)]
+    ]
+    return findings(run(*timings, observations=observed(*facts)), rule="memory-growth")
+
+
+@pytest.mark.parametrize("rounds", [1, 4])
+def test_a_cache_for_each_size_is_found_though_most_of_the_growth_is_only_pinned(rounds):
+    (found,) = over_sizes(HeldMemory(280 * MIB), rounds=rounds)
+    assert found.severity == "warning" and "Pad the inputs" in found.remedy
+    assert "from 247 MiB to 50" in found.message and "with each new one" in found.message
+
+
+def test_what_the_largest_call_needs_is_no_growth():
+    assert over_sizes(HeldMemory(252 * MIB)) == []
+    assert over_sizes(HeldMemory(380 * MIB), OutputBound(130 * MIB)) == []
+    assert (
+        over_sizes(HeldMemory(280 * MIB), mebibytes=lambda seen, calls: 245 + 90 * (seen > 99))
+        == []
+    )
+
+
+def test_growth_that_goes_on_with_known_sizes_is_not_blamed_on_new_ones():
+    (found,) = over_sizes(
+        HeldMemory(999 * MIB), rounds=5, mebibytes=lambda _, calls: 245 + calls / 4
+    )
+    assert "with each of 1,997 calls" in found.message
 
 
 def test_the_table_separates_shapes_and_its_p95_leaves_out_the_warm_up():

@@ -3,8 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jitviz import Settings
+from jitviz.record.observation import MachineSpeed
+from jitviz.record.profile import Profile, Stack
 from jitviz.record.value_summary import ValueSummary
-from tests.support.made_up import calls, findings, run, tensor
+from tests.support.made_up import calls, findings, observed, record, run, tensor
 
 
 def stalls(*timings, **fields):
@@ -103,3 +105,38 @@ def test_a_stall_that_was_only_put_off_is_found():
     unoptimized = [(0.02, {"optimize": False})] * 4
     (finding,) = stalls(*unoptimized, 1.0, 0.95, 0.02, 0.02, 0.02)
     assert finding.calls == (("Net.forward", 5), ("Net.forward", 6))
+
+
+OPTIMIZING = ("torch::jit::GraphExecutor::getPlanFor", "torch::jit::ConstantPropagation")
+LOADING = ("load_table (model.py)",)
+
+
+def rules_on_a_machine(slowness, milliseconds, sampled_in=None):
+    seconds = [slowness * time / 1000 for time in milliseconds]
+    profiles = (Profile(1, 0.0, (Stack(sampled_in, 0.1),)),) if sampled_in else ()
+    made = run(*seconds, profiles=profiles, observations=observed(MachineSpeed(slowness)))
+    return [finding.rule for finding in record(made).findings]
+
+
+@pytest.mark.parametrize("slowness", [0.3, 0.7, 1, 2, 6])
+@pytest.mark.parametrize(
+    ("milliseconds", "sampled_in", "rules"),
+    [
+        ((378, 181, 4, 4, 4), None, ["warmup-stall"]),
+        ((378, 5, 4, 4, 4), OPTIMIZING, ["warmup-stall"]),
+        ((67, 40, 0.07, 0.07, 0.07), None, []),
+        ((67, 40, 0.07, 0.07, 0.07), OPTIMIZING, []),
+        ((378, 181, 60, 60, 60), OPTIMIZING, []),
+    ],
+    ids=["slow twice", "sampled", "a small model", "a small model, sampled", "a heavy model"],
+)
+def test_the_compilers_time_is_judged_alike_on_any_machine(
+    slowness, milliseconds, sampled_in, rules
+):
+    assert rules_on_a_machine(slowness, milliseconds, sampled_in) == rules
+
+
+def test_time_that_is_not_the_compilers_must_reach_half_a_second():
+    assert rules_on_a_machine(1, (378, 5, 4, 4, 4)) == []
+    assert rules_on_a_machine(1, (250, 181, 4, 4, 4), LOADING) == []
+    assert rules_on_a_machine(6, (100, 1, 1, 1, 1), LOADING) == ["warmup-stall"]

@@ -1,5 +1,6 @@
 """Trials are forks of a process that has imported torch, held to all that any run is."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -11,8 +12,9 @@ import jitviz
 from jitviz import Finding, Settings
 from jitviz.experiments.session import Session
 from jitviz.experiments.steps import Step, trial
-from jitviz.runner.job import Options, RunSpec
+from jitviz.runner.job import Options
 from jitviz.runner.spare import spare
+from jitviz.runner.spec import RunSpec
 from jitviz.subjects.replayable import Script
 from tests.support.leftovers import is_gone
 from tests.support.rules import replace_find
@@ -26,10 +28,12 @@ pytestmark = [
 
 
 def servers():
-    children = psutil.Process().children()
-    return [
-        each for each in children if not is_gone(each.pid) and "--fork-server" in each.cmdline()
-    ]
+    found = []
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if not is_gone(child.pid) and "--fork-server" in child.cmdline():
+                found.append(child)
+    return found
 
 
 def trials_of(subjects, options=None, between=lambda: None):

@@ -83,7 +83,7 @@ REPORTS = {
         table, rows = torch.ones(3), torch.tensor([1])
         print(torch.jit.trace(pick, (table, rows))(table.cuda(), rows.cuda()).device)
         """,
-        said="the CPU cannot show what only a GPU does",
+        said="The CPU cannot show what only a GPU does",
     ),
     "75708": Report(
         """

@@ -12,10 +12,10 @@ from tests.support.leftovers import BUSY, Leftovers, is_gone
 from tests.support.waiting import until
 
 GATED = """
-    import os, time, torch
+    import time, torch
     work = torch.jit.script(torch.nn.ReLU())
     work(torch.ones(1))
-    while os.path.exists({gate!r}):
+    while open({gate!r}).read():
         time.sleep(0.01)
     work(torch.ones(1))
 """
@@ -24,8 +24,9 @@ SPARE = "__import__('jitviz.runner.spare').runner.spare.spare.pid"
 
 @pytest.fixture
 def gate(tmp_path):
-    """The script waits between its two calls for as long as this file exists."""
-    return tmp_path / "gate"
+    """The script waits between its two calls for as long as this file has text in it."""
+    (path := tmp_path / "gate").touch()
+    return path
 
 
 @pytest.fixture
@@ -46,13 +47,13 @@ def start_a_run(cell):
 def test_two_workbenches_run_twice_and_a_toggle_in_mid_run(notebook_of, opening, gate):
     notebook = notebook_of(opening("first"), opening("second"))
     first, second = notebook.run(0), notebook.run(1)
-    gate.touch()
+    gate.write_text("shut")
     first.get_by_role("button", name="▶ Run").evaluate("run => { run.click(); run.click(); }")
     expect(first.locator(".jv-status")).to_contain_text("1 call so far")
     start_a_run(second)
     second.locator('[data-setting="grad"][data-choice="no_grad"]').click()
     expect(second.locator(".legendtext")).to_have_count(3)
-    gate.unlink()
+    gate.write_text("")
     expect(first.locator(".jv-status")).to_contain_text("run 2 finished")
     expect(second.locator(".jv-status")).to_contain_text("run 3 finished")
     written = ["as written", "finished"]
@@ -65,13 +66,13 @@ def test_two_workbenches_run_twice_and_a_toggle_in_mid_run(notebook_of, opening,
 def test_a_page_that_is_reloaded_in_mid_run_goes_on_painting(notebook_of, opening, gate):
     notebook = notebook_of(opening("bench"))
     cell = notebook.run(0)
-    gate.touch()
+    gate.write_text("shut")
     start_a_run(cell)
     notebook.save()
     notebook.page.on("dialog", lambda dialog: dialog.accept())
     notebook.page.reload()
     expect(cell.locator(".jv-status")).to_contain_text("1 call so far")
-    gate.unlink()
+    gate.write_text("")
     expect(cell.locator(".jv-status")).to_contain_text("run 2 finished")
     expect(cell.locator(".legendtext")).to_have_count(2)
 
@@ -83,11 +84,11 @@ def test_executing_the_cell_again_ends_its_run_and_closing_frees_the_spare(
     cell = notebook.run(0)
     until(lambda: notebook.evaluate(SPARE))
     worker = notebook.evaluate(SPARE)
-    gate.touch()
+    gate.write_text("shut")
     start_a_run(cell)
     notebook.start(0)
     until(lambda: is_gone(worker))
-    gate.unlink()
+    gate.write_text("")
     expect(cell.locator(".jv-status")).to_contain_text("run 1 finished")
     until(lambda: notebook.evaluate(SPARE))
     waiting = notebook.evaluate(SPARE)

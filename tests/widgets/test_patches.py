@@ -34,7 +34,7 @@ def test_an_error_is_diagnosed_and_its_patch_applied_copied_and_downloaded(noteb
     notebook.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     cell = notebook.run(0)
     verdict, fix = cell.locator(".jv-verdict"), cell.locator(".jv-fix")
-    expect(verdict).to_contain_text("1 thing in the way, not diagnosed yet")
+    expect(verdict).to_contain_text("1 error, not diagnosed yet")
     expect(cell.locator(".jv-chart")).to_be_hidden()
 
     verdict.get_by_role("button").click()

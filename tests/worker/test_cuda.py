@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import jitviz
 from jitviz.analysis.gaps import all_gaps
@@ -15,7 +16,8 @@ from jitviz.render.templating import fill
 from jitviz.subjects.inputs import from_specs
 from jitviz.subjects.targets import Target
 from jitviz.worker import meters, modes
-from jitviz.worker.torchscript import restoring
+from jitviz.worker.compare.gpu_asserts import Rehearsal
+from jitviz.worker.torchscript import live
 from tests.support.cuda_reports import REPORTS
 from tests.support.scripts import plain_python
 
@@ -115,6 +117,43 @@ def test_the_second_run_says_where_it_cannot_decide(script, line, severity, said
     source = f"import torch\n@torch.jit.script\ndef f(x):\n    {line}\nf(torch.ones(2, 2).cuda())"
     (found,) = (f for f in jitviz.replay(script(source)).findings if f.rule == "device-mismatch")
     assert found.severity == severity and said in found.message
+
+
+CALLED_BEFORE_THE_MOVE = """import torch
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x) + {offset}
+x = torch.ones(3, 2)
+model = torch.jit.trace(Net(2, 2), x)
+for _ in range(20):
+    model(x)
+{move}
+model({argument})
+"""
+
+
+@without_a_gpu
+@pytest.mark.parametrize(
+    ("offset", "move", "argument", "said"),
+    [
+        (
+            "torch.ones(2, device=x.device)",
+            "model.to('cuda')",
+            "x.cuda()",
+            "on cpu, a device constant of ones at script.py:4",
+        ),
+        ("1", "model.to('cuda')", "x", "on cpu, the argument x; on cuda, self."),
+        ("1", "", "x.cuda()", "on cuda, the argument x; on cpu, self."),
+        ("1", "model.to('cuda')", "x.cuda()", None),
+    ],
+    ids=["baked", "the input stays", "the model stays", "both move"],
+)
+def test_weights_are_reported_where_they_are_at_the_failing_call(
+    script, offset, move, argument, said
+):
+    source = CALLED_BEFORE_THE_MOVE.format(offset=offset, move=move, argument=argument)
+    faults = list(filter(is_fault, jitviz.replay(script(source)).findings))
+    assert [said in fault.message for fault in faults] == [True] * bool(said), faults
 
 
 @without_a_gpu
@@ -281,7 +320,7 @@ def test_a_live_gpu_models_weights_are_kept_on_the_cpu(monkeypatch):
     layer, copies = nn.Linear(1, 1), []
     monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
     monkeypatch.setattr(torch.Tensor, "cpu", lambda self: copies.append(1) or self.clone(), False)
-    with restoring.left_as_found(layer):
+    with live.left_untouched(layer):
         assert len(copies) == 2
 
 
@@ -310,7 +349,7 @@ def test_on_a_gpu_inputs_follow_a_saved_model_and_a_live_one_takes_no_more_memor
         compiled.save("model.pt")
         assert command("replay", "model.pt", "--input", "float32[1,1024]")[0] == 0
     before = torch.cuda.memory_allocated()
-    with restoring.left_as_found(model):
+    with live.left_untouched(model):
         assert torch.cuda.memory_allocated() == before
     assert jitviz.profile(model, torch.ones(1, 1024).cuda()).hotspots[0].operator == "aten::linear"
 
@@ -319,3 +358,45 @@ def test_on_a_gpu_inputs_follow_a_saved_model_and_a_live_one_takes_no_more_memor
 def test_on_a_gpu_the_many_ways_run_as_they_do_on_the_stand_in(script):
     source = textwrap.dedent(EVERY_WAY).replace("device_count() == 1", "device_count()")
     assert jitviz.replay(script(source)).runs[0].output.endswith("torch.Size([2]) True True\n")
+
+
+POSITIONS = """
+    import io
+    import torch
+    from torch import nn
+
+    class Positions(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = nn.Embedding(8, 4)
+        def forward(self, x):
+            return x + self.table(torch.arange(x.size(0), device=x.device))
+
+    saved = io.BytesIO()
+    torch.jit.save(torch.jit.trace(Positions().eval(), torch.randn(5, 4)), saved)
+    saved.seek(0)
+    torch.jit.load(saved, map_location="cuda")(torch.randn(5, 4, device="cuda"))
+"""
+
+
+@with_a_gpu
+def test_on_a_gpu_a_batch_that_overruns_a_table_does_not_end_the_checks(script):
+    found = jitviz.fix(script(POSITIONS))
+    assert found.status == "fixed" and "Eager mode fails" not in str(found)
+
+
+def test_a_rehearsal_raises_for_a_bad_index_before_the_kernel_and_changes_nothing():
+    table, ran = torch.ones(3, 2), []
+
+    class Kernels(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            ran.append(args[0] if args else None)
+            return operator(*args, **(kwargs or {}))
+
+    good, bad = torch.tensor([0, 0]), torch.tensor([3])
+    with Kernels(), Rehearsal(), pytest.raises(IndexError):
+        nn.functional.embedding(bad, table)
+    assert not any(tensor is table for tensor in ran)
+    with Rehearsal():
+        table.index_add_(0, good, torch.ones(2, 2))
+    assert table[:, 0].tolist() == [3, 1, 1]

@@ -7,9 +7,11 @@ import torch
 
 import jitviz
 from jitviz.experiments.session import Session
-from jitviz.runner.job import Options, RunSpec
+from jitviz.runner.job import Options
+from jitviz.runner.spec import Compares, RunSpec
 from jitviz.subjects.replayable import Script
-from jitviz.worker import results
+from jitviz.worker.compare import values
+from jitviz.worker.compare.compare import difference
 
 SOURCE = """
     import contextlib
@@ -149,7 +151,9 @@ def verdicts(tmp_path_factory):
     (folder / "traps.py").write_text(textwrap.dedent(SOURCE))
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        session = Session(Script(folder / "traps.py"), Options.checked(), RunSpec(eager=True))
+        session = Session(
+            Script(folder / "traps.py"), Options.checked(), RunSpec(compares=Compares(twin=True))
+        )
     session.start(jitviz.Settings())
     session.wait()
     (run,) = session.record.runs
@@ -208,11 +212,9 @@ def test_a_slice_is_a_slice_to_the_twin_too(verdicts):
 
 def test_dicts_are_compared_by_key_and_no_tensor_is_too_large():
     one, two = torch.ones(1), torch.zeros(1)
-    assert not results.difference(
-        *map(results.kept, ({0: one, 1: two}, {1: two, 0: one})), ("values",)
-    )
+    assert not difference(*map(values.kept, ({0: one, 1: two}, {1: two, 0: one})), ("values",))
     vast = torch.sparse_coo_tensor([[0], [0]], [1.0], (10**6, 10**6))
-    assert "too large" in results.doubt(results.kept(vast))
+    assert "too large" in values.doubt(values.kept(vast))
 
 
 NAN, INF = float("nan"), float("inf")
@@ -231,8 +233,8 @@ NAN, INF = float("nan"), float("inf")
     ],
 )
 def test_rounding_is_no_difference_and_nothing_else_is_excused(mine, theirs, differs):
-    first, second = results.kept([torch.tensor(mine)]), results.kept((torch.tensor(theirs),))
-    assert (results.difference(first, second, ("values",)) is not None) == differs
+    first, second = values.kept([torch.tensor(mine)]), values.kept((torch.tensor(theirs),))
+    assert difference(first, second, ("values",)) == differs
 
 
 def test_nan_is_never_just_eagers_output(script):

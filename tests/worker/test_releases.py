@@ -87,7 +87,7 @@ def test_builds_calls_and_graphs_are_seen(release, script, python_with):
     bare = subprocess.run([python, path], capture_output=True, text=True)
     if release == "2.16.0":
         assert "has no attribute 'trace'" in bare.stderr
-        assert "put them back" in run.notes[0]
+        assert "removed name" in [observation.kind for observation in run.observations]
     else:
         assert results(bare.stdout) == results(run.output)
         assert run.notes == ()
@@ -121,9 +121,8 @@ def test_a_hang_keeps_its_call_its_graph_and_its_line(release, script, python_wi
     (run,) = investigation.runs
     assert (run.outcome, run.calls[0].finished, len(run.graphs)) == ("timed-out", False, 1)
     assert "going in" in run.output
-    assert [(each.rule, each.location) for each in investigation.findings] == [
-        ("hang", "script.py:10")
-    ]
+    found = [(f.rule, f.location) for f in investigation.findings if f.rule != "removed-function"]
+    assert found == [("hang", "script.py:10")]
 
 
 def test_a_live_model_is_saved_and_replayed(release, python_with, tmp_path):

@@ -2,8 +2,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jitviz.worker import gradients
-from jitviz.worker.variations import variations_of
+from jitviz.worker.compare.compare import gradient_difference
+from jitviz.worker.compare.unlike import variations_of
 
 
 def varied(*inputs):
@@ -40,5 +40,5 @@ def test_a_variation_is_repeatable_and_leaves_the_example_and_the_generator(shap
 
 def test_gradients_that_cancel_may_round_but_not_vanish():
     eager = {"weight": torch.tensor([300.0, -2.0]), "bias": torch.tensor([1e-5])}
-    assert gradients.difference(eager | {"bias": torch.tensor([-3e-4])}, eager) == ""
-    assert "weight gets no gradient" in gradients.difference({"bias": eager["bias"]}, eager)
+    assert gradient_difference(eager | {"bias": torch.tensor([-3e-4])}, eager, False) == ""
+    assert "weight gets no gradient" in gradient_difference({"bias": eager["bias"]}, eager, False)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from jitviz.frontends.compile.edits.keywords import option
 from jitviz.patches.branches import without_the_branch
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.record.graph import Site
 from jitviz.record.run import Run
@@ -107,9 +108,11 @@ def construct_of(kind: str, said: str, site: Site | None) -> Construct:
     return Construct(f"Code that Dynamo cannot trace ({detail.rstrip('.')[:200]})", _MOVE_IT)
 
 
-def edits_for(construct: Construct, site: Site | None, run: Run, draft: Draft) -> Iterator[Cause]:
+def edits_for(
+    construct: Construct, site: Site | None, run: Run, draft: Draft
+) -> Iterator[Candidate]:
     if construct.is_a_branch:
         yield without_the_branch(draft, site)
     for line in construct.options:
         cost = "What it prints now comes after the graph has run." if "print" in line else ""
-        yield option(draft, run, line, cost)
+        yield dataclasses.replace(option(draft, run, line, cost), is_safe=not cost)

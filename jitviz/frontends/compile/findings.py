@@ -29,14 +29,6 @@ class CallError:
     stack: tuple[Site, ...]
 
 
-@dataclass(frozen=True)
-class Unwatched:
-    """A hook that this release of torch lacks."""
-
-    KIND: ClassVar = "unwatched"
-    what: str
-
-
 def own_compilations(run: Run) -> list[Compilation]:
     """Those that the script's own calls caused."""
     return [each for each in compilations_of(run) if each.call.origin == "script"]

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from jitviz.frontends.compile.edits.keywords import in_place, option
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
-from jitviz.patches.source import nodes_in
+from jitviz.patches.source import changed_in_place, names_in, nodes_in
 from jitviz.record.compilation import Compiled
 from jitviz.record.graph import Site
 from jitviz.record.run import Failure, Run
@@ -21,17 +22,18 @@ class KnownError(NamedTuple):
     advice: str
     stage: str = ""
     """The one before which compiling may stop, as the last resort."""
-    edits: Callable[[Draft, Run], Iterable[Cause]] = lambda draft, run: ()
+    edits: Callable[[Draft, Run], Iterable[Candidate]] = lambda draft, run: ()
     is_conclusive: bool = True
     """If not, it counts only once the script is seen to finish with nothing compiled."""
 
 
-def _no_donation(draft: Draft, run: Run) -> Iterator[Cause]:
+def _no_donation(draft: Draft, run: Run) -> Iterator[Candidate]:
     line = "torch._functorch.config.donated_buffer = False"
-    yield option(draft, run, line, "The backward pass needs more memory.")
+    cause = option(draft, run, line, "The backward pass needs more memory.")
+    yield dataclasses.replace(cause, is_safe=True)
 
 
-def _in_place(draft: Draft, run: Run) -> Iterator[Cause]:
+def _in_place(draft: Draft, run: Run) -> Iterator[Candidate]:
     yield in_place(draft, run)
     script = draft.source(draft.script)
     lines = {each.site.line for each in run.observed(Compiled) if each.site}
@@ -42,17 +44,24 @@ def _in_place(draft: Draft, run: Run) -> Iterator[Cause]:
         for node in nodes_in(script.tree if script else None, ast.Attribute)
         if script and node.attr.endswith("state_dict") and ast.unparse(node.value) in names
     ]
-    yield Cause(reason="the state_dict of the module itself", edits=edits)
+    yield Candidate(reason="the state_dict of the module itself", edits=edits, is_safe=True)
 
 
-def _reshape(draft: Draft, run: Run) -> Iterator[Cause]:
+def _reshape(draft: Draft, run: Run) -> Iterator[Candidate]:
     site = run.failure.location if run.failure else None
     if site and (source := draft.source(site.file)):
-        views = (
-            n for n in nodes_in(source.statement_at(site.line), ast.Attribute) if n.attr == "view"
+        statement = source.statement_at(site.line)
+        views = [node for node in nodes_in(statement, ast.Attribute) if node.attr == "view"]
+        edits = [source.replace(view, f"{source.operand(view.value)}.reshape") for view in views]
+        # reshape may copy, and a write to the copy would not reach the tensor.
+        names = names_in(statement, ast.Store)
+        is_written = any(
+            names & names_in(changed) or any(source.is_within(view, changed) for view in views)
+            for changed in changed_in_place(
+                source.enclosing(statement, ast.FunctionDef) or source.tree
+            )
         )
-        edits = [source.replace(each, f"{source.operand(each.value)}.reshape") for each in views]
-        yield Cause(reason="reshape in place of view", edits=edits[-1:])
+        yield Candidate(reason="reshape in place of view", edits=[] if is_written else edits[-1:])
 
 
 DOUBLE_BACKWARD = KnownError(

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 
 from jitviz.common.units import counted, duration
 from jitviz.frontends.compile.edits.keywords import keyword, option
+from jitviz.frontends.compile.edits.out_argument import has_out_argument, without_out_argument
 from jitviz.frontends.compile.findings import options_of, own_compilations
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.patches.source import Edit, Source, nodes_in, parameters_of
 from jitviz.record.compilation import Change, Compilation
@@ -61,14 +62,34 @@ class Recompiles:
 
     @property
     def because(self) -> str:
-        return str(self.change) + ("" if self.is_about_size_one else ", and keeps changing")
+        has_ended = self.is_about_size_one or len(self.compilations) == 1
+        return str(self.change) + ("" if has_ended else ", and keeps changing")
 
     def site(self, case: Case) -> Site | None:
         """A guard on a size has no line. It is the one that fixes that size, or else the call."""
-        wanted = f"{self.change.source}.size()[{self.change.axis}]"
+        if (line := self.fixed_despite_dynamic(case.run)) and case.own_site([line]):
+            return line
+        wanted = _size_source(self.change)
         fixing = (each.traced.fixed_sizes.get(wanted) for each in self.compilations if each.traced)
         sites = (each.change.site for each in self.compilations if each.change and each.change.site)
         return case.own_site([*sites, *filter(None, fixing)]) or self.compilations[-1].call.location
+
+    def fixed_despite_dynamic(self, run: Run) -> Site | None:
+        """The line that makes a constant of this size in one graph after another."""
+        if not options_of(run, self.name).dynamic:
+            return None
+        graphs = [
+            compilation
+            for compilation in own_compilations(run)
+            if compilation.start and compilation.start.frame == self.frame
+        ]
+        lines = (
+            _line_fixing_both(earlier, later)
+            for later in self.compilations
+            for earlier in graphs
+            if earlier.call.callable == later.call.callable and earlier.call.id < later.call.id
+        )
+        return next(filter(None, lines), None)
 
     def evidence(self) -> str:
         lines = [
@@ -95,6 +116,16 @@ class Recompiles:
             return (
                 "With dynamic=False, each size gets a graph of its own.",
                 "Leave dynamic out, or pad the inputs to a few sizes.",
+            )
+        if line := self.fixed_despite_dynamic(run):
+            if has_out_argument(line):
+                return (
+                    f"out= on line {line.line} fixes the size despite dynamic=True.",
+                    "Call it without out=, and write the result with copy_.",
+                )
+            return (
+                f"Line {line.line} fixes the size despite dynamic=True.",
+                "Let no Python loop, list or number depend on that size, or pad to a few sizes.",
             )
         if change.kind == "size" and self.is_about_size_one:
             return (
@@ -135,6 +166,24 @@ class Recompiles:
         )
 
 
+def _size_source(change: Change) -> str:
+    return f"{change.source}.size()[{change.axis}]"
+
+
+def _line_fixing_both(earlier: Compilation, later: Compilation) -> Site | None:
+    """One graph alone may be for a special case: a branch on the size, or two equal sizes."""
+    change, old, new = later.change, earlier.traced, later.traced
+    if not (change and old and new and change.kind == "size" and change.now.isdigit()):
+        return None
+    if change.was in ("0", "1") or change.now in ("0", "1"):
+        return None
+    fitted_before = not change.was.isdigit() or int(change.was) in old.static_sizes
+    if fitted_before and int(change.now) in new.static_sizes:
+        return None  # it must fit other weights, which need a graph of their own anyway
+    line = new.fixed_sizes.get(_size_source(change))
+    return line if line and line == old.fixed_sizes.get(_size_source(change)) else None
+
+
 def recompiles_in(run: Run) -> list[Recompiles]:
     """The most frequent first."""
     groups = defaultdict(list)
@@ -144,11 +193,13 @@ def recompiles_in(run: Run) -> list[Recompiles]:
     return sorted(map(Recompiles, groups.values()), key=lambda each: -len(each.compilations))
 
 
-def edits_for(group: Recompiles, run: Run, draft: Draft) -> Iterator[Cause]:
+def edits_for(group: Recompiles, run: Run, draft: Draft) -> Iterator[Candidate]:
     change = group.change
     if group.is_a_learning_rate:
         yield _tensor_learning_rate(draft)
     elif change.kind in ("size", "rank"):
+        if (line := group.fixed_despite_dynamic(run)) and has_out_argument(line):
+            yield without_out_argument(draft, line)
         if options_of(run, group.name).dynamic is False:
             cost = "A kernel for any size may be slower than one for a fixed size."
             yield keyword(draft, run, [group.name], cost, dynamic="True")
@@ -164,7 +215,7 @@ def edits_for(group: Recompiles, run: Run, draft: Draft) -> Iterator[Cause]:
             yield option(draft, run, f'torch.compiler.config.dynamic_sources = "{change.source}"')
 
 
-def _tensor_learning_rate(draft: Draft) -> Cause:
+def _tensor_learning_rate(draft: Draft) -> Candidate:
     script = draft.source(draft.script)
     calls = nodes_in(script.tree, ast.Call) if script else []
     edits = [
@@ -173,14 +224,14 @@ def _tensor_learning_rate(draft: Draft) -> Cause:
         if script and re.fullmatch(r"torch\.optim\.[A-Z]\w+", script.dotted(call.func))
         for rate in [*call.args[1:2], *(each.value for each in call.keywords if each.arg == "lr")]
     ]
-    return Cause(
+    return Candidate(
         reason="a tensor as the learning rate",
         edits=edits,
         cost="The learning rate is now a tensor, wherever it is read.",
     )
 
 
-def _tensor_argument(group: Recompiles, draft: Draft) -> Cause:
+def _tensor_argument(group: Recompiles, draft: Draft) -> Candidate:
     name, start = group.change.subject, group.compilations[0].start
     defining = draft.source(start.site.file) if start else None
     function = defining.statement_at(start.site.line) if defining and start else None
@@ -196,7 +247,7 @@ def _tensor_argument(group: Recompiles, draft: Draft) -> Cause:
         if source and site:
             edits += _as_a_tensor(source, site.line, count, name, names.index(name))
     cost = f"`{name}` is now a tensor inside the function."
-    return Cause(reason=f"passing {name} as a tensor", edits=edits, cost=cost)
+    return Candidate(reason=f"passing {name} as a tensor", edits=edits, cost=cost)
 
 
 def _as_a_tensor(source: Source, line: int, count: int, name: str, position: int) -> list[Edit]:

@@ -15,6 +15,7 @@ from typing import Any
 from jitviz.common.large_graphs import building_in_bulk
 from jitviz.common.units import size
 from jitviz.errors import JitvizError
+from jitviz.facts.frontend import Signature
 from jitviz.frontends.export.serialized import graph_of
 from jitviz.record.graph import Graph
 
@@ -40,8 +41,33 @@ def read_program(path: Path) -> Graph:
         graph = graph_of(data, path.name)
         check_graph(graph)
     except (Inconsistent, *_DAMAGE, *_NONSENSE) as error:
-        raise JitvizError(f"{path} is cut short or damaged. Save or download it again.") from error
+        raise _damaged(path) from error
     return graph
+
+
+def read_signature(path: Path) -> Signature:
+    """A program takes each argument only as its example gave it: by position, or by keyword."""
+    try:
+        module = _json_in(path)["graph_module"]
+        call = module["module_call_graph"][0]["signature"]
+        args, kwargs = json.loads(call["in_spec"])[1]["children_spec"]
+        names = call.get("forward_arg_names") or _input_names(module, args["children_spec"])
+        positional = names[: len(args["children_spec"])]
+        return Signature(tuple(map(str, positional)), frozenset(json.loads(kwargs["context"])))
+    except (*_DAMAGE, *_NONSENSE) as error:
+        raise _damaged(path) from error
+
+
+def _input_names(module: Any, args: list[Any]) -> list[str]:
+    """Older files name only the graph's inputs, which are the arguments if none is nested."""
+    specs = (spec for spec in module["signature"]["input_specs"] if "user_input" in spec)
+    tensors = [spec["user_input"]["arg"].get("as_tensor") for spec in specs][: len(args)]
+    is_flat = len(tensors) == len(args) and all(tensors) and not any(arg["type"] for arg in args)
+    return [tensor["name"] for tensor in tensors] if is_flat else []
+
+
+def _damaged(path: Path) -> JitvizError:
+    return JitvizError(f"{path} is cut short or damaged. Save or download it again.")
 
 
 def _json_in(path: Path) -> Any:

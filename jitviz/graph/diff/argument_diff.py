@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from jitviz.graph.arguments import NamedArgument
+from jitviz.graph.arguments import NamedArgument, variable
 from jitviz.graph.frames import Attribute, Constant, Result
-from jitviz.graph.view.labels import variable
 from jitviz.record.value_summary import ValueSummary
 
 _STATISTICS = ("running_mean", "running_var")

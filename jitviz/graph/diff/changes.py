@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from jitviz.common.large_graphs import building_in_bulk
 from jitviz.common.units import listed
-from jitviz.frontends.registry import frontend_named
+from jitviz.facts.registry import frontend_named
 from jitviz.graph.arguments import NamedArgument
 from jitviz.graph.diff.alignment import AlignedNode, partners_of, rows_of
 from jitviz.graph.diff.argument_diff import ArgumentDiff

@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jitviz.graph.arguments import NamedArgument, constant_text, named_arguments
-from jitviz.graph.flow import Cause, Flow
+from jitviz.graph.arguments import NamedArgument, constant_text, named_arguments, variable
+from jitviz.graph.flow import Candidate, Flow
 from jitviz.graph.frames import Attribute, Constant, Frame
 from jitviz.graph.view import labels
 from jitviz.graph.view.items import Item
@@ -82,7 +82,7 @@ def _as_the_callee_names_them(
     arguments: list[NamedArgument], callee: Frame | None
 ) -> list[NamedArgument]:
     assert callee is not None
-    names = [labels.variable(callee.method.values[value]) for value in callee.method.body.params]
+    names = [variable(callee.method.values[value]) for value in callee.method.body.params]
     passed = arguments[len(arguments) - len(callee.passed) :]
     return [
         each._replace(name=name)
@@ -127,7 +127,7 @@ def _explain(outline: Outline, frame: Frame, value: int) -> Explained:
     return Explained(name, labels.type_text(about), flag, steps, ids)
 
 
-def _step(outline: Outline, cause: Cause) -> PathStep:
+def _step(outline: Outline, cause: Candidate) -> PathStep:
     frame = cause.frame
     node = frame.method.producers.get(cause.value)
     item = outline.by_place.get(frame.place(node)) if node else None
@@ -145,7 +145,7 @@ def _written_name(frame: Frame, value: int) -> str:
     The tracer names a result after the parameter that it is next passed as, which is nearly
     always `input`. So an operation's result keeps its name only if its source assigns to that.
     """
-    name, node = labels.variable(frame.method.values[value]), frame.method.producers.get(value)
+    name, node = variable(frame.method.values[value]), frame.method.producers.get(value)
     if name.startswith("%"):
         return ""
     if node is None or not node.sites or not node.kind.startswith("aten::"):

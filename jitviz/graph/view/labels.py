@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Literal, NamedTuple
 
 from jitviz.common.units import counted
-from jitviz.graph.arguments import constant_text
+from jitviz.graph.arguments import constant_text, variable
 from jitviz.graph.flow import Flag, Flow
 from jitviz.graph.frames import Attribute, Constant
 from jitviz.graph.view.items import Item
@@ -40,12 +40,6 @@ def clipped(text: str, width: int = WIDTH) -> str:
 
 def type_text(value: Value) -> str:
     return tensor_text(value.dtype, value.shape) if value.type == "Tensor" else value.type
-
-
-def variable(value: Value) -> str:
-    """`x` for `x.12`; a value with no name of its own keeps its number."""
-    name = value.stem
-    return f"%{name}" if name.isdigit() else name
 
 
 def heading(item: Item, is_open: bool = False, is_rolled: bool = False) -> tuple[str, str]:

@@ -19,6 +19,7 @@ from jitviz.record.remedy import Remedy
 from jitviz.record.run import Effect, Failure, Run, Setup
 from jitviz.record.span import Call, Span
 from jitviz.record.value_summary import ValueSummary
+from jitviz.record.verification import Check
 
 VERSION = 2
 
@@ -51,8 +52,9 @@ _OBJECTS: dict[type, str] = {
     ),
     Remedy: (
         "settings run baseline verdict reason cures worst warm_up steady cut_short outputs edit "
-        "release leaves"
+        "release leaves checks grade gives_up"
     ),
+    Check: "name result detail",
     Patch: "title files costs folder",
     FilePatch: "name is_script checksum hunks newline encoding",
     Graph: "name frontend origin methods entries modules warnings provenance",
@@ -71,7 +73,7 @@ _ARRAYS: dict[type, str] = {
 
 OBJECTS = {kind: tuple(names.split()) for kind, names in _OBJECTS.items()}
 """What is stored as a JSON object, with these keys."""
-ADDED = {Record: ("gate",), Remedy: ("release", "leaves")}
+ADDED = {Record: ("gate",), Remedy: ("release", "leaves", "checks", "grade", "gives_up")}
 """The keys that came after the version did. They are written only where they have a value."""
 ARRAYS = {kind: tuple(names.split()) for kind, names in _ARRAYS.items()}
 """What is stored as an array, in this order. There are millions of these, so they are the record's

@@ -14,6 +14,7 @@ from jitviz.common.units import duration
 from jitviz.record.record import Record
 from jitviz.record.run import Run
 from jitviz.record.span import Call
+from jitviz.render.call_facts import call_facts
 from jitviz.render.plots.latency import (
     LEAST_SECONDS,
     Series,
@@ -21,7 +22,6 @@ from jitviz.render.plots.latency import (
     decades,
     plotted_series,
 )
-from jitviz.render.report.summary import call_facts
 
 _MARKED_POINTS = 80
 _WARM_UP_ROOM = 6

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from jitviz.analysis.variants import renamed, variant_names
 from jitviz.record.finding import Finding, is_fault
 from jitviz.record.profile import Profile
 from jitviz.record.record import Record
 from jitviz.record.run import Run
 from jitviz.record.settings import snippet
 from jitviz.record.span import Call
+from jitviz.render.call_facts import call_facts
 from jitviz.render.plots.icicle import colour_of
 from jitviz.render.plots.latency import run_label
 from jitviz.render.report import summary
@@ -21,8 +21,8 @@ from jitviz.render.report.fixes import applied_fix, fixes_for
 from jitviz.render.report.hotspots import profile_view
 from jitviz.render.report.improvements import improvements
 from jitviz.render.report.model_summary import model_summary
-from jitviz.render.report.overview import place_of, run_overview, source_line_of
 from jitviz.render.report.remedies import diagnosed, remedy_rows
+from jitviz.render.report.report import place_of, run_report, source_line_of
 from jitviz.render.report.timing_table import timing_rows
 from jitviz.render.report.variations import variation_tables
 from jitviz.render.report.verdict import verdict_of
@@ -61,19 +61,19 @@ def findings_html(
 
     Only a live view has buttons that replay. For a graph that was only checked there is no run.
     """
-    overview = run_overview(record, position)
+    report = run_report(record, position)
     numbers = {id(each): number for number, each in enumerate(record.findings)}
 
     def cards(findings: Iterable[Finding]) -> list[Card]:
         return [_card(record, numbers[id(each)], each) for each in findings]
 
     shared = {
-        "findings": cards(overview.findings),
-        "asides": cards(overview.asides),
-        "aside_rules": overview.aside_rules,
+        "findings": cards(report.findings),
+        "asides": cards(report.asides),
+        "aside_rules": report.aside_rules,
         "chosen": chosen,
         "call": picked and _call(record, *picked),
-        "gaps": overview.gaps,
+        "gaps": report.gaps,
         "about_model": model_summary(record),
         "variations": variation_tables(record, position),
         # A live panel has places of their own for these three.
@@ -113,8 +113,8 @@ def findings_html(
 
 def verdict_html(record: Record, position: int | None, is_live: bool = True) -> str:
     """Only a live view can invite Diagnose."""
-    verdict = verdict_of(run_overview(record, position))
-    return fill("verdict.html", verdict=verdict, is_live=is_live)
+    report = run_report(record, position)
+    return fill("verdict.html", verdict=verdict_of(report), checks=report.checks, is_live=is_live)
 
 
 def fixes_html(
@@ -158,7 +158,7 @@ def _card(record: Record, number: int, finding: Finding) -> Card:
         finding,
         place_of(finding),
         source_line_of(record, finding),
-        cure.label if cure else "",
+        cure.label if cure and cure.status == "fixed" else "",
         snippet(settings) if settings else "",
     )
 
@@ -168,8 +168,8 @@ def _call(record: Record, position: int, call: Call) -> dict[str, object]:
     profile = run.profile_of(call)
     bar = profile and _bar(position, run, profile)._replace(name="Where its time went")
     return {
-        "title": renamed(str(call), variant_names(run)),
-        "facts": summary.call_facts(call, run),
+        "title": str(call),
+        "facts": call_facts(call, run),
         "bar": bar,
     }
 

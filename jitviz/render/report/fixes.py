@@ -10,14 +10,12 @@ from jitviz.record.patch import Patch
 from jitviz.record.record import Record
 from jitviz.record.remedy import Remedy
 from jitviz.record.settings import overrides
+from jitviz.record.verification import Check, Status, worst
 from jitviz.render.report.diffs import DiffLine, diff_lines
-from jitviz.render.report.remedies import key_of, with_evidence
+from jitviz.render.report.remedies import key_of
+from jitviz.verify.judge import GONE, NOTHING_NEW, RUNS
 
-_OUTPUTS = {
-    "equal": "The outputs are unchanged.",
-    "equal to eager": "The outputs are eager's.",
-    "not compared": "The outputs were not compared.",
-}
+_TONES = {"fixed": "good", "workaround": "warning", "unchecked": "warning", "faulty": "error"}
 
 
 @dataclass(frozen=True)
@@ -25,6 +23,8 @@ class Fix:
     remedy: Remedy
     reason: str
     """What its run showed, in sentences."""
+    status: Status
+    """The worst of the steps that led to it."""
 
     @property
     def patch(self) -> Patch | None:
@@ -40,16 +40,30 @@ class Fix:
         return key_of(self.remedy)
 
     @property
-    def is_verified(self) -> bool:
-        return self.remedy.verdict == "cure"
+    def is_usable(self) -> bool:
+        return self.remedy.is_usable
 
     @property
-    def status(self) -> str:
-        if not self.is_verified:
-            return "✗ Not verified:"
+    def tone(self) -> str:
+        return _TONES[self.status]
+
+    @property
+    def lead(self) -> str:
+        """What its reason follows."""
+        if self.status != "fixed":
+            words = {"workaround": "▲ Workaround:", "unchecked": "▲ Unchecked:"}
+            return words.get(self.status, "✗ Not verified:")
         if self.remedy.release:
             return f"✓ Ran on torch {self.remedy.release}:"
         return "✓ Ran as patched:" if self.patch else "✓ Ran with these settings:"
+
+    @property
+    def checks(self) -> list[Check]:
+        """Those that its reason does not tell of."""
+        told = (RUNS, GONE, NOTHING_NEW)
+        return [
+            c for c in self.remedy.checks if c.name not in told and c.detail[1:] not in self.reason
+        ]
 
     @property
     def lines(self) -> list[DiffLine]:
@@ -67,7 +81,7 @@ def fixes_for(record: Record, position: int | None) -> list[Fix]:
     faults = [each for each in record.findings if each.run == position and is_fault(each)]
     cures = [record.cure_of(each) for each in faults]
     own = [each for each in record.remedies if each.baseline == position]
-    partial = [each for each in own if each.edit and not overrides(each.settings)]
+    partial = [r for r in own if r.edit and r.has_a_run and not overrides(r.settings)]
     chosen = [each for each in own if each in cures] or partial[:1]
     return [fix_of(record, [each]) for each in chosen]
 
@@ -81,11 +95,10 @@ def applied_fix(record: Record, position: int) -> Fix | None:
 def fix_of(record: Record, steps: Sequence[Remedy]) -> Fix:
     """For remedies that were applied in turn. The last one's patch holds them all."""
     # A later step's run outdates what an earlier one said of the same rule.
-    reasons = [*{each.cures: with_evidence(record, each).reason for each in steps}.values()]
-    last = steps[-1]
-    if last.verdict == "cure" and "outputs" not in reasons[-1]:
-        reasons.append(_OUTPUTS.get(last.outputs, ""))
-    return Fix(last, " ".join(filter(None, dict.fromkeys(reasons))))
+    reasons = {step.cures: step.reason for step in steps}.values()
+    given_up = (step.gives_up for step in steps if step.is_usable)
+    reason = " ".join(filter(None, dict.fromkeys([*given_up, *reasons])))
+    return Fix(steps[-1], reason, worst(step.status for step in steps))
 
 
 def steps_to(record: Record, position: int) -> list[Remedy]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from jitviz.analysis.variants import renamed, variant_names
+from jitviz.analysis.variants import variant_names
 from jitviz.common.units import counted, duration
 from jitviz.graph.frames import Place
 from jitviz.record.hotspots import Hotspot, SteadyProfile
@@ -52,7 +52,7 @@ def profile_view(record: Record, position: int | None) -> ProfileView | None:
     if position is None or not profiles:
         return None
     profile, run = profiles[-1], record.runs[position]
-    name = renamed(profile.callable, variant_names(run))
+    name = variant_names(run).get(profile.callable, profile.callable)
     tables = {
         "module": _rows(profile, "module", lambda each: each.module),
         "line": _rows(profile, "line", lambda each: each.location),

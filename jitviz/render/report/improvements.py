@@ -8,9 +8,9 @@ from jitviz.analysis.releases import faults_of
 from jitviz.common.units import listed
 from jitviz.record.finding import Finding, is_fault
 from jitviz.record.record import Record
-from jitviz.record.run import Run
 from jitviz.record.settings import overrides
 from jitviz.rules.registry import rule_named
+from jitviz.verify.status import compared_run
 
 
 def improvements(record: Record, position: int) -> list[str]:
@@ -46,14 +46,6 @@ def _as_written(record: Record, position: int) -> int | None:
     diagnosed = [r.baseline for r in record.remedies if run.patch and r.baseline in alike]
     complete = (at for at in (*diagnosed[-1:], *alike) if record.runs[at].outcome != "stopped")
     return next(complete, None)
-
-
-def compared_run(record: Record, position: int) -> Run:
-    """The run that has this one's comparisons. For a patch, the remedy's run had the same text."""
-    run = record.runs[position]
-    same = (each for each in record.runs if each.is_like(run) and each.settings == run.settings)
-    twin = next((each for each in same if run.patch and each.comparisons), run)
-    return record.comparison_for(position) or (run if run.comparisons else twin)
 
 
 def unchecked_faults(record: Record, position: int) -> list[str]:

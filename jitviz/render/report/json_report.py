@@ -26,15 +26,21 @@ from jitviz.record.span import Call
 from jitviz.record.value_summary import ValueSummary
 from jitviz.render.report import summary
 from jitviz.render.report.model_summary import model_summary
+from jitviz.render.report.report import record_report
+from jitviz.render.report.verdict import verdict_of
 
 VERSION = 1
 
 
 def json_report(record: Record) -> dict[str, Any]:
+    report = record_report(record)
     return {
         "version": VERSION,
         "subject": record.subject.name,
-        "runs": list(map(_run, record.described_runs)),
+        "status": report.status,
+        "verdict": str(verdict_of(report)),
+        "checks": list(map(dataclasses.asdict, report.verification.checks)),
+        "runs": list(map(_run, record.runs)),
         "findings": list(map(_finding, record.findings)),
         "incomplete": all_gaps(record),
         "remedies": list(map(_remedy, record.remedies)),
@@ -92,7 +98,9 @@ def _profile(run: Run, profile: Profile) -> dict[str, Any]:
 
 def _remedy(remedy: Remedy) -> dict[str, Any]:
     plain = "run baseline verdict reason cures worst warm_up steady cut_short outputs code patch"
-    return {"settings": overrides(remedy.settings)} | _fields(remedy, plain + " release")
+    checks = list(map(dataclasses.asdict, remedy.checks))
+    settings = overrides(remedy.settings)
+    return {"settings": settings, "checks": checks} | _fields(remedy, plain + " release status")
 
 
 def _call(call: Call) -> dict[str, Any]:

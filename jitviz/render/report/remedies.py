@@ -8,16 +8,14 @@ from jitviz.analysis.endings import ending_of
 from jitviz.analysis.releases import faults_of
 from jitviz.analysis.workload import excess_seconds, steady_of
 from jitviz.common.units import counted, duration, listed
-from jitviz.record.departure import EqualGradients, Variation, outputs_of
-from jitviz.record.finding import is_fault
+from jitviz.record.departure import Variation
 from jitviz.record.record import Record
 from jitviz.record.remedy import Remedy
-from jitviz.record.settings import overrides
 from jitviz.render.report.diffs import DiffLine, diff_lines
-from jitviz.render.report.improvements import evidence_of_cure
 from jitviz.rules.registry import rule_named
+from jitviz.verify.status import was_only_compared
 
-_SIGNS = {"cure": "✓", "helps": "◐", "not tried": "–"}
+_SIGNS = {"cure": "✓", "workaround": "▲", "unchecked": "?", "helps": "◐", "not tried": "–"}
 
 
 @dataclass(frozen=True)
@@ -39,9 +37,15 @@ class RemedyRow:
 
     @property
     def verdict(self) -> str:
-        return (
-            f"{_SIGNS.get(self.remedy.verdict, '✗')} {self.remedy.verdict}" if self.remedy else ""
-        )
+        return f"{_SIGNS.get(self.word, '✗')} {self.word}" if self.remedy else ""
+
+    @property
+    def word(self) -> str:
+        """Only what fixes the script is a cure here."""
+        if self.remedy is None:
+            return ""
+        is_lesser = self.remedy.status in ("workaround", "unchecked")
+        return self.remedy.status if is_lesser else self.remedy.verdict
 
     @property
     def lines(self) -> list[DiffLine]:
@@ -57,27 +61,11 @@ def key_of(remedy: Remedy) -> str:
     return f"{remedy.run}/{remedy.label}"
 
 
-def was_diagnosed(record: Record, position: int) -> bool:
-    """An error that no edit fits leaves no run or remedy behind, but only a diagnosis seeds."""
-    has_remedies = any(each.baseline == position for each in record.remedies)
-    is_seeded = record.runs[position].setup.seeded
-    return has_remedies or (is_seeded and not was_only_compared(record, position))
-
-
 def diagnosed(record: Record) -> int | None:
     """The position of the run that was diagnosed last."""
     served = [run.baseline for run in record.runs if run.baseline is not None]
     served = [at for at in served if not was_only_compared(record, at)]
     return max([*served, *(each.baseline for each in record.remedies)], default=None)
-
-
-def was_only_compared(record: Record, position: int) -> bool:
-    """As Run does in a received file. A diagnosis would have listed the remedies on offer."""
-    faults = (each for each in record.findings if each.run == position and is_fault(each))
-    is_listed = any(remedy.baseline == position for remedy in record.remedies)
-    is_tried = any((run.baseline, run.purpose) == (position, "remedy") for run in record.runs)
-    offers = any(each.settings not in (None, record.runs[position].settings) for each in faults)
-    return offers and not is_listed and not is_tried
 
 
 def remedy_rows(record: Record, baseline: int | None) -> list[RemedyRow]:
@@ -93,7 +81,7 @@ def remedy_rows(record: Record, baseline: int | None) -> list[RemedyRow]:
     is_about_time = any(rule_named(rule).is_about_time for rule in faults)
     label = run.conditions if is_about_time else f"{run.conditions} ({listed(faults)})"
     rows = [RemedyRow(label, *times)]
-    rows += [_row(with_evidence(record, remedy)) for remedy in remedies]
+    rows += [_row(remedy) for remedy in remedies]
     return [replace(row, is_about_time=is_about_time) for row in rows]
 
 
@@ -106,23 +94,16 @@ def comparison_remarks(record: Record, baseline: int) -> list[str]:
     for each in run.comparisons:
         if each.against == "eager":
             by_callable.setdefault(each.callable, []).append((each.verdict, each.detail))
-    counts = {each.callable: each.count for each in run.observed(EqualGradients)}
-    found = [
-        f"{name} gives eager's gradients, for {counted(count, 'tensor')}."
-        for name, count in counts.items()
-    ]
-    theirs = outputs_of(run)
+    found = []
     for name, results in by_callable.items():
         verdicts = [verdict for verdict, _ in results]
         doubt = next((each for each in results if each[0] != "equal"), None)
         # An equal result has a detail only if it is equal in part by being NaN on both sides.
         nan = next((detail for verdict, detail in results if verdict == "equal" and detail), "")
-        if "equal" in verdicts and "differs" not in verdicts:
+        if nan and "differs" not in verdicts:
             calls = counted(verdicts.count("equal"), "call")
             found.append(
                 f"{name} returns NaN, and so does eager: {nan}. The other values agree in {calls}."
-                if nan
-                else f"{name} gives {theirs} in {calls}."
             )
         if doubt and doubt[0] != "differs":
             why = f"eager raises {doubt[1]}" if doubt[0] == "eager raises" else doubt[1]
@@ -133,16 +114,6 @@ def comparison_remarks(record: Record, baseline: int) -> list[str]:
         if by_callable or run.observed(Variation)
         else [f"Nothing was compared with eager. {ending_of(run)}"]
     )
-
-
-def with_evidence(record: Record, remedy: Remedy) -> Remedy:
-    """The remedy, with the evidence for each cured fault that is not about time."""
-    if remedy.edit and not overrides(remedy.settings):
-        return remedy  # its reason is the evidence
-    rules = (rule for rule in remedy.cures if not rule_named(rule).is_about_time)
-    found = (evidence_of_cure(record, rule, remedy.baseline, remedy.run) for rule in rules)
-    sentences = [f"{each[0].upper()}{each[1:]}." for each in dict.fromkeys(found) if each]
-    return replace(remedy, reason=" ".join([remedy.reason, *sentences]))
 
 
 def _row(remedy: Remedy) -> RemedyRow:

@@ -20,8 +20,8 @@ from jitviz.render.report import summary
 from jitviz.render.report.hotspots import latest_profile_view
 from jitviz.render.report.improvements import improvements
 from jitviz.render.report.model_summary import model_summary
-from jitviz.render.report.overview import place_of, record_overview, source_line_of, tried_remedies
 from jitviz.render.report.releases import COLUMNS, release_conclusions, release_rows
+from jitviz.render.report.report import place_of, record_report, source_line_of, tried_remedies
 from jitviz.render.report.timing_table import timing_rows
 from jitviz.render.report.variations import variation_tables
 from jitviz.render.report.verdict import verdict_of
@@ -71,13 +71,13 @@ def record_bundle(
     shown = summary.shown_runs(record)
     last = record.runs[shown[-1]] if shown else None
     running = next((run for run in record.runs[-1:] if run.outcome == "running"), None)
-    overview = record_overview(record)
-    report = fill(
+    report = record_report(record)
+    body = fill(
         "report.html",
         record=record,
         run=last,
-        overview=overview,
-        verdict=verdict_of(overview),
+        report=report,
+        verdict=verdict_of(report),
         place_of=place_of,
         source_line_of=functools.partial(source_line_of, record),
         environment=summary.environment_text(last) if last and last.purpose != "release" else "",
@@ -88,20 +88,20 @@ def record_bundle(
         plot=_image(still_plot(record)) if any(run.calls for run in record.runs) else "",
         rows=timing_rows(record),
         about_model=model_summary(record),
-        variations=variation_tables(record, overview.position),
+        variations=variation_tables(record, report.position),
         hot=latest_profile_view(record),
-        shows_times=bool(running or overview.is_of_releases or _is_about_time(record)),
-        remedies=tried_remedies(overview),
+        shows_times=bool(running or report.is_of_releases or _is_about_time(record)),
+        remedies=tried_remedies(report),
         profiles=[(n, summary.gist_of(p)) for n, p in summary.longest_profiles(last)]
         if last
         else [],
         remarks=dict.fromkeys(each for at in shown for each in summary.remarks(record, at)),
         improvements=improvements(record, shown[-1])
-        if shown and shown[-1] != overview.patched
+        if shown and shown[-1] != report.patched
         else [],
     )
     image = _image(picture) if picture else ""
-    page = fill("snapshot.html", report=Markup(report), picture=image, behind_widget=behind_widget)
+    page = fill("snapshot.html", report=Markup(body), picture=image, behind_widget=behind_widget)
     return {"text/html": page, "text/plain": plain_report(record)}
 
 

@@ -6,19 +6,16 @@ from collections.abc import Iterator
 
 from jitviz.analysis.contention import contention_remark
 from jitviz.analysis.releases import faults_of
-from jitviz.analysis.variants import renamed, variant_names
-from jitviz.common.units import counted, duration, listed, size
+from jitviz.analysis.variants import variant_remarks
+from jitviz.common.units import counted, duration, listed
 from jitviz.errors import JitvizError
-from jitviz.frontends.declaration import spell
-from jitviz.frontends.registry import frontend_named
+from jitviz.facts.declaration import spell
 from jitviz.patches.diffs import patched
-from jitviz.record.compilation import by_call, phases_text, reason_of
 from jitviz.record.finding import Finding
 from jitviz.record.profile import Profile
 from jitviz.record.record import Record
 from jitviz.record.run import Run
 from jitviz.record.settings import overrides
-from jitviz.record.span import Call
 from jitviz.record.stand_in import DeviceCheck, cpu_stood_in
 from jitviz.render.report.improvements import unchecked_faults
 from jitviz.render.report.remedies import comparison_remarks
@@ -29,7 +26,6 @@ _STAND_IN = (
     "There is no GPU here, so the CPU stood in for CUDA. That cannot show GPU times, the effect "
     "of cuDNN, or bugs in CUDA kernels. Also, is_cuda was False, and CUDA's autocast was off."
 )
-_ORIGINS = {"trace-check": "torch.jit.trace, as its check", "repeat": "jitviz, after the script"}
 
 
 def serving_runs(record: Record) -> str:
@@ -39,31 +35,6 @@ def serving_runs(record: Record) -> str:
         return ""
     which = f"Runs {listed(numbers)}" if numbers[1:] else f"Run {numbers[0]}"
     return f"{which} compared with eager or tried a remedy."
-
-
-def call_facts(call: Call, run: Run) -> list[tuple[str, str]]:
-    compiled = by_call(run).get(call.id, [])
-    state = "" if call.returned else ", raised" if call.finished else ", unfinished"
-    inputs = []
-    for name, summary in call.named_inputs:
-        devices = "/".join(dict.fromkeys(tensor.device or "" for tensor in summary.tensors()))
-        grad = " requires_grad" if any(tensor.requires_grad for tensor in summary.tensors()) else ""
-        inputs.append(f"{name}{summary} {devices}{grad}".strip())
-    memory = [size(call.memory)] if call.memory else []
-    memory += [f"{size(call.cuda_memory)} on the GPU"] if call.cuda_memory else []
-    is_not_the_jits = frontend_named(call.frontend).reports_compilations
-    facts = [
-        ("time", duration(call.seconds) + state),
-        ("why", reason_of(compiled).replace("`", "") if compiled else ""),
-        ("compiling", phases_text(compiled)),
-        ("inputs", ", ".join(inputs) or "none"),
-        ("grad", call.grad),
-        ("optimize", "" if call.optimize is None or is_not_the_jits else spell(call.optimize)),
-        ("cuDNN", " ".join(f"{flag}={spell(on)}" for flag, on in call.cudnn.items())),
-        ("memory", ", ".join(memory)),
-        ("made by", _ORIGINS.get(call.origin, str(call.location or ""))),
-    ]
-    return [(name, text) for name, text in facts if text]
 
 
 def activity(run: Run, doing: str = "") -> str:
@@ -122,8 +93,7 @@ def remarks(record: Record, position: int, with_comparison: bool = True) -> list
     if record.gate.ignore:
         found.append(f"Left out, as asked: {listed(record.gate.ignore)}.")
     found += comparison_remarks(record, position) if with_comparison else []
-    names, said = variant_names(run), [*found, *notes]
-    return list(dict.fromkeys(renamed(each, names) for each in said))
+    return list(dict.fromkeys([*found, *notes, *variant_remarks(run)]))
 
 
 def _caught_errors(run: Run) -> Iterator[str]:
@@ -137,7 +107,7 @@ def stretch_name(run: Run, profile: Profile) -> str:
     span = next(
         (each for each in (*run.backward_passes, *run.spans) if each.id == profile.span), None
     )
-    return renamed(str(span), variant_names(run)) if span else "the script, between calls"
+    return str(span) if span else "the script, between calls"
 
 
 def gist_of(profile: Profile) -> str:

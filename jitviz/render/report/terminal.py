@@ -16,24 +16,26 @@ from jitviz.common.units import counted, duration, listed
 from jitviz.record.finding import Finding
 from jitviz.record.record import Record
 from jitviz.record.run import Run
+from jitviz.record.verification import Check
 from jitviz.render.plots.latency import run_label, series_of
 from jitviz.render.report import summary
 from jitviz.render.report.fixes import Fix
 from jitviz.render.report.hotspots import ProfileView, latest_profile_view
 from jitviz.render.report.model_summary import model_summary
-from jitviz.render.report.overview import (
-    Overview,
+from jitviz.render.report.releases import COLUMNS, release_conclusions, release_rows
+from jitviz.render.report.remedies import RemedyRow
+from jitviz.render.report.report import (
+    Report,
     place_of,
-    record_overview,
+    record_report,
     source_line_of,
     tried_remedies,
 )
-from jitviz.render.report.releases import COLUMNS, release_conclusions, release_rows
-from jitviz.render.report.remedies import RemedyRow
 from jitviz.render.report.timing_table import timing_rows
 from jitviz.render.report.variations import variation_tables
 from jitviz.render.report.verdict import verdict_of
 from jitviz.rules.registry import rule_named
+from jitviz.verify.status import was_diagnosed
 
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold blue"}
 _TONE_STYLES = _SEVERITY_STYLES | {"good": "bold green", "plain": "bold"}
@@ -46,77 +48,85 @@ _BRIEF_FINDINGS = 8
 _MORE = "--verbose adds the stacks, torch's own messages, the script's output and every remedy."
 
 
-def report(record: Record, is_brief: bool = False) -> RenderableType:
+def terminal_report(record: Record, is_brief: bool = False) -> RenderableType:
     """A brief one leaves out evidence, and never a doubt or a gap."""
-    overview = record_overview(record)
-    is_settled = is_brief and any(each.is_verified for each in overview.fixes)
-    parts = [*_opening(overview)]
+    report = record_report(record)
+    is_settled = is_brief and any(fix.is_usable for fix in report.fixes)
+    parts = [*_opening(report)]
     if about := model_summary(record):
         parts += ["", _facts(about)]
-    parts += _findings_and_fixes(overview, is_brief)
-    for title, verdicts in variation_tables(record, overview.position).items():
-        before = ", before the patch" if overview.fixes else ""
+    parts += _findings_and_fixes(report, is_brief)
+    for title, verdicts in variation_tables(record, report.position).items():
+        before = ", before the patch" if any(fix.is_usable for fix in report.fixes) else ""
         parts += ["", _text(title + before, "bold"), _facts(verdicts)]
     if view := latest_profile_view(record):
         parts += _hotspots(view)
-    if overview.gaps:
-        parts += ["", Text("Incomplete", "bold yellow"), _indented(overview.gaps)]
-    if not is_settled and (rows := tried_remedies(overview)):
+    if report.gaps:
+        parts += ["", Text("Incomplete", "bold yellow"), _indented(report.gaps)]
+    if not is_settled and (rows := tried_remedies(report)):
         parts += ["", _remedies(rows)]
-    if overview.is_of_releases:
+    if report.is_of_releases:
         parts += _releases(record)
-    elif overview.position is not None:
-        parts += _evidence(overview, overview.position, is_brief, is_settled)
-    if is_brief and any(each.evidence or each.verified for each in overview.findings):
+    elif report.position is not None:
+        parts += _evidence(report, report.position, is_brief, is_settled)
+    if is_brief and any(each.evidence or each.verified for each in report.findings):
         parts += ["", _text(_MORE, "dim")]
     return Group(*parts)
 
 
-def _opening(overview: Overview) -> Iterator[RenderableType]:
-    verdict, record = verdict_of(overview), overview.record
+def _opening(report: Report) -> Iterator[RenderableType]:
+    verdict, record = verdict_of(report), report.record
     lead = _text(f"{verdict.sign} {verdict.lead}", _TONE_STYLES[verdict.tone])
     yield Text.assemble(lead, _text(verdict.rest))
     about = [record.subject.name]
-    if overview.position is not None and not overview.is_of_releases:
-        about.append(summary.environment_text(record.runs[overview.position]))
+    if report.position is not None and not report.is_of_releases:
+        about.append(summary.environment_text(record.runs[report.position]))
     yield Padding(_text(" · ".join(filter(None, about)), "dim"), (0, 0, 0, 2), expand=False)
+    if report.checks:
+        yield _checks(report.checks)
     if verdict.invites_diagnosis:
         commands = "`diagnose`" if record.subject.kind == "model" else "`diagnose` or `fix`"
         yield _indented([f"Run {commands} to look for a verified cure."])
 
 
-def _findings_and_fixes(overview: Overview, is_brief: bool) -> Iterator[RenderableType]:
+def _findings_and_fixes(report: Report, is_brief: bool) -> Iterator[RenderableType]:
     def told(findings: list[Finding], names_runs: bool) -> Iterator[RenderableType]:
         for finding in findings[:_BRIEF_FINDINGS] if is_brief else findings:
-            yield from _finding(overview, finding, names_runs, is_brief)
+            yield from _finding(report, finding, names_runs, is_brief)
         if is_brief and (rest := findings[_BRIEF_FINDINGS:]):
             rules = listed(dict.fromkeys(each.rule for each in rest))
             yield from ("", _text(f"And {len(rest)} more, which --verbose shows: {rules}."))
 
-    yield from told(overview.findings, bool(overview.others) or overview.is_of_releases)
-    for fix in overview.fixes:
+    yield from told(report.findings, bool(report.others) or report.is_of_releases)
+    for fix in report.fixes:
         yield from _fix(fix)
-    if overview.remaining:
+    if report.remaining:
         yield from ("", Text("Left in the patched script", "bold"))
-        if overview.still_there:
-            yield _indented([f"As above: {listed(overview.still_there)}."])
-        yield from told(overview.uncovered, False)
-    yield from told(overview.others, True)
-    if overview.asides:
-        notes = counted(len(overview.asides), "note")
-        line = f"{notes} about the graph: {overview.aside_rules}. `check` gives the details."
+        if report.still_there:
+            yield _indented([f"As above: {listed(report.still_there)}."])
+        yield from told(report.uncovered, False)
+    yield from told(report.others, True)
+    if report.asides:
+        notes = counted(len(report.asides), "note")
+        line = f"{notes} about the graph: {report.aside_rules}. `check` gives the details."
         yield from ("", _text(line, "dim"))
 
 
 def _fix(fix: Fix) -> Iterator[RenderableType]:
-    heading = f"The cure: {fix.title}" if fix.is_verified else f"Tried {fix.title}, with no cure:"
+    what = {"fixed": "cure", "workaround": "workaround"}.get(fix.status, "patch")
+    heading = f"The {what}: {fix.title}" if fix.is_usable else f"Tried {fix.title}, with no cure:"
     yield from ("", _text(heading, "bold"))
     for line in fix.lines:
         yield Text(printable(line.text), _DIFF_STYLES[line.kind], overflow="fold")
     yield ""
     yield from (_text(cost, "yellow") for cost in fix.costs)
-    status = Text(fix.status, "bold green" if fix.is_verified else "bold red")
-    yield Text.assemble(status, _text(f" {fix.reason}"))
+    yield Text.assemble(Text(fix.lead, _TONE_STYLES[fix.tone]), _text(f" {fix.reason}"))
+    if fix.checks:
+        yield _checks(fix.checks)
+
+
+def _checks(checks: list[Check]) -> RenderableType:
+    return _facts([(f"{check.sign} {check.name}", check.detail) for check in checks])
 
 
 def _facts(rows: list[tuple[str, str]]) -> RenderableType:
@@ -155,19 +165,25 @@ def _releases(record: Record) -> Iterator[RenderableType]:
 
 
 def _evidence(
-    overview: Overview, position: int, is_brief: bool, is_settled: bool
+    report: Report, position: int, is_brief: bool, is_settled: bool
 ) -> Iterator[RenderableType]:
-    record, run = overview.record, overview.record.runs[position]
-    has_an_error = any(each.severity == "error" for each in overview.findings)
-    if not (is_settled or (is_brief and has_an_error)) and (
-        output := _output_without(run, overview.findings)
+    record, run = report.record, report.record.runs[position]
+    has_an_error = any(each.severity == "error" for each in report.findings)
+    # A brief report has times and the script's output only where they bear on a finding.
+    rules = [rule_named(finding.rule) for finding in report.findings]
+    is_about_time = any(rule.is_about_time for rule in rules) or not was_diagnosed(record, position)
+    shows_times = not is_brief or is_about_time
+    if (
+        shows_times
+        and not (is_settled or (is_brief and has_an_error))
+        and (output := _output_without(run, report.findings))
     ):
         lines_shown = _BRIEF_LINES if is_brief else _LAST_OUTPUT_LINES
         yield from ("", Text("Its output", "bold"), _block(output, lines_shown))
     yield ""
-    if not is_settled and (not is_brief or any(each.calls for each in record.runs)):
+    if shows_times and not is_settled and (not is_brief or any(r.calls for r in record.runs)):
         yield _timings(record)
-    own = [each for each in series_of(record) if each.run == position]
+    own = [each for each in series_of(record) if each.run == position and shows_times]
     for name, calls in [(each.callable, each.calls) for each in own[:_FIRST_CALLS]]:
         times = ", ".join(duration(call.seconds) for call in calls[:_FIRST_CALLS])
         added = sum(call.origin == "repeat" for call in calls)
@@ -176,8 +192,8 @@ def _evidence(
         )
         yield _text(f"{name}: {times}", "dim")
     remarks = summary.remarks(record, position, with_comparison=not is_settled)
-    if overview.patched is not None:
-        said = summary.remarks(record, overview.patched, with_comparison=not is_settled)
+    if report.patched is not None:
+        said = summary.remarks(record, report.patched, with_comparison=not is_settled)
         later = (each for each in said if each not in remarks)
         remarks = [*remarks, *(f"As patched: {each}" for each in later)]
     yield from (_text(remark, "yellow") for remark in remarks)
@@ -212,7 +228,7 @@ def _remedies(rows: list[RemedyRow]) -> Table:
     table.add_column("verdict")
     for row in rows:
         verdict = f"{row.verdict}. {row.remedy.reason}" if row.remedy else ""
-        style = "green" if row.remedy and row.remedy.verdict == "cure" else ""
+        style = "green" if row.word == "cure" else ""
         cells = row.label, *row.times.values(), row.outputs, verdict
         table.add_row(*map(_text, cells), style=style)
     return table
@@ -221,7 +237,7 @@ def _remedies(rows: list[RemedyRow]) -> Table:
 def plain_report(record: Record, is_brief: bool = False) -> str:
     console = Console(file=io.StringIO(), width=160, force_jupyter=False, color_system=None)
     with console.capture() as captured:
-        console.print(report(record, is_brief))
+        console.print(terminal_report(record, is_brief))
     text = "\n".join(line.rstrip() for line in captured.get().splitlines())
     return text.rstrip("\n")
 
@@ -260,9 +276,9 @@ def _timings(record: Record) -> Table:
 
 
 def _finding(
-    overview: Overview, finding: Finding, names_its_run: bool, is_brief: bool
+    report: Report, finding: Finding, names_its_run: bool, is_brief: bool
 ) -> Iterator[RenderableType]:
-    record = overview.record
+    record = report.record
     about = [place_of(finding)]
     if names_its_run and finding.run is not None:
         about.insert(0, f"run {run_label(finding.run, record.runs[finding.run])}")
@@ -272,7 +288,7 @@ def _finding(
     if source_line := source_line_of(record, finding):
         yield Padding(_text(f"> {source_line}", "cyan"), (0, 0, 0, 2), expand=False)
     lines = [finding.message, finding.remedy]
-    if finding.settings and not (is_brief and finding.verified and overview.fixes):
+    if finding.settings and not (is_brief and finding.verified and report.fixes):
         options = " ".join(f"--set {each}" for each in str(finding.settings).split(", "))
         lines.append(f"{'Verified' if finding.verified else 'Try'}: {options}")
     yield _indented(lines)

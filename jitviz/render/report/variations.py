@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from jitviz.analysis.variants import renamed, variant_names
+from jitviz.analysis.variants import variant_names
 from jitviz.record.departure import Variation
 from jitviz.record.record import Record
 
@@ -28,7 +28,7 @@ def variation_tables(record: Record, position: int | None) -> dict[str, list[tup
             labels[each.callable][each.verdict].append(each.label)
     names = variant_names(comparing)
     return {
-        f"{renamed(name, names)} on other inputs": [
+        f"{names.get(name, name)} on other inputs": [
             (heading, ", ".join(own[verdict]))
             for verdict, heading in _HEADINGS.items()
             if own[verdict]

@@ -1,14 +1,15 @@
 """The warm-up is too short to be a stall, but a hundred times as long as a steady call.
 
 That is how the JIT works, so it is a note. It matters where each call has a deadline, as in a
-stream of audio. It is reported from 0.1 s, waits for a core aside.
+stream of audio. It is reported from 0.1 s, waits for a core aside. That limit is scaled by the
+machine's speed, as for `warmup-stall`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from jitviz.analysis.workload import expected_seconds, warm_up_positions
+from jitviz.analysis.workload import expected_seconds, slowness_of, warm_up_positions
 from jitviz.common.units import duration
 from jitviz.record.finding import Finding
 from jitviz.rules import causes, proofs
@@ -21,13 +22,14 @@ _TIMES = 100
 
 def find(case: Case) -> Iterator[Finding]:
     run = case.run
+    noticeable = _NOTICEABLE_SECONDS * slowness_of(run)
     explained = {name for finding in case.found for name, _ in finding.calls}
     for name, calls in run.calls_by_callable.items():
         early = warm_up_positions(calls)
         own = (calls[at] for at in early if calls[at].returned and calls[at].origin == "script")
         own = (call for call in own if call.id not in run.compiling_calls)
         call = max(own, key=lambda each: causes.own_seconds(run, each), default=None)
-        if call is None or name in explained or causes.own_seconds(run, call) < _NOTICEABLE_SECONDS:
+        if call is None or name in explained or causes.own_seconds(run, call) < noticeable:
             continue
         steady = expected_seconds(call, calls[early[-1] + 1 :])
         if steady and causes.own_seconds(run, call) >= _TIMES * steady:

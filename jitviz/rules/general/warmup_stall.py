@@ -3,12 +3,21 @@
 torch profiles a graph during call 1 and optimizes it during call 2. On a large graph that takes
 seconds or minutes, again in every new process. A benchmark that discards its warm-up hides it.
 
-It is reported when the first three calls, or the first three with optimization on, lose 0.5 s or
-more between them. Each one that is named takes at least 0.15 s and 10 times as long as later calls
-(4 times, if it loses 2 s). Later calls with smaller inputs are scaled up first. Calls with other
-numbers or flags are not compared. The samples say whether it is the optimizer, and in which passes.
-Time that the threads spent waiting for a core, on a busy machine, does not count. Where such waits
-slow the later calls too, the time that the samples show in the optimizer counts by itself.
+The rule looks at the first three calls, and the first three with optimization on. A slow one takes
+10 times as long as later calls (4 times, if it loses 2 s). Later calls with smaller inputs are
+scaled up first. Calls with other numbers or flags are not compared.
+
+How much the slow calls must lose between them depends on where the time goes:
+
+- To the optimizer: 0.3 s on a reference machine. Each run times a fixed job and scales that limit,
+  so a script gets the same verdict on a fast machine and a slow one. The samples show whether it is
+  the optimizer, and in which passes. Without samples, it is taken to be the optimizer if a call is
+  slow although an earlier one had the same shapes, since other first-use costs are paid only once.
+- To anything else, such as loading or waiting: 0.5 s.
+
+A call that takes under 30% of that limit is left out. Time that the threads spent waiting for a
+core, on a busy machine, does not count. Where such waits slow the later calls too, the time that
+the samples show in the optimizer counts by itself.
 
 A `backward()` or `autograd.grad` after a compiled call is timed too, as a call of `Net.backward`.
 Its warm-up takes four passes. A diagnosis also warms each kind of submodule alone, and names the
@@ -35,7 +44,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from jitviz.analysis.contention import are_contended
-from jitviz.analysis.workload import STALL_SECONDS, expected_seconds, warm_up_positions
+from jitviz.analysis.workload import (
+    COMPILER_STALL_SECONDS,
+    STALL_SECONDS,
+    expected_seconds,
+    slowness_of,
+    warm_up_positions,
+)
 from jitviz.common.units import duration, listed
 from jitviz.record.finding import Finding
 from jitviz.record.hotspots import StallingPart
@@ -48,7 +63,8 @@ from jitviz.rules import causes, proofs
 from jitviz.rules.case import Case, inputs_text
 from jitviz.rules.rule import Rule
 
-_SLOW_SECONDS = 0.15
+_LEAST_SHARE = 0.3
+"""Of the limit for a stall, what a call must take to count."""
 
 
 class _SlowCall(NamedTuple):
@@ -59,22 +75,39 @@ class _SlowCall(NamedTuple):
 
 
 def find(case: Case) -> Iterator[Finding]:
+    compiler_limit = COMPILER_STALL_SECONDS * slowness_of(case.run)
     for name, calls in case.run.timed_by_name.items():
         if not case.run.compiling_calls.isdisjoint(
             call.id for call in calls[: calls[0].warm_up_calls]
         ):
             continue  # the rules about compilations say more
-        slow = list(_slow_early_calls(case.run, calls))
-        if sum(each.lost for each in slow) >= STALL_SECONDS:
+        limit = compiler_limit
+        slow = list(_slow_early_calls(case.run, calls, min(limit, STALL_SECONDS)))
+        if not _went_to_the_compiler(case.run, calls, [each.call for each in slow]):
+            limit = STALL_SECONDS
+            slow = list(_slow_early_calls(case.run, calls, limit))
+        if sum(each.lost for each in slow) >= limit:
             steady = min(each.steady for each in slow)
             yield _finding(case, name, [each.call for each in slow], steady)
 
 
-def _slow_early_calls(run: Run, calls: list[Call]) -> Iterator[_SlowCall]:
+def _went_to_the_compiler(run: Run, calls: list[Call], slow: list[Call]) -> bool:
+    sampled = causes.is_optimizer(Profile.merged(map(run.profile_of, slow)))
+    if sampled is not None:
+        return sampled
+    early = [calls[at] for at in warm_up_positions(calls)]
+    return any(
+        call.optimize and earlier.index < call.index and earlier.inputs == call.inputs
+        for call in slow
+        for earlier in early
+    )
+
+
+def _slow_early_calls(run: Run, calls: list[Call], limit: float) -> Iterator[_SlowCall]:
     early = warm_up_positions(calls)
     for at in early:
         call, seconds = calls[at], causes.own_seconds(run, calls[at])
-        if not call.returned or seconds < _SLOW_SECONDS:
+        if not call.returned or seconds < _LEAST_SHARE * limit:
             continue
         later, profile = calls[early[-1] + 1 :] or calls[at + 1 :], run.profile_of(call)
         steady = expected_seconds(call, later)

@@ -55,6 +55,18 @@ def _is_traced(pid: int) -> bool:
     return False
 
 
+def _beside(target: int) -> list[str]:
+    """Before Python 3.11, py-spy finds a process's threads only from within its mount namespace."""
+    with contextlib.suppress(OSError):
+        own, theirs = (Path(f"/proc/{pid}") for pid in ("self", target))
+        is_recent = sys.version_info >= (3, 11) and (theirs / "exe").samefile(sys.executable)
+        apart = [n for n in ("user", "mnt") if not (own / "ns" / n).samefile(theirs / "ns" / n)]
+        if apart and not is_recent and (nsenter := shutil.which("nsenter")):
+            user = ["--user", "--preserve-credentials"] if "user" in apart else []
+            return [nsenter, f"--target={target}", *user, "--mount", "--"]
+    return []
+
+
 class Recording:
     def __init__(self, target: int) -> None:
         command = [find_py_spy(), "record", "--native", "--idle", "--nolineno", f"--rate={RATE}"]
@@ -64,6 +76,7 @@ class Recording:
         self._trace = tempfile.TemporaryFile()  # noqa: SIM115
         self._popen = subprocess.Popen(
             [
+                *_beside(target),
                 *command,
                 "--format=chrometrace",
                 f"--output=/dev/fd/{self._trace.fileno()}",

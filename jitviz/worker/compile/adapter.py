@@ -13,10 +13,10 @@ from ..adapter import Adapter
 from ..calls import directly
 from ..import_hook import after_import
 from ..overrides import no_such_switch
+from ..probes.against_recording import AgainstRecording
 from ..watch import Watcher
 from . import hooks
 from .callees import CompiledCallee, code_of, name_of
-from .comparison import UncompiledComparison
 from .compilations import CompileLog
 from .speed import SpeedProbe
 from .wrong_line import LineValues
@@ -34,7 +34,7 @@ class CompileAdapter(Adapter):
         self._log = CompileLog(watcher, self._cache)
         self._keywords: dict[str, Any] = {}
         self._callees: dict[Any, CompiledCallee] = {}
-        self._speed = SpeedProbe(watcher)
+        self._speed = SpeedProbe(watcher.context)
         if hasattr(torch, "compile"):
             after_import(hooks.DYNAMO, self._install, lambda: self._tell_importing(True))
 
@@ -106,13 +106,11 @@ class CompileAdapter(Adapter):
         for what, install in hooks.events(self._log).items():
             with self._log.guarding(what):
                 install()
-        if job["keep_results"] or job["expect_results"]:
-            if job["locates"]:
-                self._log.line_values = LineValues(self.watcher)
-                self.watcher.add_probe(self._log.line_values)
-            self.watcher.add_probe(UncompiledComparison(self.watcher))
-            if not job["uncompiled"] and job["purpose"] != "stage":
-                self.watcher.add_probe(self._speed)
+        if LineValues.is_wanted(job):
+            self._log.line_values = LineValues(self.watcher.context)
+            self.watcher.add_probe(self._log.line_values)
+        elif AgainstRecording.is_wanted(job) and not job["compares"]["uncompiled"]:
+            self.watcher.add_probe(self._speed)
 
     def _callee(self, given: hooks.Compiled) -> CompiledCallee:
         """What one line compiles again and again is one callable."""
@@ -125,6 +123,7 @@ class CompileAdapter(Adapter):
             self._begin()
         name = self.watcher.spans.unique_name(name_of(given))
         callee = CompiledCallee(name, given, self._on_a_call)
+        callee.is_eager = bool(self.watcher.job["compares"]["uncompiled"])
         self._callees[key if known is None else name] = callee
         options = {key: value for key, value in given.options.items() if key != "options"}
         is_built_in = given.module is not None and type(given.module).__module__.startswith(
@@ -145,7 +144,7 @@ class CompileAdapter(Adapter):
 
     def _watched(self, compiled: Any, given: hooks.Compiled) -> Any:
         callee, log, thread = self._callee(given), self._log, self.watcher.spans.thread
-        made = given.function if self.watcher.job["uncompiled"] else compiled
+        made = given.function if callee.is_eager else compiled
         identity, state, speed = (callee, "script"), log.thread, self._speed
         timed = self.watcher.calls.wrap(directly, lambda function: identity)
 

@@ -8,15 +8,13 @@ from typing import Any, Callable
 
 from ..callee import Callee
 from . import guards
-from .hooks import Compiled, tensor_guard
+from .hooks import Compiled, eager_function, tensor_guard
 
 FRONTEND = "compile"
 _ENOUGH_STEADY_CALLS = 3
 
 
 class CompiledCallee(Callee):
-    has_its_own_comparison = True
-
     def __init__(
         self, name: str, given: Compiled, on_call: Callable[[CompiledCallee], None]
     ) -> None:
@@ -41,6 +39,10 @@ class CompiledCallee(Callee):
     @property
     def module(self) -> Any:
         return self._module and self._module()
+
+    def plain_form(self, function: Any) -> Any:
+        """Each unlike input would be compiled anew. The script's own calls try the compiler."""
+        return eager_function(function)
 
     @property
     def is_steady(self) -> bool:

@@ -161,10 +161,12 @@ class CompileLog:
             random=_first(operations, lambda node: _RANDOM.match(fx_graph.operator_of(node))),
             half_cast=_first(operations, _casts_to_half),
             fixed_sizes={
-                each["source"]: each["site"]
-                for each in own.fixed_sizes
-                if each["site"] and "source" in each
+                source: fixed["site"]
+                for fixed in own.fixed_sizes
+                for source in fixed.get("sources", ())  # equal sizes share one symbol
+                if fixed["site"]
             },
+            static_sizes=_static_sizes(module.graph, own.fixed_sizes),
         )
         callee = own.callee
         if self._watcher.job["graphs"] and callee.graph_count < _MAX_GRAPHS:
@@ -258,6 +260,18 @@ def _name_of(source: str, module: str | None) -> tuple[str, bool]:
             return ".".join(filter(None, [module, name[len(owner) :]])), True
     is_state = source.startswith("G[") or bool(re.search(r"\._(parameters|buffers)\[", source))
     return re.sub(r"^___stack(\d+)", r"value\1", name), is_state
+
+
+def _static_sizes(graph: Any, fixed: list[dict[str, Any]]) -> list[int]:
+    """Of the tensors that torch never tried to leave free, such as weights."""
+    tried = {name.partition(".size()")[0] for entry in fixed for name in entry.get("sources", ())}
+    found: set[int] = set()
+    for node in graph.nodes:
+        if node.op == "placeholder" and hooks.source_of(node) not in tried:
+            shape = getattr(fx_graph.example_of(node), "shape", ())
+            if all(isinstance(size, int) for size in shape):
+                found.update(shape)
+    return sorted(found)
 
 
 def _numpy_number_in(line: str, variables: Any) -> str:

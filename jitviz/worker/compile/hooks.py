@@ -12,15 +12,12 @@ import importlib
 import inspect
 import os
 import sys
-from typing import TYPE_CHECKING, Any, Callable, Iterator, NamedTuple
+from typing import Any, Callable, Iterator, NamedTuple
 
 import torch
 
 from .. import sites
 from ..import_hook import after_import
-
-if TYPE_CHECKING:
-    from .compilations import CompileLog
 
 DYNAMO = "torch._dynamo"
 GRAPHS = "the graphs"
@@ -165,8 +162,8 @@ def uncompiled(module: Any) -> tuple[Any, dict[str, Any]] | None:
     return None if context is None else (module._orig_mod, options_of(context))
 
 
-def events(log: CompileLog) -> dict[str, Callable[[], None]]:
-    """What installs each hook, by the words for what it shows."""
+def events(log: Any) -> dict[str, Callable[[], None]]:
+    """`log` is a CompileLog. What installs each hook, by the words for what it shows."""
 
     def watch(what: str, owner: Callable[[], Any], name: str, before: Callable[..., Any]) -> Any:
         def make(original: Any) -> Any:
@@ -211,7 +208,7 @@ def events(log: CompileLog) -> dict[str, Callable[[], None]]:
     )
 
 
-def _watch_frames(log: CompileLog) -> None:
+def _watch_frames(log: Any) -> None:
     def make(original: Any) -> Any:
         def compile_frame(code: Any, names: Any, variables: Any, *args: Any, **kwargs: Any) -> Any:
             compile_it = functools.partial(original, code, names, variables, *args, **kwargs)
@@ -222,7 +219,7 @@ def _watch_frames(log: CompileLog) -> None:
     _replace(_module("convert_frame"), "_compile", make)
 
 
-def _watch_lazy_backward(log: CompileLog) -> None:
+def _watch_lazy_backward(log: Any) -> None:
     def make(original: Any) -> Any:
         @contextlib.contextmanager
         def install(handler: Any, trigger: Any, *args: Any, **kwargs: Any) -> Iterator[None]:
@@ -236,7 +233,7 @@ def _watch_lazy_backward(log: CompileLog) -> None:
     _replace(type(_module("callback").callback_handler), "install_callbacks", make)
 
 
-def _watch_graphs(log: CompileLog) -> None:
+def _watch_graphs(log: Any) -> None:
     def make(original: Any) -> Any:
         def call_backend(output: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
             if not log.is_listening:
@@ -250,7 +247,7 @@ def _watch_graphs(log: CompileLog) -> None:
     _replace(_module("output_graph").OutputGraph, "call_user_compiler", make)
 
 
-def _watch_limit(log: CompileLog) -> None:
+def _watch_limit(log: Any) -> None:
     def make(original: Any) -> Any:
         def exceeds(*args: Any, **kwargs: Any) -> Any:
             answer = original(*args, **kwargs)
@@ -358,9 +355,9 @@ def noting_fixed_sizes(found: list[dict[str, Any]]) -> Iterator[None]:
 
     def fixing(environment: Any, symbol: Any, value: Any, *_: Any) -> None:
         if value.is_Integer and symbol not in environment.replacements:
-            source = environment.var_to_sources[symbol][0].name
-            name = str(source() if callable(source) else source)
-            found.append({"source": name, "size": int(value), "site": line()})
+            sources = (source.name for source in environment.var_to_sources[symbol])
+            names = [str(name() if callable(name) else name) for name in sources]
+            found.append({"source": names[0], "sources": names, "size": int(value), "site": line()})
 
     def guarding(environment: Any, prefix: str, guard: Any, *_: Any) -> None:
         if len(found) < _MAX_GUARDS:

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
 import torch
 
-from .. import meters, modes, results
+from .. import meters, modes
 from ..callee import Callee, Invocation
-from ..copies import copied
-from ..probes.probe import Probe
+from ..compare import values
+from ..compare.copies import copied
+from ..probe import Context, Probe
 from . import hooks
 from .callees import CompiledCallee
-
-if TYPE_CHECKING:
-    from ..watch import Watcher
 
 _MAX_CALLABLES = 4
 _LEAST_ROUNDS, _MOST_ROUNDS = 4, 25
@@ -27,13 +25,11 @@ class SpeedProbe(Probe):
     FAILURE = "Its speed could not be compared with eager's"
     wanted_calls = 16
 
-    def __init__(self, watcher: Watcher) -> None:
-        super().__init__(watcher)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self.is_eager = False
         """While it is true, compiled functions within the one that is timed are not used."""
-        self._unwatched = watcher.calls.unwatched
-        self._backward = watcher.backward
-        self._latest: dict[Callee, tuple[Invocation, modes.Surroundings]] = {}
+        self._latest: dict[Callee, tuple[Invocation, modes.TorchModes]] = {}
 
     def sees(self, callee: Callee) -> bool:
         return isinstance(callee, CompiledCallee)
@@ -41,15 +37,15 @@ class SpeedProbe(Probe):
     def around(self, call: Invocation, make: Callable[[], Any]) -> Any:
         returned = make()
         if call.callee in self._latest or len(self._latest) < _MAX_CALLABLES:
-            self._latest[call.callee] = call, modes.Surroundings()
+            self._latest[call.callee] = call, modes.TorchModes()
         return returned
 
     def finish(self) -> None:
-        for callee, (call, surroundings) in self._latest.items():
+        for callee, (call, torch_modes) in self._latest.items():
             assert isinstance(callee, CompiledCallee)
             if callee.is_steady:
                 try:
-                    with surroundings.again(), self._unwatched():
+                    with torch_modes.again(), self.unwatched():
                         self._compare(call)
                 except Exception:  # such as a second backward through the same graph
                     self.is_eager = False
@@ -57,7 +53,7 @@ class SpeedProbe(Probe):
     def _compare(self, call: Invocation) -> None:
         """The quickest of each, so that a busy machine favours neither."""
         give_up = time.perf_counter() + _SECONDS
-        trains = self._backward.was_taken and torch.is_grad_enabled()
+        trains = self.backward.followed_a_call and torch.is_grad_enabled()
         times: list[tuple[float, float]] = []
         while len(times) < _LEAST_ROUNDS or (
             len(times) < _MOST_ROUNDS and time.perf_counter() < give_up
@@ -79,7 +75,7 @@ def _seconds(function: Any, call: Invocation, trains: bool) -> float:
     starvation.mark()
     meters.wait_for(meters.busy_gpus(()))
     started = time.perf_counter()
-    outputs = [leaf for _, leaf in results.leaves(function(*args, **kwargs))]
+    outputs = [leaf for _, leaf in values.leaves(function(*args, **kwargs))]
     learning = [each for each in outputs if getattr(each, "requires_grad", False) and trains]
     if learning:
         torch.autograd.backward(learning, list(map(torch.ones_like, learning)))

@@ -11,50 +11,47 @@ import contextlib
 import json
 import math
 import os
-import sys
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
 import torch
 
-from .. import fx_graph, sites
+from .. import fx_graph, lines, sites
 from ..callee import Callee, Invocation
-from ..probes.probe import Probe
+from ..probe import Context, Probe
 from .callees import CompiledCallee
-
-if TYPE_CHECKING:
-    from ..watch import Watcher
 
 _MAX_VALUES = 5000
 _CLOSE = 1e-3
 
 
 class LineValues(Probe):
+    TASK = "locate"
     wanted_calls = math.inf
 
-    def __init__(self, watcher: Watcher) -> None:
-        super().__init__(watcher)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self.is_due = False
         """Whether the call to look into is being made."""
-        self._path = os.path.join(self.job["expect_results"], "line-values.json")
+        self._path = os.path.join(self.job["compares"]["original"], "line-values.json")
         self._of_python: list[Any] = []
+        self._frames: dict[int, tuple[dict[str, Any], int]] = {}
+        """For each that is running, its variables before its latest line, and that line."""
         self._of_nodes: dict[Any, list[Any]] = collections.defaultdict(list)
 
     def sees(self, callee: Callee) -> bool:
         return isinstance(callee, CompiledCallee)
 
     def around(self, call: Invocation, make: Callable[[], Any]) -> Any:
-        if [call.callee.name, call.index] != self.job["locates"]:
+        if [call.callee.name, call.index] != self.job["task"]["call"]:
             return make()
-        self.is_due, earlier = True, sys.gettrace()
+        self.is_due, is_eager = True, call.callee.is_eager
         try:
-            if self.job["uncompiled"]:
-                sys.settrace(self._on_a_call)
-            return make()
+            with lines.following(self._on_an_event) if is_eager else contextlib.nullcontext():
+                return make()
         finally:
-            sys.settrace(earlier)
             self.is_due = False
             with contextlib.suppress(OSError):  # the finding then points at the call
-                self._save() if self.job["uncompiled"] else self._compare()
+                self._save() if is_eager else self._compare()
 
     def report(self, node: Any, module: str | None) -> None:
         if node is not None:
@@ -76,24 +73,15 @@ class LineValues(Probe):
 
         return lambda *inputs: Noting(module).run(*inputs) if self.is_due else module(*inputs)
 
-    def _on_a_call(self, frame: Any, *_: Any) -> Any:
-        file = frame.f_code.co_filename
-        if sites.is_ours(file) or sites.in_torch(file) or sites.LIBRARY_FILE.search(file):
-            return None
-        before, line = dict(frame.f_locals), frame.f_lineno
-
-        def on_a_line(frame: Any, event: str, returned: Any) -> Any:
-            nonlocal before, line
-            now = dict(frame.f_locals)
-            new = [value for name, value in now.items() if before.get(name) is not value]
-            is_returned = event == "return" and not any(returned is each for each in now.values())
-            for value in (*new, *([returned] if is_returned else [])):
-                if len(self._of_python) < _MAX_VALUES and _digest(value):
-                    self._of_python.append([file, line, _digest(value)])
-            before, line = now, frame.f_lineno
-            return on_a_line
-
-        return on_a_line
+    def _on_an_event(self, frame: Any, event: str, returned: Any) -> None:
+        now = dict(frame.f_locals)
+        before, line = (now, 0) if event == "call" else self._frames[id(frame)]
+        new = [value for name, value in now.items() if before.get(name) is not value]
+        is_returned = event == "return" and not any(returned is each for each in now.values())
+        for value in (*new, *([returned] if is_returned else [])):
+            if len(self._of_python) < _MAX_VALUES and _digest(value):
+                self._of_python.append([frame.f_code.co_filename, line, _digest(value)])
+        self._frames[id(frame)] = now, frame.f_lineno
 
     def _save(self) -> None:
         with open(self._path, "w", encoding="utf-8") as file:

@@ -7,8 +7,9 @@ from typing import Any, Callable
 
 import torch
 
-from .. import fx_graph, results
-from ..copies import outcome_of
+from .. import fx_graph
+from ..compare.compare import difference
+from ..compare.outcome import outcome_of
 from . import hooks
 
 
@@ -45,7 +46,7 @@ def _differs(plain: Any, other: Any, inputs: Any) -> bool:
     mine, theirs = outcome_of(other, inputs, {}), outcome_of(plain, inputs, {})
     if "error" in mine or "error" in theirs:
         return "error" not in theirs
-    return bool(results.difference(mine["result"], theirs["result"], ("dtype", "values")))
+    return difference(mine["result"], theirs["result"], ("dtype", "values"), rounds=True)
 
 
 def _first_wrong(module: Any, graph: Any, inputs: Any, backend: str) -> Any:

@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from ..locating import nodes
-from ..torchscript import compat, units
+from ..jit import compat, nodes, units
 from .python_layer import is_cuda
 
 

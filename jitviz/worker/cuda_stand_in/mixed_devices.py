@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import modes, sites
 from ..channel import Channel
-from ..results import leaves
+from ..compare.values import leaves
 from ..spans import ThreadState
 
 _MAY_MIX = ("copy_", "_to_copy", "index", "index_put", "index_put_", "_index_put_impl_", "set_")

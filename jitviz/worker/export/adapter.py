@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import os
 import re
 import sys
 import weakref
-from typing import Any, Callable, Iterator, NamedTuple
+from typing import Any, Callable, Iterator
 
 import torch
 
@@ -16,25 +17,45 @@ from .. import sites
 from ..adapter import Adapter
 from ..callee import Callee
 from ..calls import directly
+from ..compare.copies import copied, copy_sharing_parameters
+from ..compare.state import state_of
 from ..compile import hooks
-from ..copies import skeleton
 from ..failures import describe_error
 from ..watch import Watcher
 from . import programs
-from .comparison import ProgramComparison
 from .migration import Conversion, ConversionCheck
+from .stand_in import EagerProgram
 
 FRONTEND = "export"
 
 
-class _Program(NamedTuple):
-    name: str
-    graph: int | None = None
-    twin: Any = None
+class _Program:
+    """What the probes know of one, as they do of a TorchScript model."""
+
+    def __init__(self, name: str, key: int | None = None, step: str = "") -> None:
+        self.name, self.key = name, key
+        self.provenance: dict[str, Any] = {"steps": [step]}
+        self.examples: dict[str, Any] = {}
+        self.module: Callable[[], Any] = lambda: None
+        """A weak reference to the latest module that was made of it."""
+        self.state_names: list[str] = []
 
 
 class _ExportedCallee(Callee):
-    has_its_own_comparison = True
+    has_modes = False
+
+    def __init__(self, name: str, program: _Program) -> None:
+        super().__init__(FRONTEND, name, model=program)
+        self.graph, self.state_names = program.key, program.state_names
+        self.is_loaded = program.provenance["steps"] == ["load"]
+
+    @property
+    def module(self) -> Any:
+        return self.model.module()
+
+
+def _key_of(file: Any) -> str:
+    return str(file if isinstance(file, (str, os.PathLike)) else getattr(file, "name", id(file)))
 
 
 def _declared(names: list[str], args: Any, kwargs: Any, shapes: Any) -> list[tuple[str, int, int]]:
@@ -54,13 +75,14 @@ class ExportAdapter(Adapter):
         super().__init__(watcher)
         for probe in (Conversion, ConversionCheck):
             if probe.is_wanted(watcher.job):
-                watcher.add_probe(probe(watcher))
+                watcher.add_probe(probe(watcher.context))
         api: Any = sys.modules.get("torch.export")
         if not hasattr(api, "ExportedProgram"):
             return
         self._programs: Any = weakref.WeakKeyDictionary()
         self._callees: Any = weakref.WeakKeyDictionary()
-        self._comparison: ProgramComparison | None = None
+        self._asked = watcher.job["compares"]
+        self._saved: dict[str, EagerProgram] = {}
         self._signature = inspect.signature(api.export)
         for owner, name, watch in (
             (api, "export", self._export),
@@ -90,9 +112,13 @@ class ExportAdapter(Adapter):
         except TypeError:
             return make()
         module, inputs = given["mod"], (given["args"], given.get("kwargs") or {})
-        name, comparison = getattr(module, "__name__", type(module).__name__), self._comparing()
-        expected = comparison and comparison.before_export(module, inputs)
-        twin = comparison and skeleton(module)
+        if self._asked["uncompiled"] == "all":
+            return EagerProgram(self.watcher, module, inputs)
+        name = getattr(module, "__name__", type(module).__name__)
+        is_compared = self._asked["twin"] or self._asked["original"]
+        eager, example = (
+            (copy_sharing_parameters(module), copied(inputs)) if is_compared else (None, None)
+        )
         self._note_aliases(name, module, inputs)
         facts: dict[str, Any] = {"fixed_sizes": [], "strict": bool(given.get("strict"))}
         with contextlib.suppress(Exception):  # the inputs may be anything
@@ -101,12 +127,21 @@ class ExportAdapter(Adapter):
         with self._timed("build", "export", name, facts) as span:  # noqa: SIM117
             with hooks.noting_fixed_sizes(facts["fixed_sizes"]):
                 program = make()
-        about = self._programs[program] = self._made(span, program, name, "export")._replace(
-            twin=twin
-        )
-        if comparison:
-            comparison.after_export(f"{name}.forward", about.graph or 0, program, expected)
+        about = self._programs[program] = self._made(span, program, name, "export")
+        if is_compared:
+            about.examples["forward"], about.state_names = example, list(state_of(eager))
+            self._introduce(eager, program, about, None)
         return program
+
+    def _introduce(self, eager: Any, program: Any, about: _Program, source: Any) -> None:
+        """To the probes, which try it even if the script never calls it."""
+        with contextlib.suppress(Exception), self.watcher.calls.unwatched():
+            module = program.module()
+            about.module = weakref.ref(module)
+            self.watcher.built(eager, module, about, source)
+            if source is None:
+                callee = _ExportedCallee(about.name, about)
+                self.watcher.prepared(callee, module, about.examples["forward"])
 
     def _note_aliases(self, name: str, module: Any, inputs: Any) -> None:
         with contextlib.suppress(Exception):  # the inputs may be anything
@@ -131,6 +166,8 @@ class ExportAdapter(Adapter):
     def _load(self, make: Callable[[], Any], *args: Any, **kwargs: Any) -> Any:
         file = args[0] if args else kwargs.get("f")
         name = self.watcher.job["model_name"]
+        if _key_of(file) in self._saved:
+            return self._saved[_key_of(file)]
         with self._timed("build", "load", name or str(getattr(file, "name", file)), {}) as span:
             program = make()
         self.watcher.note_file(file)
@@ -143,17 +180,27 @@ class ExportAdapter(Adapter):
         with self._timed("build", "run_decompositions", about.name, {}) as span:
             program = make()
         made = self._made(span, program, about.name, "run_decompositions")
-        self._programs[program] = made._replace(twin=about.twin)
+        self._programs[program], made.state_names = made, about.state_names
+        if self._asked["twin"]:
+            self._introduce(None, program, made, about)
         return program
 
     def _save(self, make: Callable[[], Any], *args: Any, **kwargs: Any) -> Any:
-        about = self._about(args[0] if args else kwargs.get("ep"))
+        program = args[0] if args else kwargs.get("ep")
+        if isinstance(program, EagerProgram):
+            self._saved[_key_of(args[1] if args[1:] else kwargs.get("f"))] = program
+            return None
+        about = self._about(program)
         with self._timed("save", "save", about.name, {}):
             return make()
 
     def _module(self, make: Callable[[], Any], program: Any, *_: Any, **__: Any) -> Any:
         module, thread = make(), self.watcher.spans.thread
         identity = self._callee(program), "script"
+        about = identity[0].model
+        about.module = weakref.ref(module)
+        if self._asked["twin"]:
+            self.watcher.built(None, module, about, about)
         timed = self.watcher.calls.wrap(directly, lambda function: identity)
 
         def wrap(function: Any) -> Any:
@@ -175,18 +222,8 @@ class ExportAdapter(Adapter):
         if program not in self._callees:
             about = self._about(program)
             name = self.watcher.spans.unique_name(f"{about.name}.forward")
-            callee = _ExportedCallee(FRONTEND, name)
-            callee.graph, comparison = about.graph, self._comparing()
-            if comparison and about.twin is not None:
-                comparison.twins[callee] = about.twin
-            self._callees[program] = callee
+            self._callees[program] = _ExportedCallee(name, about)
         return self._callees[program]  # type: ignore[no-any-return]
-
-    def _comparing(self) -> ProgramComparison | None:
-        if self._comparison is None and ProgramComparison.is_wanted(self.watcher.job):
-            self._comparison = ProgramComparison(self.watcher)
-            self.watcher.add_probe(self._comparison)
-        return self._comparison
 
     @contextlib.contextmanager
     def _timed(self, category: str, kind: str, name: str, facts: dict[str, Any]) -> Iterator[int]:
@@ -211,7 +248,7 @@ class ExportAdapter(Adapter):
                 key = next(self.watcher.spans.graph_keys)
                 channel.send("graph", key=key, frontend=FRONTEND, data=data)
         channel.send("made", span=span, graph=key)
-        return _Program(name, key)
+        return _Program(name, key, origin)
 
 
 ADAPTER = ExportAdapter

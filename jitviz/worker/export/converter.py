@@ -8,12 +8,15 @@ from typing import Any, Callable, Iterator, NamedTuple
 
 import torch
 
-from .. import eager_times, meters, modes, results, variations
+from .. import eager_times, meters
+from ..compare import trials, unlike, values
+from ..compare.compare import compare
+from ..compare.copies import copied, copy_sharing_parameters
+from ..compare.outcome import outcome_of, state_names
+from ..compare.state import left_as_found
 from ..compile import hooks
-from ..copies import copied, outcome_of, skeleton
-from ..locating import nodes
-from ..torchscript import compat
-from . import cases, limits, obstacles, programs, shipping
+from ..jit import compat
+from . import limits, obstacles, programs, shipping
 
 _WARM_UP_CALLS = 3
 _BUSY_SHARE = 0.3
@@ -45,7 +48,6 @@ class Converter:
         }
         expected = self._expected()
         if not self._obstacles:
-            torch.save(expected, self._asked["cases"])
             for route, export in self._attempts(expected["varied"]):
                 loaded = self._tried(route, export, expected)
                 if loaded is not None:
@@ -61,15 +63,17 @@ class Converter:
 
     def _reference(self) -> Any:
         source = self._subject.source
-        return skeleton(source) if source is not None else self._subject.torchscript
+        return copy_sharing_parameters(source) if source is not None else self._subject.torchscript
 
     def _expected(self) -> dict[str, Any]:
         """The given inputs come twice in a row, which shows any state that a call leaves."""
         calls, model = [*self._subject.calls, self._first], self._reference()
-        with modes.applied(nodes.UNOPTIMIZED):
-            with cases.state_kept(model), variations.like_a_trace():
-                given = [outcome_of(model, *each) for each in calls]
-            varied = cases.outcomes_of(self._reference, self._first)
+        with trials.plainly():
+            with left_as_found(model):
+                given = [outcome_of(model, args, kwargs, model) for args, kwargs in calls]
+            original = trials.Original(trials.Target(model, model), self._first)
+            varied = original.outcomes(unlike.variations_of(self._first))
+            given[0]["rounding"] = (varied["the first input"] or {}).get("rounding")
             for outcome in (each for each in given if "error" in each):
                 is_a_dict = [type(each) for each in self._first[0]] == [dict]
                 hint = " A dict is one argument: give keywords as kwargs=." if is_a_dict else ""
@@ -78,12 +82,12 @@ class Converter:
                 )
             other = self._subject.torchscript if self._subject.source is not None else None
             if other is not None and not self._obstacles:
-                with cases.state_kept(other):
-                    found = cases.verdict_of(outcome_of(other, *self._first), given[0])
-                if found["verdict"] not in ("equal", "not comparable"):
+                with left_as_found(other):
+                    found = compare(dict(outcome_of(other, *self._first), flattens=True), given[0])
+                if found.word == "differs":
                     self._note(
                         "the eager module and the TorchScript model already differ on the "
-                        f"first input: {found['detail']}"
+                        f"first input: {found.detail}"
                     )
         return {"calls": calls, "given": given, "varied": varied}
 
@@ -92,7 +96,7 @@ class Converter:
         subject = self._subject
         larger = [
             each.of(self._first)
-            for each in variations.variations_of(self._first)
+            for each in unlike.variations_of(self._first)
             if each.label == "batch 2" and "result" in (varied.get(each.label) or ())
         ]
         examples = [*larger, self._first]
@@ -111,7 +115,7 @@ class Converter:
         if subject.torchscript is None and not is_baked:
             with contextlib.suppress(Exception):  # the export's obstacle says enough
                 subject = self._subject = subject._replace(
-                    torchscript=compat.jit("script")(skeleton(subject.source))
+                    torchscript=compat.jit("script")(copy_sharing_parameters(subject.source))
                 )
         for args, kwargs in examples if subject.torchscript is not None and not is_baked else ():
             yield "converter", functools.partial(self._converted, (*args, *kwargs.values()))
@@ -122,10 +126,10 @@ class Converter:
     def _exported(self, example: Any, free: slice) -> Any:
         """`free` chooses the axes that may vary."""
         is_dynamic = free != slice(0)
-        module = self._exporting = skeleton(self._subject.source)
+        module = self._exporting = copy_sharing_parameters(self._subject.source)
         args, kwargs = copied(example)
         shapes = torch.export.ShapesCollection()
-        for _, tensor in results.leaves((args, kwargs)) if is_dynamic else ():
+        for _, tensor in values.leaves((args, kwargs)) if is_dynamic else ():
             if torch.is_tensor(tensor):
                 shapes[tensor] = dict.fromkeys(range(tensor.dim())[free], torch.export.Dim.AUTO)
         return torch.export.export(
@@ -135,7 +139,7 @@ class Converter:
     def _tried(self, route: str, export: Callable[[], Any], expected: dict[str, Any]) -> Any:
         """The program as it loads again, if it is right."""
         try:
-            with cases.state_kept(self._subject.torchscript), variations.like_a_trace():
+            with left_as_found(self._subject.torchscript), trials.plainly():
                 program = export()
         except Exception as error:
             if route == "export":
@@ -159,6 +163,8 @@ class Converter:
                 f"{str(error).strip()[:200]}"
             )
             return None
+        expected["flattens"] = route == "converter" and self._subject.is_a_trace
+        torch.save(expected, self._asked["cases"])
         wrong = next(filter(is_wrong, checked(loaded.module(), expected)), None)
         if wrong:
             self._note(f"for {wrong['label']}, the exported program is wrong: {wrong['detail']}")
@@ -167,12 +173,13 @@ class Converter:
     def _remarks(self, module: Any, expected: dict[str, Any]) -> dict[str, Any]:
         subject = self._subject
         before = (
-            subject.torchscript if subject.torchscript is not None else skeleton(subject.source)
+            subject.torchscript
+            if subject.torchscript is not None
+            else copy_sharing_parameters(subject.source)
         )
         rows: list[dict[str, str]] = []
         if subject.source is not None and subject.torchscript is not None:
-            with modes.applied(nodes.UNOPTIMIZED):
-                rows = list(cases.rows_of(subject.torchscript, self._first, expected["varied"]))
+            rows = _varied_rows(subject.torchscript, self._first, expected["varied"])
         times: list[tuple[float, ...]] = []
         for _ in range(_WARM_UP_CALLS):
             before(*copied(self._first[0]), **copied(self._first[1]))
@@ -202,17 +209,24 @@ class Converter:
 
 def checked(module: Any, expected: dict[str, Any]) -> list[dict[str, str]]:
     """A row for each of the given inputs, and then one for each variation of the first."""
-    rows, calls = [], expected["calls"]
-    with cases.state_kept(module):
+    rows, calls, flattens = [], expected["calls"], expected["flattens"]
+    with left_as_found(module):
         for number, (call, outcome) in enumerate(zip(calls, expected["given"]), start=1):
             label = f"given input {number}" if number < len(calls) else "the first input again"
-            rows.append(
-                dict(
-                    cases.verdict_of(outcome_of(module, *call), outcome), kind="given", label=label
-                )
+            got = dict(
+                outcome_of(module, call[0], call[1], module, state_names(outcome)),
+                flattens=flattens,
             )
-    varied = cases.rows_of(module, calls[0], expected["varied"])
+            rows.append(dict(trials.row_of(compare(got, outcome)), kind="given", label=label))
+    varied = _varied_rows(module, calls[0], expected["varied"], flattens)
     return rows + [row for row in varied if row["kind"] != "example"]
+
+
+def _varied_rows(
+    model: Any, inputs: Any, outcomes: dict[str, Any], flattens: bool = True
+) -> list[dict[str, str]]:
+    target = trials.Target(model, model, flattens)
+    return [row for row, _, _ in trials.rows(target, inputs, lambda v: outcomes.get(v.label))]
 
 
 def is_wrong(row: dict[str, str]) -> bool:
@@ -220,5 +234,5 @@ def is_wrong(row: dict[str, str]) -> bool:
     if row["kind"] == "given":
         return row["verdict"] != "equal"
     return row["verdict"] == "differs" or (
-        row["verdict"] in ("raises", cases.REFUSED) and row["kind"] not in ("batch", "size")
+        row["verdict"] in ("raises", trials.REFUSED) and row["kind"] not in ("batch", "size")
     )

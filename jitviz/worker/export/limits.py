@@ -8,11 +8,12 @@ from typing import Any, Callable
 
 import torch
 
-from .. import results
-from ..copies import outcome_of
+from ..compare import values
+from ..compare.compare import compare
+from ..compare.outcome import outcome_of
+from ..compare.state import left_as_found, plain_attributes
 from ..describe import map_tensors
-from ..locating import nodes
-from . import cases
+from ..jit import nodes
 
 
 def of(make_model: Callable[[], Any], program: Any, subject: Any) -> dict[str, Any]:
@@ -32,7 +33,7 @@ def _fixed_inputs(model: Any, args: Any, kwargs: Any) -> list[str]:
         if torch.is_tensor(leaf)
         else f"{name}{path} = {repr(leaf)[:40]}"
         for name, value in named.items()
-        for path, leaf in results.leaves(value)
+        for path, leaf in values.leaves(value)
     ]
 
 
@@ -51,26 +52,16 @@ def _frozen_state(model: Any, inputs: Any) -> list[str]:
     if isinstance(model, torch.jit.ScriptModule):
         writes = nodes.inlined_graph(model, "forward").findAllNodes("prim::SetAttr")
         return sorted({n.s("name") for n in writes if "Tensor" not in str(n.inputsAt(1).type())})
-    before = _plain_attributes(model)
-    with cases.state_kept(model):
+    before = plain_attributes(model)
+    with left_as_found(model):
         outcome_of(model, *inputs)
-    return [name for name, value in _plain_attributes(model).items() if before.get(name) != value]
-
-
-def _plain_attributes(model: Any) -> dict[str, Any]:
-    modules = model.named_modules() if isinstance(model, torch.nn.Module) else ()
-    return {
-        f"{path}.{name}".lstrip("."): len(value) if type(value) is list else value
-        for path, module in modules
-        for name, value in vars(module).items()
-        if type(value) in (bool, int, float, str, list)
-    }
+        return [name for name, now in plain_attributes(model).items() if before.get(name) != now]
 
 
 def _is_wrong_when_empty(model: Any, program: Any, inputs: Any) -> bool:
     """An export assumes that no size is 0, and does not check that."""
     empty = map_tensors(inputs, lambda tensor: tensor[:0] if tensor.dim() else tensor)
-    with contextlib.suppress(Exception), cases.state_kept(model), cases.state_kept(program):
+    with contextlib.suppress(Exception), left_as_found(model), left_as_found(program):
         expected, got = outcome_of(model, *empty), outcome_of(program, *empty)
-        return "error" not in expected and cases.verdict_of(got, expected)["verdict"] == "differs"
+        return "error" not in got and compare(dict(got, flattens=True), expected).word == "differs"
     return False

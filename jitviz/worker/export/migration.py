@@ -9,20 +9,18 @@ from __future__ import annotations
 import math
 import sys
 import warnings
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
 import torch
 
-from .. import results
 from ..callee import Invocation
-from ..copies import skeleton
+from ..compare import values
+from ..compare.compare import difference
+from ..compare.copies import copy_sharing_parameters
 from ..describe import detached_copy, map_tensors
-from ..probes.probe import Probe
-from ..torchscript import compat
-from .converter import Converter, Subject, checked, is_wrong
-
-if TYPE_CHECKING:
-    from ..watch import Watcher
+from ..jit import compat
+from ..probe import Context, Probe
+from .converter import Converter, Subject, checked
 
 _MAX_GIVEN = 8
 _MAX_KINDS = 32
@@ -39,21 +37,17 @@ class _AsModule(torch.nn.Module):  # type: ignore[misc]
 
 
 class Conversion(Probe):
+    TASK = "convert"
     FAILURE = "It could not be converted"
     wanted_calls = math.inf
 
-    def __init__(self, watcher: Watcher) -> None:
-        super().__init__(watcher)
-        self._asked = self.job["convert"]
-        self._unwatched = watcher.calls.unwatched
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._asked = self.job["task"]
         self._built: dict[Any, Subject] = {}
         """By the adapter's model, in the order of their builds."""
         self._scripted: list[tuple[Any, Any]] = []
         """Each eager module with what torch.jit.script made of it."""
-
-    @staticmethod
-    def is_wanted(job: dict[str, Any]) -> bool:
-        return job["convert"] is not None
 
     def built(self, subject: Any, result: Any, model: Any, source: Any) -> None:
         steps, earlier = model.provenance["steps"], self._built.pop(source, None)
@@ -68,7 +62,9 @@ class Conversion(Probe):
             if isinstance(subject, type):
                 return
             eager = (
-                skeleton(subject) if isinstance(subject, torch.nn.Module) else _AsModule(subject)
+                copy_sharing_parameters(subject)
+                if isinstance(subject, torch.nn.Module)
+                else _AsModule(subject)
             )
         example = [model.examples["forward"]] if "forward" in model.examples else []
         is_a_trace = steps[0] != "script"  # a file does not say
@@ -88,7 +84,7 @@ class Conversion(Probe):
         return make()
 
     def finish(self) -> None:
-        with self._unwatched(), torch.no_grad(), warnings.catch_warnings():
+        with self.unwatched(), torch.no_grad(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             for eager, scripted in self._scripted:
                 _catch_up(eager, scripted)
@@ -97,12 +93,13 @@ class Conversion(Probe):
                 self.channel.observe("conversion", **Converter(subject, self._asked).convert())
 
     def _subject(self) -> Subject | None:
-        if "module" in self._asked:
-            source = torch.load(self._asked["module"], weights_only=False)[0]
-            calls = torch.load(self._asked["inputs"], weights_only=False)
-            path = self._asked["torchscript"]
+        files = self._asked["files"]
+        if "module" in files:
+            source = torch.load(files["module"], weights_only=False)[0]
+            calls = torch.load(files["inputs"], weights_only=False)
+            path = files["torchscript"]
             model = compat.jit("load")(path) if path else None
-            return Subject(source, model, self._asked["is_a_trace"] or model is not None, calls)
+            return Subject(source, model, files["is_a_trace"] or model is not None, calls)
         # The largest that has inputs, and of equals the last: the others are mostly its parts.
         called = [each for each in reversed(self._built.values()) if each.calls]
         return max(
@@ -115,19 +112,13 @@ class Conversion(Probe):
 class ConversionCheck(Probe):
     """For a script that only loads the program, as `model`."""
 
-    @staticmethod
-    def is_wanted(job: dict[str, Any]) -> bool:
-        return bool(job["check_conversion"])
-
-    def __init__(self, watcher: Watcher) -> None:
-        super().__init__(watcher)
-        self._unwatched = watcher.calls.unwatched
+    TASK = "check the conversion"
 
     def finish(self) -> None:
-        expected = torch.load(self.job["check_conversion"], weights_only=False)
-        with self._unwatched(), torch.no_grad():
+        expected = torch.load(self.job["task"]["cases"], weights_only=False)
+        with self.unwatched(), torch.no_grad():
             rows = checked(sys.modules["__main__"].model, expected)
-        self.channel.observe("conversion check", rows=rows, is_right=not any(map(is_wrong, rows)))
+        self.channel.observe("conversion check", rows=rows)
 
 
 def _catch_up(eager: Any, scripted: Any) -> None:
@@ -148,12 +139,12 @@ def _kind_of(inputs: Any) -> list[Any]:
     """What a program fixes of its inputs whatever their sizes."""
     return [
         (path, (leaf.dtype, leaf.dim()) if torch.is_tensor(leaf) else repr(leaf))
-        for path, leaf in results.leaves(inputs)
+        for path, leaf in values.leaves(inputs)
     ]
 
 
 def _are_the_same(first: Any, second: Any) -> bool:
-    return not results.difference(results.kept(first), results.kept(second), ("dtype", "values"))
+    return not difference(values.kept(first), values.kept(second), ("dtype", "values"))
 
 
 def _size_of(model: Any) -> int:

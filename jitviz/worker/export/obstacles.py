@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import sites
 from ..compile import hooks
-from ..locating import nodes
+from ..jit import nodes
 
 BRANCH = "a Python branch or number that depends on a tensor's values"
 _MAX_NAMED = 8

@@ -8,8 +8,8 @@ from typing import Any, Callable
 
 import torch
 
+from ..compare.state import left_as_found
 from ..describe import map_tensors
-from . import cases
 
 _FOLDER_OF_A_FILE = re.compile(r'(?<=File ")([^"\n]*[/\\])')
 _PACKAGES = re.compile(r"(?:site|dist)-packages[/\\].*")
@@ -35,7 +35,7 @@ def _made_up_example(program: Any) -> Any:
     for args, kwargs in examples:
         with contextlib.suppress(Exception):
             module = program.module()
-            with cases.state_kept(module):
+            with left_as_found(module):
                 args_copy, kwargs_copy = map_tensors((args, kwargs), torch.clone)
                 module(*args_copy, **kwargs_copy)
             return args, kwargs

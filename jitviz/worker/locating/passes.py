@@ -9,8 +9,7 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from ..torchscript import compat
-from . import nodes
+from ..jit import compat, nodes
 
 # As torch runs them, each under the name that follows `torch._C._jit_pass_`.
 OPTIMIZER = (

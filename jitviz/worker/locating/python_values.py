@@ -14,18 +14,22 @@ import linecache
 import re
 import sys
 import warnings
-from typing import Any, Callable, Iterator, NamedTuple
+from typing import Any, Callable, Iterable, Iterator, NamedTuple
 
 import torch
 
-from .. import results, sites
-from ..copies import copied, skeleton
+from .. import lines, sites
+from ..compare import values
+from ..compare.compare import difference
+from ..compare.copies import copied, copy_sharing_parameters
 from ..describe import map_tensors
+from ..jit import compat
 from ..rng import Generators
-from ..torchscript import compat
 
 _CONVERSIONS = ("bool", "int", "float", "index", "len", "iter", "item", "tolist", "numpy")
 _CHECK = re.compile(r"\s*(assert|raise)\b")
+_TEST = re.compile(r"\b(if|elif|while)\b")
+_NUMBERS = ("int", "float", "item", "tolist", "numpy")
 _SCALARS = (bool, int, float, str)
 HOLDER = "model"
 """The name that the model has within what is traced."""
@@ -76,18 +80,18 @@ def first_baked(example: Subject, failing: Subject, now: Retrace) -> dict[str, A
     """`now` is the failing call, traced with `changed_attributes` watched."""
     watched = changed_attributes(example.eager, failing.eager)
     then = retrace(example, watched).reads
-    lines: dict[Any, list[Any]] = {}
+    by_line: dict[Any, list[Any]] = {}
     for key, read in now.reads.items():
         if key in then and not _is_same(read.value, then[key].value):
-            lines.setdefault((read.module, read.site), []).append(key)
-    suspects = list(lines.values())
+            by_line.setdefault((read.module, read.site), []).append(key)
+    suspects = list(by_line.values())
 
     def goes_wrong(count: int) -> bool:
         free = set(itertools.chain(*suspects[count:]))
         forced = retrace(failing, watched, {k: r.value for k, r in then.items() if k not in free})
         if forced.result is None:  # a trace has no checks, and the next line may satisfy this one
             return not (forced.failed_a_check and free)
-        return results.difference(forced.result, now.result, ("dtype", "values")) is not None
+        return difference(forced.result, now.result, ("dtype", "values"))
 
     right, wrong = 0, len(suspects)
     if not suspects or not goes_wrong(wrong):
@@ -103,10 +107,48 @@ def first_baked(example: Subject, failing: Subject, now: Retrace) -> dict[str, A
     return describe(read, then[key].value)
 
 
-def branches_in(subject: Subject) -> int:
-    """How often Python decides by a tensor. A check decides nothing."""
-    reads = (each for each in retrace(subject, {}).reads.values() if each.kind == "bool")
-    return sum(not (each.site and _CHECK.match(each.site[2])) for each in reads)
+def branches_in(subject: Subject) -> tuple[int, list[Any]]:
+    """How often a trace of it lets Python decide by a tensor, and the lines that decide by values.
+
+    Sizes are tensors only while it is traced, so an eager call reads nothing but values.
+    """
+    recorder, generators = Recorder(subject, {}, {}), Generators()
+    with contextlib.suppress(Exception):
+        recorder.call(*copied((subject.args, subject.kwargs)))
+    generators.restore()
+    on_values = [read for read in recorder.reads.values() if _decides(read)]
+    traced = retrace(subject, {}).reads.values()
+    # A line that tracing skips, as under `is_tracing()`, bakes nothing.
+    baked = {read.site for read in traced}
+    own = dict.fromkeys(read.site for read in on_values if read.site in baked and read.site)
+    return sum(_decides(read) for read in traced if read.kind == "bool"), list(own)
+
+
+def one_way_branches(subject: Subject, other_inputs: Iterable[Any]) -> list[Any]:
+    """The user's own `if`s on values that go the same way for all those inputs."""
+    ways: dict[Any, set[str]] = collections.defaultdict(set)
+    for at, inputs in enumerate([(subject.args, subject.kwargs), *other_inputs]):
+        recorder, generators = Recorder(subject, {}, {}), Generators()
+        with contextlib.suppress(Exception):
+            recorder.call(*copied(inputs))
+        generators.restore()
+        for read in filter(_decides, recorder.reads.values()):
+            is_own = read.site and lines.is_the_users(read.site[0]) and _TEST.search(read.site[2])
+            if is_own and (not at or read.site in ways):  # a number shows nothing of its test
+                ways[read.site].add(repr(read.value) if read.kind == "bool" else "")
+        if all(len(seen) > 1 for seen in ways.values()):
+            break
+    return [site for site, seen in ways.items() if len(seen) < 2]
+
+
+def _decides(read: Read) -> bool:
+    """A check decides nothing, and nor does a test that only leads to `raise`."""
+    file, number, text = (read.site or ("", 0, ""))[:3]
+    is_a_test = read.kind == "bool" or (read.kind in _NUMBERS and _TEST.search(text))
+    only_raises = _CHECK.match(text) or (
+        text.startswith("if") and _CHECK.match(linecache.getline(file, number + 1))
+    )
+    return bool(is_a_test and not only_raises)
 
 
 def describe(read: Read, was: Any) -> dict[str, Any]:
@@ -132,7 +174,7 @@ def retrace(subject: Subject, watched: dict[str, list[str]], forced: Any = None)
         def forward(self, *given: Any) -> Any:
             inputs = iter(given)
             returned.append(recorder.call(*map_tensors((args, kwargs), lambda _: next(inputs))))
-            outputs = (leaf for _, leaf in results.leaves(returned[0]) if torch.is_tensor(leaf))
+            outputs = (leaf for _, leaf in values.leaves(returned[0]) if torch.is_tensor(leaf))
             return tuple(outputs) or given
 
     holder, generators = Holder(), Generators()
@@ -141,7 +183,7 @@ def retrace(subject: Subject, watched: dict[str, list[str]], forced: Any = None)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             traced = compat.jit("trace")(holder, tuple(tensors), check_trace=False)
-        return Retrace(recorder.reads, results.kept(returned[0]), traced)
+        return Retrace(recorder.reads, values.kept(returned[0]), traced)
     except Exception as error:
         return Retrace(recorder.reads, None, None, _is_from_a_check(error))
     finally:
@@ -157,7 +199,7 @@ class Recorder:
         self._counts: dict[Any, int] = collections.Counter()
         self._is_listening = False
         is_module = isinstance(subject.eager, torch.nn.Module)
-        self.eager = skeleton(subject.eager) if is_module else subject.eager
+        self.eager = copy_sharing_parameters(subject.eager) if is_module else subject.eager
         modules = dict(self.eager.named_modules()) if is_module else {}
         self._paths = {id(module): path for path, module in modules.items()}
         for path in watched.keys() & modules.keys():
@@ -249,7 +291,7 @@ def _is_from_a_check(error: Exception) -> bool:
 
 def _is_same(first: Any, second: Any) -> bool:
     if torch.is_tensor(first) and torch.is_tensor(second):
-        return not results.difference(results.kept(first), results.kept(second), ("values",))
+        return not difference(values.kept(first), values.kept(second), ("values",))
     if hasattr(first, "tobytes") and hasattr(second, "tobytes"):
         return bool(first.tobytes() == second.tobytes())
     return type(first) is type(second) and repr(first) == repr(second)  # NaN is itself too

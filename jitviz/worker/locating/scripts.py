@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import collections
-import sys
 from typing import Any
 
 import torch
 
-from .. import results
-from ..copies import copied, outcome_of, skeleton
-from . import nodes
+from .. import lines
+from ..compare import values
+from ..compare.compare import difference
+from ..compare.copies import copied, copy_sharing_parameters
+from ..compare.outcome import outcome_of
+from ..jit import nodes
 from .python_values import Recorder, Subject, describe
 
 _MAX_MODULE_CALLS = 400
@@ -27,7 +29,7 @@ def stale_attribute(subject: Subject, changes: dict[tuple[str, str], Any]) -> di
     now = outcome_of(lambda *a, **k: recorder.call(a, k), subject.args, subject.kwargs)
     for (path, name), read in {(r.module, r.name): r for r in recorder.reads.values()}.items():
         if (path, name) in changes:
-            as_built = skeleton(subject.eager)
+            as_built = copy_sharing_parameters(subject.eager)
             vars(dict(as_built.named_modules())[path])[name] = changes[path, name]
             then = outcome_of(getattr(as_built, subject.method), subject.args, subject.kwargs)
             if _differ(then, now):
@@ -52,13 +54,13 @@ def locate(scripted: Any, subject: Subject) -> dict[str, Any] | None:
 def _differ(first: dict[str, Any], second: dict[str, Any]) -> bool:
     if "result" not in first or "result" not in second:
         return ("result" in first) != ("result" in second)
-    return results.difference(first["result"], second["result"], _ASPECTS) is not None
+    return difference(first["result"], second["result"], _ASPECTS)
 
 
 def _module_calls(subject: Subject) -> list[tuple[str, Subject, dict[str, Any]]]:
     """Each submodule's call with its outcome, in the order of returning: so the innermost first."""
     calls: list[tuple[str, Subject, dict[str, Any]]] = []
-    model, untouched = skeleton(subject.eager), dict(subject.eager.named_modules())
+    model, untouched = copy_sharing_parameters(subject.eager), dict(subject.eager.named_modules())
 
     def watch(path: str, forward: Any) -> Any:
         def watched(*args: Any, **kwargs: Any) -> Any:
@@ -68,7 +70,7 @@ def _module_calls(subject: Subject) -> list[tuple[str, Subject, dict[str, Any]]]
             state = torch.get_rng_state()
             returned = forward(*args, **kwargs)
             if torch.equal(state, torch.get_rng_state()):
-                calls.append((path, call, {"result": results.kept(returned)}))
+                calls.append((path, call, {"result": values.kept(returned)}))
             return returned
 
         return watched
@@ -96,7 +98,7 @@ def _first_other_line(scripted: Any, subject: Subject) -> dict[str, Any] | None:
     function = nodes.runnable(scripted, subject.method, nodes.returning(graph, copies))
     args, kwargs = copied((subject.args, subject.kwargs))
     for value, got in zip(named, function(*args, **kwargs)):
-        seen, mine = taken[_variable(value)], {"result": results.kept(got)}
+        seen, mine = taken[_variable(value)], {"result": values.kept(got)}
         if len(seen) < _MAX_VALUES_OF_A_NAME and all(_differ(mine, each) for each in seen):
             return dict(nodes.place_of(value.node()), kind="script", name=_variable(value))
     last = [node for node in steps if node.kind() not in ("prim::Constant", "prim::TupleConstruct")]
@@ -114,23 +116,16 @@ def _next_of(node: Any, graph: Any) -> Any:
 def _values_of_variables(subject: Subject) -> dict[str, list[dict[str, Any]]]:
     eager = subject.eager
     is_module = isinstance(eager, torch.nn.Module)
-    function = getattr(skeleton(eager), subject.method) if is_module else eager
+    function = getattr(copy_sharing_parameters(eager), subject.method) if is_module else eager
     taken: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
 
-    def note(frame: Any, event: str, argument: Any) -> Any:
-        if frame.f_code is not function.__code__:
-            return None
-        for name, value in frame.f_locals.items():
+    def note(frame: Any, event: str, argument: Any) -> None:
+        for name, value in frame.f_locals.items() if frame.f_code is function.__code__ else ():
             if isinstance(value, (torch.Tensor, bool, int, float)):
-                seen, now = taken[name], {"result": results.kept(value)}
+                seen, now = taken[name], {"result": values.kept(value)}
                 if len(seen) < _MAX_VALUES_OF_A_NAME and (not seen or _differ(now, seen[-1])):
                     seen.append(now)
-        return note
 
-    before = sys.gettrace()
-    sys.settrace(note)
-    try:
+    with lines.following(note, lambda file: file == function.__code__.co_filename):
         outcome_of(function, subject.args, subject.kwargs)
-    finally:
-        sys.settrace(before)
     return taken

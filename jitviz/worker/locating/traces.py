@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import results
-from ..copies import outcome_of
+from .. import lines
+from ..compare import values
+from ..compare.compare import difference
+from ..compare.copies import copy_sharing_parameters
+from ..compare.outcome import outcome_of
 from ..describe import map_tensors
-from . import nodes, python_values
+from ..jit import nodes
+from . import python_values
 from .python_values import HOLDER, Subject
 
 NOT_BAKED = {"kind": "not baked"}
@@ -18,11 +22,13 @@ def locate(
     traced: Any, example: Subject, failing: Subject, result: Any = None
 ) -> dict[str, Any] | None:
     """`result` is what the trace gave for the failing call, if that is known."""
+    if _catches_an_error(failing):  # tracing on after an operator has raised can crash torch
+        return None
     watched = python_values.changed_attributes(example.eager, failing.eager)
     now = python_values.retrace(failing, watched)
     if now.result is None:
         return None
-    if result is not None and not results.difference(result, now.result, ("dtype", "values")):
+    if result is not None and not difference(result, now.result, ("dtype", "values")):
         return NOT_BAKED
     tensors: list[Any] = []
     map_tensors((failing.args, failing.kwargs), tensors.append)
@@ -36,11 +42,25 @@ def locate(
     return found or _first_other_node(traced, failing.method, now.traced)
 
 
+def _catches_an_error(subject: Subject) -> bool:
+    raised = []
+
+    def on_an_event(frame: Any, event: str, given: Any) -> None:
+        if event == "exception" and issubclass(given[0], (RuntimeError, IndexError)):
+            raised.append(given)
+
+    eager = copy_sharing_parameters(subject.eager)
+    function = eager if subject.method == "forward" else getattr(eager, subject.method)
+    with lines.following(on_an_event):
+        outcome_of(function, subject.args, subject.kwargs)
+    return bool(raised)
+
+
 def _first_other_node(traced: Any, method: str, again: Any) -> dict[str, Any] | None:
     graphs = nodes.inlined_graph(traced, method), nodes.inlined_graph(again, "forward")
     for old, new in zip(*map(_steps, graphs)):
         is_alike = (old.kind(), old.outputsSize()) == (new.kind(), new.outputsSize())
-        if not is_alike or results.difference(_constants(old), _constants(new), ("values",)):
+        if not is_alike or difference(_constants(old), _constants(new), ("values",)):
             is_unpacking = old.kind() == "prim::ListUnpack"  # which has no line
             place = nodes.place_of(old.input().node() if is_unpacking else old)
             if not place["scope"]:  # a new trace of a function may know more
@@ -66,4 +86,4 @@ def _constants(node: Any) -> list[dict[str, Any]]:
             pending += value.node().inputs()
         elif value.node().kind() == "prim::Constant":
             found.append(value.toIValue())
-    return results.kept(found)
+    return values.kept(found)

@@ -10,7 +10,7 @@ from unittest import mock
 import torch
 
 from .. import sites
-from ..copies import outcome_of
+from ..compare.outcome import outcome_of
 
 
 def locate(eager: Any, function: Any, args: Any, kwargs: Any) -> dict[str, Any] | None:

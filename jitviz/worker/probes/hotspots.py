@@ -5,49 +5,40 @@ from __future__ import annotations
 import contextlib
 import math
 import statistics
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
 from .. import eager_times, modes
 from ..callee import Invocation
-from ..copies import copied
-from ..locating import nodes
-from ..torchscript.timed_graph import TimedMethod, seconds_by_place
-from .blame import WARM_CALLS
-from .lineages import Lineages
-from .probe import Probe
-from .twins import Twin
-
-if TYPE_CHECKING:
-    from ..watch import Watcher
+from ..compare.copies import copied
+from ..compare.lineages import Lineages
+from ..compare.twins import Twin
+from ..jit import nodes
+from ..jit.timed_graph import TimedMethod, seconds_by_place
+from ..locating.blame import WARM_CALLS
+from ..probe import Context, Probe
 
 
 class OneCallProbe(Probe):
     """It keeps the call that its job names, to be made again at the end."""
 
     FAILURE = "Its parts could not be timed"
-    JOB_KEY = ""
     wanted_calls = math.inf
 
-    def __init__(self, watcher: Watcher) -> None:
-        super().__init__(watcher)
-        self.unwatched = watcher.calls.unwatched
-        self.kept: tuple[Invocation, modes.Surroundings] | None = None
-
-    @classmethod
-    def is_wanted(cls, job: dict[str, Any]) -> bool:
-        return job[cls.JOB_KEY] is not None
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.kept: tuple[Invocation, modes.TorchModes] | None = None
 
     def around(self, call: Invocation, make: Callable[[], Any]) -> Any:
-        if [call.callee.name, call.index] == self.job[self.JOB_KEY]:
+        if [call.callee.name, call.index] == self.job["task"]["call"]:
             args, kwargs = copied((call.args, call.kwargs))
-            self.kept = call._replace(args=args, kwargs=kwargs), modes.Surroundings()
+            self.kept = call._replace(args=args, kwargs=kwargs), modes.TorchModes()
         return make()
 
     def finish(self) -> None:
         if self.kept is not None and nodes.IS_POSSIBLE:
-            call, surroundings = self.kept
+            call, torch_modes = self.kept
             owner = getattr(call.function, "owner", call.function)
-            with surroundings.again(), self.unwatched():
+            with torch_modes.again(), self.unwatched():
                 self.measure(call, owner)
 
     def measure(self, call: Invocation, owner: Any) -> None:
@@ -56,10 +47,10 @@ class OneCallProbe(Probe):
 
 
 class Hotspots(OneCallProbe):
-    JOB_KEY = "profiled_call"
+    TASK = "profile"
 
-    def __init__(self, watcher: Watcher) -> None:
-        super().__init__(watcher)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._lineages = Lineages(self.job)
 
     def built(self, subject: Any, result: Any, model: Any, source: Any) -> None:

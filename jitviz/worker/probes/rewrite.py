@@ -9,8 +9,8 @@ import torch
 
 from .. import sites
 from ..describe import describe
-from ..torchscript import compat, units
-from .probe import Probe
+from ..jit import compat, units
+from ..probe import Probe
 
 _PLAIN_CONVOLUTION_ARGUMENTS = 9
 _FLAG_NAMES = {"cudnn_enabled": "enabled", "cudnn_enable": "enabled"}
@@ -19,12 +19,11 @@ _FLAG_NAMES = {"cudnn_enabled": "enabled", "cudnn_enable": "enabled"}
 class Rewrite(Probe):
     """For a repair: it rewrites the model that the script loads."""
 
-    @staticmethod
-    def is_wanted(job: dict[str, Any]) -> bool:
-        return bool(job["rewrite"])
+    TASK = "rewrite"
 
     def built(self, subject: Any, result: Any, model: Any, source: Any) -> None:
-        self.channel.observe("rewrite", False, **rewrite(result, subject, **self.job["rewrite"]))
+        asked = [self.job["task"][key] for key in ("path", "flags", "device")]
+        self.channel.observe("rewrite", False, **rewrite(result, subject, *asked))
 
 
 def rewrite(model: Any, source: str, path: str, flags: Any, device: str | None) -> dict[str, Any]:

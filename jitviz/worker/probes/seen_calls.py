@@ -10,14 +10,11 @@ import dataclasses
 import math
 import sys
 import traceback
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from .probe import Probe
-
-if TYPE_CHECKING:
-    from ..watch import Watcher
+from ..probe import Context, Probe
 
 _MAX_CALLS = 400
 _MAX_CODE = 300
@@ -29,8 +26,10 @@ class _NotPlain(Exception):
 
 
 class SeenCalls(Probe):
-    def __init__(self, watcher: Watcher) -> None:
-        super().__init__(watcher)
+    TASK = "note calls"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._made: dict[int, str] = {}
         """By each module's id, the code that makes one like it."""
         self._sent: dict[str, Any] = {}
@@ -41,10 +40,6 @@ class SeenCalls(Probe):
             if frame.f_code.co_filename == self.job["script"]:
                 frame.f_trace = self._on_a_call(frame)
             frame = frame.f_back
-
-    @staticmethod
-    def is_wanted(job: dict[str, Any]) -> bool:
-        return bool(job["notes_calls"])
 
     def _on_a_call(self, frame: Any, *_: Any) -> Any:
         code = frame.f_code

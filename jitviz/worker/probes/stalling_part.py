@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from .. import eager_times, modes
 from ..callee import Invocation
-from ..locating import nodes
-from ..torchscript.timed_graph import submodule_at
-from .blame import WARM_CALLS
+from ..jit import nodes
+from ..jit.timed_graph import submodule_at
+from ..locating.blame import WARM_CALLS
 from .hotspots import OneCallProbe
 
 _MOST = 0.7
@@ -26,7 +26,7 @@ class _Part(NamedTuple):
 
 
 class StallingPart(OneCallProbe):
-    JOB_KEY = "stalled_call"
+    TASK = "find the stalling part"
 
     def measure(self, call: Invocation, owner: Any) -> None:
         """It goes inward for as long as one submodule has most of the stall."""

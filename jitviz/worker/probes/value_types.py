@@ -6,11 +6,12 @@ is one that no annotation can express.
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import itertools
 import sys
 import threading
-from typing import Any, Callable, Tuple
+from typing import Any, Callable, Iterator, Tuple
 
 import torch
 
@@ -55,6 +56,8 @@ class _Function:
         self.arguments: dict[str, set[Type]] = {}
         """Those that *args takes are under "*0", "*1" and so on, and those of **kwargs "**NAME"."""
         self.variables: dict[str, set[Type]] = {}
+        self.lookups: dict[str, set[Type]] = {}
+        """Globals, and members of those and of attributes, such as "self.config.gain"."""
         self.returns: set[Type] = set()
         self.lines: set[int] = set()
         self.callers: list[int] = []
@@ -65,6 +68,8 @@ class TypeRecorder:
     def __init__(self) -> None:
         self._functions: dict[Any, _Function | None] = {}
         self._attributes: dict[type, dict[str, set[Type]]] = {}
+        self._first_parameters: dict[tuple[type, int, str], str] = {}
+        """By a module's class and id, and its child's name. The latest counts."""
 
     def start(self) -> None:
         threading.settrace(self._on_call)
@@ -80,6 +85,7 @@ class TypeRecorder:
                 "name": code.co_name,
                 "arguments": _listed(seen.arguments),
                 "variables": _listed(seen.variables),
+                "lookups": _listed(seen.lookups),
                 "returns": list(seen.returns),
                 "lines": sorted(seen.lines),
                 "module": next((scripted[at] for at in seen.callers if at in scripted), None),
@@ -87,6 +93,8 @@ class TypeRecorder:
             for code, seen in list(self._functions.items())
             if seen is not None
         ]
+        for (kind, _, child), path in list(self._first_parameters.items()):
+            self._attributes[kind].setdefault("parameter:" + child, set()).add((path,))
         classes: dict[str, dict[str, set[Type]]] = {}
         for kind, attributes in self._attributes.items():
             for base, name in itertools.product(kind.__mro__, attributes):
@@ -109,6 +117,9 @@ class TypeRecorder:
             return None
         seen.calls += 1
         self._note_arguments(seen, frame)
+        if seen.calls <= _ITEMS:
+            with contextlib.suppress(Exception):  # looking must not fail the user's call
+                _note(seen.lookups, _lookups(frame))
         events = itertools.count()
 
         def on_event(frame: Any, event: str, given: Any) -> Any:
@@ -118,6 +129,7 @@ class TypeRecorder:
             if event == "return":
                 seen.returns.add(type_of(given))
                 self._note_attributes(frame)
+                self._note_first_parameters(frame.f_locals.get("self"))
             return on_event
 
         return on_event
@@ -155,10 +167,43 @@ class TypeRecorder:
                     if len(numbers) < _ITEMS:
                         numbers.add((len(value) if is_a_list else value,))
 
+    def _note_first_parameters(self, owner: Any) -> None:
+        if isinstance(owner, torch.nn.Module):
+            for child, module in [("", owner), *vars(owner).get("_modules", {}).items()]:
+                with contextlib.suppress(Exception):  # it may have none, or be half built
+                    path = next(iter(torch.nn.Module.named_parameters(module)))[0]
+                    self._first_parameters[type(owner), id(owner), child] = path
+
+
+def _lookups(frame: Any) -> Iterator[tuple[str, Any]]:
+    """Only tables are read, so that no property of the user's runs."""
+    code = frame.f_code
+    words = {*code.co_names, *(value for value in code.co_consts if isinstance(value, str))}
+    roots = [(name, frame.f_globals[name]) for name in code.co_names if name in frame.f_globals]
+    roots += [
+        ("self." + name, value) for name, value in _members(frame.f_locals.get("self"), words)
+    ]
+    for name, root in roots:
+        yield name, root
+        yield from ((f"{name}.{key}", value) for key, value in _members(root, words))
+
+
+def _members(owner: Any, words: set[str]) -> list[tuple[str, Any]]:
+    table = owner
+    if not issubclass(type(owner), dict):
+        try:
+            table = object.__getattribute__(owner, "__dict__")
+        except AttributeError:
+            return []
+    get = dict.get if issubclass(type(table), dict) else type(table).get
+    return [(word, get(table, word)) for word in words if get(table, word) is not None]
+
 
 def _note(table: dict[str, set[Type]], items: Any) -> None:
     for name, value in list(items):
         table.setdefault(name, set()).add(type_of(value))
+        if type(value) is torch.Size:  # a list to TorchScript, but not to torch.Tensor(...)
+            table.setdefault("size:" + name, set()).add(("Size",))
 
 
 def _listed(table: dict[str, set[Type]]) -> dict[str, list[Type]]:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import torch
 
-from .. import modes
+from .. import modes, sites
 from ..adapter import Adapter
 from ..callee import Callee
+from ..jit import compat
 from ..overrides import no_such_switch
 from ..watch import Watcher
-from . import compat, switches, tracing
+from . import switches, tracing
 from .builds import BuildWatcher
 from .models import CompiledModels
 from .stand_ins import StandIns
@@ -23,21 +25,45 @@ class TorchScriptAdapter(Adapter):
     def __init__(self, watcher: Watcher) -> None:
         super().__init__(watcher)
         restored = compat.restore_public_names()
-        if restored:
-            watcher.channel.send(
-                "note",
-                words=f"This torch no longer has torch.jit.{', '.join(restored)}. "
-                "jitviz put them back for this run; without jitviz, they are missing.",
-            )
         self._around_traces: dict[str, Any] = {}
         self._models = CompiledModels(watcher.channel, watcher.job["graphs"], watcher.spans)
         self._builds: BuildWatcher | StandIns
-        if watcher.job["eager_reference"]:
+        if watcher.job["compares"]["uncompiled"] == "all":
             self._builds = StandIns(watcher)
-            return
-        for kind in (torch._C.ScriptMethod, *compat.FUNCTION_TYPES):
-            self._wrap_calls_of(kind)
-        self._builds = BuildWatcher(watcher, self._models, self._around_traces)
+        else:
+            for kind in (torch._C.ScriptMethod, *compat.FUNCTION_TYPES):
+                self._wrap_calls_of(kind)
+            self._builds = BuildWatcher(watcher, self._models, self._around_traces)
+        if restored and not watcher.job["model_name"]:  # the script for a model is jitviz's own
+            self._lend(restored)
+
+    def _lend(self, names: list[str]) -> None:
+        """The script gets what this torch has removed, so that its other faults show.
+
+        A run that verifies a patch gets no such help: plain Python must be able to run it.
+        """
+        lent = {name: vars(torch.jit).pop(name) for name in names}
+        job, noted = self.watcher.job, set()
+        is_verifying = job["purpose"] == "remedy" and not job["compares"]["uncompiled"]
+        fallback = vars(torch.jit).get("__getattr__")
+
+        def attribute(name: str) -> Any:
+            frame = sys._getframe(1)
+            is_ours = sites.is_ours(frame.f_code.co_filename)
+            # `hasattr` and `getattr` ask whether it is there, and do without it if it is not.
+            is_asking = "attr(" in (sites.of_frame(frame) or "???")[2]
+            if name in lent and (is_ours or not (is_verifying or is_asking)):
+                if not is_ours and name not in noted:
+                    noted.add(name)
+                    self.watcher.channel.observe(
+                        "removed name", name=name, site=sites.of_frame(frame)
+                    )
+                return lent[name]
+            if fallback is None:
+                raise AttributeError(f"module 'torch.jit' has no attribute {name!r}")
+            return fallback(name)
+
+        torch.jit.__getattr__ = attribute
 
     def finish(self) -> None:
         self._builds.finish()

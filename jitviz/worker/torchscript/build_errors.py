@@ -13,8 +13,8 @@ from typing import Any
 import torch
 
 from .. import sites
+from ..jit import compat
 from ..probes.value_types import type_of
-from . import compat
 
 _MAX_PICKLE_BYTES = 2**24
 _PLAIN = (torch.Tensor, bool, int, float, str, type(None), list, tuple, dict)

@@ -12,11 +12,13 @@ from typing import Any, Iterator
 
 import torch
 
-from ..copies import copied
+from ..compare.copies import copied
+from ..compare.state import modules_of, state_of
 from ..failures import describe_error
+from ..jit import compat, units
 from ..rng import Generators
 from ..watch import Watcher
-from . import blockers, build_errors, compat, tracing, units
+from . import blockers, build_errors, cudnn_flags, tracing
 from .models import FRONTEND, CompiledModels
 
 _KINDS = {
@@ -43,11 +45,12 @@ class BuildWatcher:
         self._script = getattr(torch.jit, "script", None)
         self._unscripted: list[Any] = []
         """What failed to script, for `finish` to survey."""
+        self._flag_lines = cudnn_flags.watch_assignments()
         for owner, name in itertools.product(
             (torch._C.ScriptModule, *compat.FUNCTION_TYPES), _SAVES
         ):
             if hasattr(owner, name):
-                setattr(owner, name, self._timed_save(getattr(owner, name)))
+                setattr(owner, name, self._timed_save(getattr(owner, name), name))
         for name, kind in _KINDS.items():
             if hasattr(torch.jit, name):
                 wrapper = self._wrap(getattr(torch.jit, name), kind)
@@ -63,13 +66,22 @@ class BuildWatcher:
             for found in blockers.survey(subject, self._script):
                 self._channel.observe("module error", False, **found)
 
-    def _timed_save(self, original: Any) -> Any:
+    def _timed_save(self, original: Any, method: str) -> Any:
         def save(compiled: Any, *args: Any, **kwargs: Any) -> Any:
             if self._models.thread.kind or not self._channel.is_open:
                 return original(compiled, *args, **kwargs)
             timed = self._watcher.spans.timed(FRONTEND, "save", "save", compat.name_of(compiled))
             with timed as span, self._noting_errors(span, "save", compiled):
-                return original(compiled, *args, **kwargs)
+                result = original(compiled, *args, **kwargs)
+            if not self._watcher.spans.thread.in_call:  # as when a probe saves it
+                self._channel.observe(
+                    "saved model",
+                    span=span,
+                    graph=self._models.key_of(compiled),
+                    is_a_buffer=method == "save_to_buffer",
+                    flags_set=self._flag_lines,
+                )
+            return result
 
         return save
 
@@ -132,7 +144,10 @@ class BuildWatcher:
                 subject = getattr(subject, "__self__", subject)
                 kind, original = "script", torch.jit.script
                 args, kwargs = [subject], {}
-        is_compared = any(self._job[each] for each in ("eager", "expect_reference", "convert"))
+        asked = self._job["compares"]
+        is_compared = (
+            asked["twin"] or asked["original"] or self._job["task"].get("name") == "convert"
+        )
         examples = _examples_in(bound.arguments) if is_compared and kind == "trace" else {}
         source = self._models.known_as(subject)
         provenance: dict[str, Any] = {"steps": []}
@@ -145,7 +160,7 @@ class BuildWatcher:
             if kind == "trace":
                 wanted = self._around_traces
                 provenance.update(stack.enter_context(tracing.watched(subject, wanted)))
-            if self._job["expect_reference"]:  # or later inputs would differ from the reference's
+            if asked["original"]:  # or later inputs would differ from the original's
                 stack.callback(Generators().restore)
             result = _stand_in_for(caller)(original, args, kwargs)
         if kind == "load":
@@ -159,7 +174,16 @@ class BuildWatcher:
         if model is not None:
             model.examples = examples or model.examples
             self._watcher.built(subject, result, model, source)
+            if asked["original"] and source is None and kind != "load":
+                self._prepare_for_the_original(subject, result, model)
         return result
+
+    def _prepare_for_the_original(self, subject: Any, result: Any, model: Any) -> None:
+        model.state_names = list(state_of(getattr(subject, "__self__", subject)))
+        for _, part in modules_of(subject):
+            self._watcher.used(self._models.known_as(part))
+        callee = self._models.unnamed_callee(model)
+        self._watcher.prepared(callee, result, model.examples.get("forward"))
 
     @contextlib.contextmanager
     def _span(self, kind: str, name: str) -> Iterator[tuple[int, list[Any]]]:

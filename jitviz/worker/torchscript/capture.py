@@ -10,9 +10,9 @@ import torch
 
 from ..checksums import Checksums
 from ..describe import describe
-from . import compat, units
+from ..jit import compat, units
+from ..jit.read_method import MethodReader
 from .capture_text import capture_as_text
-from .read_method import MethodReader
 
 _FLAT_ORIGINS = ("freeze", "optimize_for_inference", "plan")
 

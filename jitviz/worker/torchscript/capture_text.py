@@ -10,7 +10,7 @@ import torch
 
 from .. import sites
 from ..describe import describe
-from . import compat
+from ..jit import compat
 
 
 def capture_as_text(name: str, origin: str, compiled: Any) -> dict[str, Any]:

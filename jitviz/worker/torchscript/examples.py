@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from .. import results, sites
-from . import compat
+from .. import sites
+from ..compare import values
+from ..jit import compat
 
 _LITERALS = (bool, int, float, str, type(None))
 _MAX_ITEMS = 64
@@ -61,7 +62,7 @@ def _kind_of(value: Any) -> str:
     """An empty part, such as None or a cache, has nothing that could be compared."""
     if isinstance(value, torch.Tensor):
         return "tensor"
-    return "tensors" if _is_traceable(value) else "other" if any(results.leaves(value)) else "empty"
+    return "tensors" if _is_traceable(value) else "other" if any(values.leaves(value)) else "empty"
 
 
 def _code_for(value: Any) -> str:

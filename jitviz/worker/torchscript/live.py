@@ -5,15 +5,18 @@ Nothing here warms a compiled model up, and every module is left as it was found
 
 from __future__ import annotations
 
+import contextlib
 import inspect
-from typing import Any
+import warnings
+from typing import Any, Iterator
 
 import torch
 
+from ..compare.state import left_as_found
 from ..describe import describe, detached_copy, map_tensors
-from . import compat, tracing
+from ..jit import compat
+from . import tracing
 from .capture import Capture
-from .restoring import left_as_found
 
 name_of = compat.name_of
 
@@ -95,7 +98,7 @@ def describe_inputs(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple
 
 
 def script(module: Any) -> Any:
-    with left_as_found(module):
+    with left_untouched(module):
         return compat.jit("script")(module)
 
 
@@ -110,7 +113,21 @@ def trace(
     module: Any, args: Any, kwargs: dict[str, Any], wanted: dict[str, Any]
 ) -> tuple[Any, Any]:
     """Unchecked, since the check would call the trace. It gives the provenance too."""
-    with left_as_found(module), tracing.watched(module, wanted) as seen:
+    with left_untouched(module), tracing.watched(module, wanted) as seen:
         inputs = map_tensors(by_position(module, args, kwargs), detached_copy)
         traced = compat.jit("trace")(module, inputs, check_trace=False, strict=False)
     return traced, dict(seen, steps=["trace"])
+
+
+@contextlib.contextmanager
+def left_untouched(module: Any) -> Iterator[None]:
+    """For the user's own module, in the user's own process."""
+    with left_as_found(module, with_parameters=True), without_deprecations():
+        yield
+
+
+@contextlib.contextmanager
+def without_deprecations() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r".*torch\.jit\..*(deprecated|not supported)")
+        yield

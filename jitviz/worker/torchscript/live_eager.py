@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 import statistics
@@ -10,14 +11,19 @@ from typing import Any, Iterator
 
 import torch
 
-from .. import eager_times, modes, variations
-from ..copies import outcome_of, skeleton
+from .. import eager_times, modes
+from ..compare import precision, trials, unlike
+from ..compare.copies import copy_sharing_parameters
+from ..compare.outcome import outcome_of
+from ..compare.state import left_as_found
 from ..describe import detached_copy, map_tensors
-from ..locating import nodes, scripts, traces
+from ..jit import nodes
+from ..locating import scripts, traces
 from ..locating.python_values import Subject
-from .live import by_position
+from .live import by_position, left_untouched
 from .live_saving import save_values
-from .restoring import left_as_found
+
+_CALIBRATED_CALLS = 3
 
 
 def save_eager_outcomes(
@@ -36,14 +42,24 @@ def save_eager_outcomes(
     with modes.applied({"grad": "enabled"}):  # or the copies would be inference tensors
         # A call that writes to its inputs leaves them so for the next round.
         rounds = itertools.cycle([map_tensors(call, detached_copy) for call in calls])
+    function = _function_of(module, method)
+
+    def again(call: Any, wrap: Any) -> Any:
+        with left_as_found(module):
+            return outcome_of(wrap(function), call[0], call[1], module)
+
     with _as_in_a_replay(module, wanted):
         outcomes = [
-            outcome_of(_function_of(module, method), args, kwargs, False)
+            outcome_of(function, args, kwargs, module, copies=False)
             for args, kwargs in itertools.islice(rounds, count)
         ]
+        first_calls = calls[:_CALIBRATED_CALLS]
+        roundings = [precision.rounding_of(functools.partial(again, call)) for call in first_calls]
     for at, outcome in enumerate(outcomes):  # the quickest with its inputs
         alike = outcomes[at % len(calls) :: len(calls)]
         outcome["seconds"] = min(other.get("seconds", math.inf) for other in alike)
+        if at % len(calls) < len(roundings) and not outcome.get("state"):
+            outcome["rounding"] = roundings[at % len(calls)]
     outcomes[0]["varied"] = varied
     save_values(outcomes, path)
 
@@ -61,19 +77,15 @@ def varied_outcomes(module: Any, traced: Any, call: Any, wanted: dict[str, Any])
         for each in compiled
         if isinstance(each, torch.jit.ScriptModule) and each._c._has_method("forward")
     ]
-    found, patience = {}, variations.Patience()
-    with _as_in_a_replay(module, wanted), variations.like_a_trace():
-        scripted = (m for m in module.modules() if isinstance(m, torch.jit.ScriptModule))
-        buffers = [(each, each.clone()) for m in scripted for each in m.buffers(recurse=False)]
-        for variation in variations.variations_of(inputs):
-            if any(variations.may_never_end(variation, graph) for graph in graphs):
-                continue
-            for buffer, first_value in buffers:  # a skeleton shares them
-                buffer.data.copy_(first_value)
-            outcome = patience.outcome(skeleton(module), module, *variation.of(inputs))
-            if outcome is not None:
-                found[variation.label] = outcome
-    return found
+    variations = [
+        variation
+        for variation in unlike.variations_of(inputs)
+        if not any(unlike.may_never_end(variation, graph) for graph in graphs)
+    ]
+    with _as_in_a_replay(module, wanted):
+        own = copy_sharing_parameters(module)
+        found = trials.Original(trials.Target(own, own), inputs).outcomes(variations)
+    return {**{variation.label: None for variation in unlike.variations_of(inputs)}, **found}
 
 
 def eager_seconds(module: Any, call: Any, wanted: dict[str, Any]) -> dict[str, Any]:
@@ -92,7 +104,7 @@ def _as_in_a_replay(module: Any, wanted: dict[str, Any]) -> Iterator[None]:
         stack.enter_context(modes.applied({"grad": "enabled"}))  # as in a fresh process
         for device, _ in modes.autocasts():
             stack.enter_context(torch.autocast(device, enabled=False))
-        stack.enter_context(left_as_found(module))
+        stack.enter_context(left_untouched(module))
         stack.enter_context(modes.applied(own))
         yield
 
@@ -102,14 +114,12 @@ def locate(module: Any, compiled: Any, stage: str, example: Any, failing: Any) -
 
     Only a call that a worker has just survived is made of compiled code here.
     """
-    with left_as_found(module), modes.applied(nodes.UNOPTIMIZED):
+    with left_untouched(module), modes.applied(nodes.UNOPTIMIZED):
         if stage == "script":
             return scripts.locate(compiled, Subject(module, "forward", *failing))
         first: Any = (by_position(module, *example), {})
         if isinstance(failing, str):
-            failing = next(v for v in variations.variations_of(first) if v.label == failing).of(
-                first
-            )
+            failing = next(v for v in unlike.variations_of(first) if v.label == failing).of(first)
         subjects = (Subject(module, "forward", *each) for each in (first, failing))
         place = traces.locate(compiled, next(subjects), next(subjects))
         return None if place is traces.NOT_BAKED else place

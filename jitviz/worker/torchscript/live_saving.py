@@ -15,9 +15,8 @@ from typing import Any
 import torch
 
 from ..describe import detached_copy
-from . import compat
-from .live import is_tensor
-from .restoring import without_deprecations
+from ..jit import compat
+from .live import is_tensor, without_deprecations
 
 _BUFFERED_BYTES = 128 * 2**20
 

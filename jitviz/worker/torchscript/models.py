@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import threading
 import weakref
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
 from ..callee import Callee, Invocation
 from ..channel import Channel
-from ..results import leaves
+from ..compare.values import leaves
+from ..jit import compat
 from ..spans import Spans
-from . import compat, loop_types
+from . import loop_types
 from .capture import Capture
 
 FRONTEND = "torchscript"
+_REREAD_ERRORS = 4
+"""A script may catch an error in every call, and reading a large graph takes long."""
 _last_plan = getattr(torch._C, "_last_executed_optimized_graph", lambda: None)
 
 
@@ -32,6 +35,9 @@ class CompiledModel:
         self.capture: Capture | None = None
         self.last_sent: Any = None
         self.provenance: dict[str, Any] = {"steps": []}
+        self.made: Callable[[], Any] = lambda: None
+        """A weak reference to what its build returned."""
+        self.state_names: list[str] = []
         self.examples: dict[str, Any] = {}
         """By method, the args and kwargs that it was traced with. Only where a probe needs them."""
 
@@ -54,6 +60,36 @@ class ScriptCallee(Callee):
         self.graph = model.key
         self._models = models
         self._last_origin = ""
+        self._errors = 0
+
+    @property
+    def module(self) -> Any:
+        made = self.model.made()
+        return made if isinstance(made, torch.nn.Module) else None
+
+    @property
+    def state_names(self) -> list[str]:  # type: ignore[override]
+        return self.model.state_names  # type: ignore[no-any-return]
+
+    @property
+    def first_stage(self) -> str:  # type: ignore[override]
+        return next((step for step in self.model.provenance["steps"] if step != "load"), "script")
+
+    @property
+    def flattens(self) -> bool:  # type: ignore[override]
+        return bool(self.model.provenance["steps"][:1] != ["script"])
+
+    @property
+    def is_loaded(self) -> bool:  # type: ignore[override]
+        return "load" in self.model.provenance["steps"]
+
+    @property
+    def has_modes(self) -> bool:  # type: ignore[override]
+        return bool(self.model.provenance["steps"] == ["script"])
+
+    def plain_form(self, function: Any) -> Any:
+        """A scripted module runs its hooks around the method."""
+        return self.module if self.method == "forward" and self.module is not None else function
 
     def before_call(self, function: Any, args: Any, index: int, origin: str) -> None:
         if not self.name:
@@ -68,6 +104,12 @@ class ScriptCallee(Callee):
     def after_call(self, call: Invocation, result: Any) -> None:
         if not torch.is_grad_enabled() and _has_history_of_its_own(result, call):
             self._models.channel.observe("leaked grad", callable=self.name, index=call.index)
+
+    def after_error(self, function: Any) -> None:
+        """to() or a cast may have come since its first call, and the error is about the present."""
+        self._errors += 1
+        if self._errors <= _REREAD_ERRORS:
+            self._models.refresh_graph(self, function)
 
     def latest_plan(self) -> Any:
         return _last_plan()
@@ -101,9 +143,20 @@ class CompiledModels:
             known = self._callables[function] = self._identify(function)
         return known
 
+    def unnamed_callee(self, model: CompiledModel) -> ScriptCallee:
+        """For a model that may never be called."""
+        callee = ScriptCallee(self, model, "forward")
+        callee.name = model.name
+        return callee
+
     def known_as(self, thing: Any) -> CompiledModel | None:
         compiled = _compiled_part(thing)
         return None if compiled is None else self._by_address.get(compat.address_of(compiled))
+
+    def key_of(self, core: Any) -> int | None:
+        """Of the graph of a C++ module or a compiled function."""
+        model: CompiledModel | None = self._by_address.get(compat.address_of(core))
+        return model.key if model else None
 
     def built(self, result: Any, name: str, origin: str, provenance: Any) -> CompiledModel | None:
         compiled = _compiled_part(result)
@@ -113,6 +166,7 @@ class CompiledModels:
         if known is not None and not known.holders:  # dead, and only waiting for the collector
             del self._by_address[compat.address_of(compiled)]
         model = self._model(result, compiled, name, origin)
+        model.made = weakref.ref(result)
         if not model.provenance["steps"] or origin == "optimize_for_inference":
             model.provenance = provenance
         if origin == "optimize_for_inference":  # it rewrites a frozen module in place

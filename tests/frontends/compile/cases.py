@@ -53,6 +53,34 @@ CASES = {
             print(norm(torch.ones(rows, 4)).sum())  # here
         """,
     ),
+    "out_argument": Case(
+        "recompilation",
+        "out= on line 8 fixes the size despite dynamic=True",
+        "order.copy_(results[1])",
+        """
+        @torch.compile(backend="eager", dynamic=True)
+        def rank(x, ranked, order):
+            torch.topk(x, 3, dim=1, out=(ranked, order))  # here
+            return ranked * 2
+
+        for rows in (5, 7):
+            x = torch.randn(rows, 3)
+            print(rank(x, torch.zeros(rows, 3), torch.zeros(rows, 3).long()).sum())
+        """,
+    ),
+    "loop_despite_dynamic": Case(
+        "recompilation",
+        "Line 8 fixes the size despite dynamic=True",
+        "",
+        """
+        @torch.compile(backend="eager", dynamic=True)
+        def total(x):
+            return sum([x[row] * row for row in range(x.size(0))])  # here
+
+        for rows in (3, 3, 5):
+            print(total(torch.ones(rows, 3)))
+        """,
+    ),
     "weights": Case(
         "recompile-limit",
         "A parameter's shape is always fixed",

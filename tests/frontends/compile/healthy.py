@@ -19,6 +19,25 @@ _BODIES = {
             for size in (4, 8, 3, 1, 20, 8):
                 model(torch.randn(size, 3, 8, 8))
         """,
+    "dynamic_sizes": """
+        model = torch.compile(nn.Linear(4, 2), backend=BACKEND, dynamic=True)
+        for rows in (4, 6, 1, 0, 9):  # at first the rows are as many as the features
+            model(torch.randn(rows, 4))
+
+        @torch.compile(backend=BACKEND, dynamic=True)
+        def project(x, layer):
+            return layer(x * 2)
+
+        for width in (5, 7):
+            project(torch.randn(3, width), nn.Linear(width, 2))
+
+        @torch.compile(backend=BACKEND, dynamic=True)
+        def special(x):
+            return x + 1 if x.size(0) == 8 else x - 1
+
+        for rows in (3, 8, 5):
+            special(torch.randn(rows))
+        """,
     "train_and_evaluate": """
         net = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, 2))
         model = torch.compile(net, backend=BACKEND)

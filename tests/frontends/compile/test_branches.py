@@ -1,6 +1,9 @@
 """The patch for an `if` on a tensor's value must not compute what the `if` guards against."""
 
+import textwrap
+
 import pytest
+import torch
 
 import jitviz
 from jitviz.patches.branches import without_the_branch
@@ -29,6 +32,49 @@ def test_only_plain_arithmetic_is_computed_on_both_sides(then, otherwise, functi
     assert cause.edits[0].text.startswith(f"return torch.{function}(x.sum() > 0, ")
 
 
+def patched(body):
+    """The text of f(x, k) with that body, and the same with its first `if` replaced."""
+    text = "import torch\ndef f(x, k):\n" + textwrap.indent(body, "    ") + "\n"
+    draft = Draft.of_texts({"a.py": text}, "a.py")
+    line = text[: text.index("if ")].count("\n") + 1
+    edits = without_the_branch(draft, Site(draft.script, line)).edits
+    return text, edits and draft.with_edits(edits).texts[draft.script]
+
+
+@pytest.mark.parametrize(
+    ("body", "written"),
+    [
+        ("if x.norm() > 10:\n    x *= 0.1\nreturn x.norm()", "x.copy_(torch.where("),
+        ("if x.norm() > 10:\n    x *= k\nreturn x.norm()", "x.copy_(torch.cond("),
+        ("y = x[0]\nif y.norm() > 10:\n    y -= 1\nreturn y", "y.copy_("),
+        ("y = x * 2\nz = y\nif y.norm() > 10:\n    y -= 1\nreturn z", "y.copy_("),
+        ("y = x * 2\nif y.norm() > 10:\n    y -= 1\nreturn y", "y = torch.where("),
+        ("if (x > 5).sum() and (k > 0).sum():\n    return x * 2\nreturn x", "!= 0"),
+    ],
+)
+def test_the_result_and_the_callers_tensor_are_as_before(body, written):
+    before, after = patched(body)
+    assert written in after
+    for size in (0.5, 20.0):
+        results = []
+        for text in (before, after):
+            names, x = {}, torch.full((2, 4), size, dtype=torch.float64)
+            exec(text, names)
+            results.append((names["f"](x, torch.tensor(0.5)), x))
+        torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if x.sum() > 0:\n    x *= 2\nelse:\n    x = x + 1\nreturn x",
+        "if x.sum() > 0:\n    x = x * 2\nx.add_(1)\nreturn x",
+    ],
+)
+def test_a_tensor_that_only_one_branch_changes_in_place_gets_no_edit(body):
+    assert not patched(body)[1]
+
+
 @pytest.mark.extended
 def test_a_guard_against_nan_still_guards_the_gradients(script):
     source = """
@@ -50,7 +96,7 @@ def test_a_guard_against_nan_still_guards_the_gradients(script):
         """
     (cure,) = (each for each in jitviz.diagnose(script(source)).remedies if each.verdict == "cure")
     assert "torch.cond(total > 0, lambda: h / total, lambda: h.clone())" in cure.patch
-    assert "eager's gradients in 3 calls" in cure.reason
+    assert {check.name: check.result for check in cure.checks}["gradients"] == "passed"
 
 
 @pytest.mark.extended

@@ -15,7 +15,7 @@ from tests.support.compiling import patched_source
 ALL = {**cases.CASES, **cases.INDUCTOR_CASES} | {
     f"export_{name}": case for name, case in export_cases.CASES.items()
 }
-QUICK = ("counter",)
+QUICK = ("counter", "out_argument")
 ON_2_16 = ("counter", "branch", "late_hook", "two_errors", "export_example_of_one")
 
 

@@ -5,6 +5,7 @@ import json
 import pickle
 import zipfile
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -16,6 +17,7 @@ from jitviz.frontends.export import archive
 from jitviz.graph.choices import choices_of_check
 from jitviz.graph.frames import Frame
 from jitviz.render.report.snapshot import explorer_of
+from jitviz.subjects.input_files import from_options
 
 PROGRAM = "net/models/model.json"
 
@@ -151,8 +153,8 @@ def test_a_live_program_is_a_target_and_can_be_held_against_its_module():
     module, x = torch.nn.Linear(3, 2), torch.ones(2, 3)
     program = torch.export.export(module, (x,))
     assert [each.rule for each in jitviz.check(program).findings] == ["fixed-sizes"]
-    found = jitviz.replay(program, x, against=torch.nn.Linear(3, 2))
-    assert found.findings[0].rule == "wrong-when-exported"
+    with pytest.raises(jitviz.JitvizError, match="wrong-when-exported"):
+        jitviz.replay(program, x, against=torch.nn.Linear(3, 2))
 
 
 def test_a_file_without_one_of_its_weights_is_refused(saved, tmp_path):
@@ -204,3 +206,31 @@ def test_a_call_with_other_arguments_is_told_what_the_program_takes(script, exam
     assert (fault.rule, fault.location) == ("refused-input", "script.py:7")
     assert fault.message.endswith(words)
     assert "keyword mismatch" in fault.evidence or "TreeSpec" in fault.evidence
+
+
+class Difference(torch.nn.Module):
+    def forward(self, left, right, scale):
+        return (left - right) * scale
+
+
+def test_the_names_in_an_npz_choose_the_arguments(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    left, right, scale = torch.tensor([[5.0, 5.0], [1.0, 1.0], [2.0, 2.0]]).unbind()
+    example = (left.clone(), right.clone()), {"scale": scale.clone()}
+    torch.export.save(torch.export.export(Difference(), *example), "net.pt2")
+    module = torch.export.load("net.pt2").module()
+    np.save("left.npy", left)
+
+    def result(*before, **arrays):
+        np.savez("inputs.npz", **arrays)
+        ((args, kwargs),) = from_options([*before, "inputs.npz"], [], "net.pt2", "forward").calls
+        return module(*args, **kwargs).tolist()
+
+    assert result(scale=scale, right=right, left=left) == [8, 8]
+    assert result("left.npy", scale=scale, right=right) == [8, 8]
+    with pytest.raises(JitvizError, match="lack left"):
+        result(right=right, scale=scale)
+    with pytest.raises(JitvizError, match="left twice"):
+        result("left.npy", left=left, right=right, scale=scale)
+    with pytest.raises(JitvizError, match="but not rihgt"):
+        result(left=left, rihgt=right, scale=scale)

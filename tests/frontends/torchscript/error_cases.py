@@ -192,7 +192,7 @@ MODULE_LISTS = {
     "a chosen index": case(
         "return self.layers[at](x)  # !",
         "only by a literal",
-        "if index == at:",
+        "if index == at or index == at + len(self.layers):",
         init=LAYERS,
         takes="x, at: int",
         end="model(x, 0), model(x, 2)",
@@ -239,7 +239,7 @@ LIBRARIES = {
     ),
     "an int for a float": case("return F.dropout(x, 0, False)  # !", "wants float", "0.0"),
     "a legacy constructor": case(
-        "return x.type(torch.FloatTensor)  # !", "has no", "x.to(torch.float32)"
+        "return x.type(torch.FloatTensor)  # !", "has no", 'x.to("cpu", torch.float32)'
     ),
     "a layer made in forward": case(
         "return nn.Softmax(dim=1)(x)  # !", "cannot make modules", "self.softmax ="

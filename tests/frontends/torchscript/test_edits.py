@@ -1,7 +1,9 @@
 import pytest
+import torch
 
 import jitviz
 from tests.frontends.torchscript.error_cases import CASES
+from tests.frontends.torchscript.plain_python import assert_same_calls, executed, with_diff
 
 QUICK = ("a counted index", "an attribute that starts as None", "a dict output", "a state dict")
 
@@ -22,3 +24,27 @@ def test_an_error_gets_its_cause_its_line_and_its_cure(name, script, tmp_path, m
     else:
         assert edit in found.patch, str(found)
         assert cures[0].outputs == "equal to eager", str(found)
+        assert_patch_keeps_the_meaning(name, source, found.patch, tmp_path)
+
+
+OTHER_RANDOM_NUMBERS = ("Python's random numbers", "NumPy's random numbers")
+# The eager model, where that is not `net`.
+EAGER = {"`__call__` for forward": lambda names: names["Clip"]()}
+ONE_MODE = ("batch norm on one example", "a method that freeze dropped")
+
+
+def assert_patch_keeps_the_meaning(name, source, diff, folder):
+    """The original model in eager mode, against the patched and compiled one, on new inputs."""
+    # The last line makes the calls. Without it, both models start from the same state.
+    setup, _, calls = source.rstrip().rpartition("\n")
+    patched_setup, _, patched_calls = with_diff(source, diff).rstrip().rpartition("\n")
+    original = executed(setup, folder / "original.py", may_raise=True)
+    patched = executed(patched_setup, folder / "patched.py")
+    original["model"] = EAGER.get(name, lambda names: names["net"])(original)
+    if name in OTHER_RANDOM_NUMBERS:
+        ratios = {float(patched["model"](torch.ones(1))) for _ in range(50)}
+        assert len(ratios) > 1 and all(1 <= ratio <= 2 for ratio in ratios)
+        return
+    is_fixed = name in ONE_MODE or isinstance(patched["model"], torch.jit.TracedModule)
+    modes = [False] if is_fixed or not hasattr(patched["model"], "training") else [False, True]
+    assert_same_calls(original, patched, calls, patched_calls, modes)

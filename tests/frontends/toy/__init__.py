@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from jitviz.frontends.declaration import AT_START, declare
-from jitviz.frontends.frontend import Frontend
+from jitviz.facts.declaration import AT_START, declare
+from jitviz.facts.frontend import Frontend
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Iterator
 
-from jitviz.patches.causes import Cause, Editor
+from jitviz.patches.candidates import Candidate, Editor
 from jitviz.patches.draft import Draft
 from jitviz.patches.source import Edit, Source, nodes_in
 from jitviz.patches.switches import at_start
@@ -27,26 +27,28 @@ class CompileEditor(Editor):
         return (with_keywords(draft, run, None, **wanted) or None) if wanted else []
 
 
-def option(draft: Draft, run: Run, line: str, cost: str = "") -> Cause:
+def option(draft: Draft, run: Run, line: str, cost: str = "") -> Candidate:
     """A line such as `torch._dynamo.config.allow_rnn = True`, below the script's imports."""
     script = draft.source(draft.script)
     # Unlike Dynamo's and Inductor's, this one is not imported when it is first named.
     lines = ["import torch._functorch.config", line] if "._functorch." in line else [line]
     is_there = script is None or any(each.strip() == line for each in script.lines)
-    return Cause(
+    return Candidate(
         reason=line.partition("config.")[2].replace(" = ", "="),
         edits=[] if is_there or script is None else list(at_start(script, lines, run)),
         cost=f"The option holds for everything that the script compiles. {cost}".strip(),
     )
 
 
-def keyword(draft: Draft, run: Run, names: Collection[str], cost: str, **values: str) -> Cause:
+def keyword(draft: Draft, run: Run, names: Collection[str], cost: str, **values: str) -> Candidate:
     """For the callables with those names."""
     reason = ", ".join(f"{name}={value}" for name, value in values.items())
-    return Cause(reason=reason, edits=with_keywords(draft, run, names, **values), cost=cost)
+    edits = with_keywords(draft, run, names, **values)
+    gives_up = "The model is no longer one graph." if values.get("fullgraph") == "False" else ""
+    return Candidate(reason=reason, edits=edits, cost=cost, gives_up=gives_up)
 
 
-def in_place(draft: Draft, run: Run) -> Cause:
+def in_place(draft: Draft, run: Run) -> Candidate:
     """`model.compile()` for each `torch.compile(model)` that is assigned to a name."""
     edits = []
     for site in filter(None, {each.site for each in run.observed(Compiled)}):
@@ -57,10 +59,12 @@ def in_place(draft: Draft, run: Run) -> Cause:
                 lines = [] if name == source.code(module) else [f"{name} = {source.code(module)}"]
                 code = "\n".join([*lines, f"{name}.compile({given})"])
                 edits.append(source.instead_of(statement, code))
-    return Cause(reason=".compile() in place of torch.compile", edits=edits)
+    return Candidate(
+        reason=".compile() in place of torch.compile", edits=edits, changes_outputs=True
+    )
 
 
-def giving_up(draft: Draft, run: Run, names: Collection[str], stage: str) -> Iterator[Cause]:
+def giving_up(draft: Draft, run: Run, names: Collection[str], stage: str) -> Iterator[Candidate]:
     """Each stops before the stage at fault, or earlier still."""
     ways = {
         "Inductor": ("backend", '"aot_eager"', "no kernels are generated"),
@@ -68,11 +72,11 @@ def giving_up(draft: Draft, run: Run, names: Collection[str], stage: str) -> Ite
         "Dynamo": ("disable", "True", "nothing is compiled"),
     }
     for name, value, loss in list(ways.values())[list(ways).index(stage) if stage in ways else 1 :]:
-        yield Cause(
+        yield Candidate(
             reason=f"giving up on compiling ({name}={value})",
             edits=with_keywords(draft, run, names, **{name: value}),
             cost=f"{_LAST_RESORT} {loss}, so the model is no faster than in eager mode.",
-            gives_up=True,
+            gives_up=f"With {name}={value}, {loss}.",
         )
 
 

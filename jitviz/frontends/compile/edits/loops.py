@@ -7,7 +7,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.patches.source import Edit, Source, first_line, locals_of, names_in, nodes_in
 from jitviz.record.graph import Site
@@ -20,7 +20,7 @@ _COST = (
 _LEAVES = (ast.Break, ast.Continue, ast.Return, ast.Yield, ast.YieldFrom)
 
 
-def edits_for(draft: Draft, site: Site) -> Iterator[Cause]:
+def edits_for(draft: Draft, site: Site) -> Iterator[Candidate]:
     """Dynamo skips the function with the loop, and still compiles each function that it calls."""
     source = draft.source(site.file)
     loop = source.statement_at(site.line) if source else None
@@ -35,9 +35,11 @@ def edits_for(draft: Draft, site: Site) -> Iterator[Cause]:
         skip = source.before(first, "torch._dynamo.skip_frame()")
     called = (source.dotted(each.func) for each in nodes_in(loop, ast.Call))
     if any(not re.search(r"^torch\.|^range$|\.append$", name) for name in called):
-        yield Cause(reason="compiling only what the loop calls", edits=[skip], cost=_COST)
+        yield Candidate(
+            reason="compiling only what the loop calls", edits=[skip], cost=_COST, is_safe=True
+        )
     if isinstance(loop, ast.For | ast.While) and (edits := _as_a_function(source, function, loop)):
-        yield Cause(reason="compiling one turn of the loop", edits=[skip, *edits], cost=_COST)
+        yield Candidate(reason="compiling one turn of the loop", edits=[skip, *edits], cost=_COST)
 
 
 def _as_a_function(
@@ -48,12 +50,17 @@ def _as_a_function(
         body.pop()
     if not body or any(isinstance(node, _LEAVES) for each in body for node in ast.walk(each)):
         return []
-    own, read, written = locals_of(function), set[str](), set[str]()
+    own, read, written, always = locals_of(function), set[str](), set[str](), set[str]()
     for statement in body:
         updated = names_in(statement.target) if isinstance(statement, ast.AugAssign) else set()
         read |= (names_in(statement, ast.Load) | updated) - written
         written |= names_in(statement, ast.Store)
-    changing = names_in(loop, ast.Store)
+        if isinstance(statement, ast.Assign | ast.AugAssign):
+            always |= names_in(statement, ast.Store)
+    # What only some turns set keeps its earlier value in the others.
+    earlier = (node for node in nodes_in(function, ast.Name) if node.lineno < loop.lineno)
+    bound = {node.id for node in earlier} | {node.arg for node in nodes_in(function, ast.arg)}
+    changing, read = names_in(loop, ast.Store), read | ((written - always) & bound)
     given, results = ", ".join(sorted(read & own & changing)), ", ".join(sorted(written))
     if not results:
         return []

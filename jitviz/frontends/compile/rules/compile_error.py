@@ -28,7 +28,7 @@ from jitviz.frontends.compile import breaks, findings, known_errors
 from jitviz.frontends.compile.edits.keywords import giving_up, keyword
 from jitviz.frontends.compile.findings import CallError
 from jitviz.frontends.compile.known_errors import KnownError
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.patches.source import nodes_in
 from jitviz.record.departure import FaultyStage
@@ -174,7 +174,7 @@ def _stages(case: Case) -> dict[str, Settings | None]:
     )
 
 
-def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
+def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     run, names = case.run, findings.names_in(finding)
     if not _first_error(run) and (known := _known(case)):
         yield from known[0].edits(draft, run)
@@ -206,7 +206,7 @@ def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
     )
 
 
-def _maybe_dynamic(draft: Draft) -> Cause:
+def _maybe_dynamic(draft: Draft) -> Candidate:
     script = draft.source(draft.script)
     marks = (
         each
@@ -220,14 +220,15 @@ def _maybe_dynamic(draft: Draft) -> Cause:
         for c in marks
         if script
     ]
-    return Cause(
+    return Candidate(
         reason="maybe_mark_dynamic",
         edits=edits,
         cost="That size is fixed in the graph, so each new one compiles again.",
+        gives_up="A size that was to be free is fixed.",
     )
 
 
-def _left_out(draft: Draft, run: Run, site: Site | None) -> Cause:
+def _left_out(draft: Draft, run: Run, site: Site | None) -> Candidate:
     """Only the function with that line runs eagerly. If that is all, nothing is compiled."""
     source = draft.source(site.file) if site else None
     function = (
@@ -242,11 +243,13 @@ def _left_out(draft: Draft, run: Run, site: Site | None) -> Cause:
         or function.decorator_list
         or (source.path, function.lineno) in starts
     ):
-        return Cause(reason="")
-    return Cause(
+        return Candidate(reason="")
+    return Candidate(
         reason=f"leaving {function.name} uncompiled",
         edits=[source.before(function, "@torch.compiler.disable")],
         cost=f"{function.name} runs eagerly, and the graph is split around it.",
+        gives_up=f"{function.name} is no longer compiled.",
+        is_safe=True,
     )
 
 

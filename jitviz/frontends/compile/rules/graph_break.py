@@ -26,9 +26,9 @@ from typing import NamedTuple
 from jitviz.common.units import counted, listed
 from jitviz.frontends.compile import findings
 from jitviz.frontends.compile.breaks import Construct, construct_of, edits_for
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft, is_installed
-from jitviz.record.compilation import Break, Compilation
+from jitviz.record.compilation import Break, Compilation, Unwatched
 from jitviz.record.finding import Finding
 from jitviz.record.graph import Site
 from jitviz.record.run import Run
@@ -127,7 +127,7 @@ def _listing(spots: list[Spot]) -> str:
     )
 
 
-def edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
+def edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     for spot in spots_in(case.run):
         if spot.site and case.location(spot.site) == finding.location:
             yield from edits_for(spot.construct, spot.site, case.run, draft)
@@ -136,7 +136,7 @@ def edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
 def fewer_breaks(before: Run, after: Run, names: set[str]) -> str:
     left = sum(each.is_the_users for each in spots_in(after))
     graphs = sum(bool(each.traced) for each in findings.own_compilations(after))
-    if not graphs or after.observed(findings.Unwatched):
+    if not graphs or after.observed(Unwatched):
         return ""
     return (
         f"it compiles {counted(graphs, 'graph')}, with "

@@ -30,9 +30,9 @@ from jitviz.common.units import counted
 from jitviz.frontends.compile import findings
 from jitviz.frontends.compile.edits.keywords import in_place
 from jitviz.frontends.compile.rules import graph_break
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
-from jitviz.record.compilation import Compiled
+from jitviz.record.compilation import Compiled, Unwatched
 from jitviz.record.finding import Finding
 from jitviz.rules.case import Case
 from jitviz.rules.rule import Rule
@@ -57,7 +57,7 @@ class SwitchedOff:
 
 def find(case: Case) -> Iterator[Finding]:
     run = case.run
-    if run.observed(findings.Unwatched) or run.outcome not in ("finished", "raised"):
+    if run.observed(Unwatched) or run.outcome not in ("finished", "raised"):
         return
     compiling = findings.own_compilations(run)
     excused = {each.call.callable for each in compiling if each.traced or each.limit}
@@ -161,7 +161,7 @@ def _finding(case: Case, compiled: Compiled) -> Finding:
     return case.at_line(finding, site)
 
 
-def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
+def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     yield from graph_break.edits(case, finding, draft)
     if not finding.calls:
         yield in_place(draft, case.run)
@@ -176,13 +176,18 @@ def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
                 value=ast.Call(args=[ast.Name() | ast.Attribute() as given_to]) as call
             ) if source:
                 assigned = f"{source.code(given_to)} = {source.code(call)}"
-                yield Cause(reason="keeping the result", edits=[source.replace(call, assigned)])
+                yield Candidate(
+                    reason="keeping the result",
+                    changes_outputs=True,
+                    edits=[source.replace(call, assigned)],
+                )
             case ast.Expr(
                 value=ast.Call(func=ast.Attribute(attr="compile", value=ast.Name(id=model))) as call
             ) if source:
                 given = ", ".join([model, *map(source.code, call.keywords)])
-                yield Cause(
+                yield Candidate(
                     reason="torch.compile in place of .compile()",
+                    changes_outputs=True,
                     edits=[source.replace(call, f"{model} = torch.compile({given})")],
                     cost="The keys of its state_dict now begin with `_orig_mod.`.",
                 )

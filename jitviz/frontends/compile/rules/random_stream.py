@@ -25,7 +25,7 @@ from collections.abc import Iterator
 from jitviz.frontends.compile import findings
 from jitviz.frontends.compile.edits.keywords import option
 from jitviz.frontends.compile.rules.wrong_when_compiled import agrees, fails_only_compiled
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.record.finding import Finding
 from jitviz.rules.case import Case
@@ -63,7 +63,7 @@ def find(case: Case) -> Iterator[Finding]:
     yield findings.placed(case, finding, drawn.site if drawn else None, first.call)
 
 
-def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
+def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     line = "torch._inductor.config.fallback_random = True"
     yield option(
         draft, case.run, line, "Random operations are no longer fused with their neighbours."

@@ -7,6 +7,10 @@ It is a warning from three recompilations for one value, from five for one size,
 recompiles. Fewer are a note, since a new batch size or `eval()` rightly compiles once more. So are
 those that have settled: four times as many calls have followed without one.
 
+With `dynamic=True`, one recompilation is a warning if the same line makes a constant of the size
+both times, as `out=` or a Python loop does. Sizes of 0 and 1, two sizes that were equal at first,
+and a size that has to fit other weights do not count.
+
 Compiles in every call:
 
 ```python
@@ -30,8 +34,9 @@ from collections.abc import Iterator
 from jitviz.common.units import counted, duration
 from jitviz.frontends.compile import findings
 from jitviz.frontends.compile.recompiles import Recompiles, edits_for, recompiles_in
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
+from jitviz.record.compilation import Unwatched
 from jitviz.record.finding import Finding
 from jitviz.record.run import Run
 from jitviz.rules.case import Case
@@ -97,6 +102,8 @@ def _groups(run: Run) -> list[Recompiles]:
 
 def _is_a_fault(run: Run, group: Recompiles) -> bool:
     """Like layers that are compiled one by one share a function, but may need a graph each."""
+    if group.fixed_despite_dynamic(run):
+        return True
     own = [each for each in group.compilations if each.call.callable == group.name]
     calls, change = findings.own_calls(run, group.name), group.change
     if len(calls) - own[-1].call.index >= _SETTLED * (len(own) + 1):
@@ -121,10 +128,11 @@ def _seconds(group: Recompiles) -> str:
 def _finding(case: Case, group: Recompiles) -> Finding:
     why, advice = group.why(case.run)
     calls = counted(len(findings.own_calls(case.run, group.name)), "call")
+    times = f"{len(group.compilations)} times" if group.compilations[1:] else "once"
     finding = Finding(
         severity="warning",
         message=(
-            f"{group.name} is recompiled {len(group.compilations)} times in {calls}, because "
+            f"{group.name} is recompiled {times} in {calls}, because "
             f"{group.because}. {why} Recompiling takes {_seconds(group)}."
         ),
         remedy=advice,
@@ -135,7 +143,7 @@ def _finding(case: Case, group: Recompiles) -> Finding:
     return findings.placed(case, finding, group.site(case), group.compilations[0].call)
 
 
-def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
+def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     for group in _groups(case.run):
         if findings.keys_of(group.compilations) == finding.calls:
             yield from edits_for(group, case.run, draft)
@@ -144,7 +152,7 @@ def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
 def fewer_graphs(before: Run, after: Run, names: set[str]) -> str:
     was, now = (sum(bool(c.traced) for c in findings.own_compilations(r)) for r in (before, after))
     calls = counted(sum(call.origin == "script" for call in after.calls), "call")
-    is_seen = after.calls and not after.observed(findings.Unwatched)
+    is_seen = after.calls and not after.observed(Unwatched)
     return (
         f"it compiles {counted(now, 'graph')} in {calls}, against {was} before" if is_seen else ""
     )

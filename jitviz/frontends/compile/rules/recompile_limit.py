@@ -23,7 +23,7 @@ from jitviz.frontends.compile import findings
 from jitviz.frontends.compile.edits.keywords import giving_up, option
 from jitviz.frontends.compile.recompiles import Recompiles, edits_for, recompiles_in
 from jitviz.frontends.compile.rules.recompilation import fewer_graphs
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.record.compilation import Compilation
 from jitviz.record.finding import Finding
@@ -81,7 +81,7 @@ def _finding(case: Case, hit: Compilation, group: Recompiles | None) -> Finding:
     return findings.placed(case, finding, site, call)
 
 
-def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
+def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     run = case.run
     for hit, group in _limits(run):
         if hit.call.key in finding.calls:

@@ -26,7 +26,7 @@ from jitviz.analysis.endings import as_a_verb
 from jitviz.common.units import counted, duration
 from jitviz.frontends.compile import findings
 from jitviz.frontends.compile.edits import loops
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft, is_installed
 from jitviz.record.compilation import Compilation, Loop, phases_text
 from jitviz.record.finding import Finding, is_fault
@@ -116,7 +116,7 @@ def _took(compilations: list[Compilation]) -> str:
     return f"Compiling takes {seconds}{f': {phases}' if ',' in phases else ''}."
 
 
-def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
+def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     for _, loop in _unrolled(case.run):
         if case.location(loop.site) == finding.location:
             yield from loops.edits_for(draft, loop.site)

@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from jitviz.common.units import counted, duration
 from jitviz.frontends.compile import findings
 from jitviz.frontends.compile.edits.keywords import giving_up, keyword
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.record.compilation import phases_text
 from jitviz.record.finding import Finding, is_fault
@@ -96,7 +96,7 @@ def _finding(case: Case, speed: SpeedComparison) -> Finding:
     return case.at_line(finding, compiled.site)
 
 
-def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
+def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     names = findings.names_in(finding)
     if any(findings.options_of(case.run, name).dynamic for name in names):
         yield keyword(

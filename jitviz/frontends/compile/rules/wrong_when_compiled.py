@@ -30,7 +30,7 @@ from jitviz.analysis.endings import ending_of, gist
 from jitviz.frontends.compile import findings
 from jitviz.frontends.compile.edits.keywords import giving_up, option
 from jitviz.frontends.compile.rules import graph_break
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.record.comparison import Comparison
 from jitviz.record.compilation import Operation
@@ -115,7 +115,9 @@ def find(case: Case) -> Iterator[Finding]:
 
 
 def fails_only_compiled(case: Case) -> bool:
-    return case.run.outcome in ("raised", "crashed") and case.eager.outcome == "finished"
+    """Not where only the script's own tolerance is missed, which own-check explains."""
+    has_failed = case.run.outcome in ("raised", "crashed") and not case.eager.misses_own_tolerance
+    return has_failed and case.eager.outcome == "finished"
 
 
 def _suspect(case: Case) -> tuple[Call, Comparison | None] | None:
@@ -221,7 +223,7 @@ def _stages(case: Case) -> dict[str, Settings | None]:
     return stages
 
 
-def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
+def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     run, suspect = case.run, _suspect(case)
     if suspect is None:
         return

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.patches.source import Source, argument, assignments_to, nodes_in
 from jitviz.record.graph import Site
@@ -39,13 +39,13 @@ def _resolved(source: Source, node: ast.expr | None) -> ast.expr | None:
     return earlier[-1].value if earlier else None
 
 
-def larger_examples(source: Source, call: ast.Call, axes: Sequence[tuple[int, int]]) -> Cause:
+def larger_examples(source: Source, call: ast.Call, axes: Sequence[tuple[int, int]]) -> Candidate:
     """Each (input, axis) gets size 2. No other random number is drawn, and no other use changes."""
     edits = []
     for position in dict.fromkeys(at for at, _ in axes):
         found, own = example_of(source, call, position), [a for at, a in axes if at == position]
         if found is None:
-            return Cause(reason="")
+            return Candidate(reason="")
         given, made = found
         uses = [n for n in nodes_in(source.tree, ast.Name) if n.id == getattr(given, "id", "")]
         is_plain = isinstance(made, ast.Call) and source.dotted(made.func).endswith(_DRAWS_NOTHING)
@@ -57,10 +57,10 @@ def larger_examples(source: Source, call: ast.Call, axes: Sequence[tuple[int, in
         else:
             repeats = "".join(f".repeat_interleave(2, dim={axis})" for axis in own)
             edits.append(source.replace(given, source.operand(given) + repeats))
-    return Cause(reason="an example of size 2", edits=edits)
+    return Candidate(reason="an example of size 2", edits=edits)
 
 
-def with_a_free_size(draft: Draft, site: Site, size: int) -> Iterator[Cause]:
+def with_a_free_size(draft: Draft, site: Site, size: int) -> Iterator[Candidate]:
     """For the line that turns a symbolic size into that constant."""
     source = draft.source(site.file)
     if source is None:
@@ -70,16 +70,18 @@ def with_a_free_size(draft: Draft, site: Site, size: int) -> Iterator[Cause]:
         match call:
             case ast.Call(func=ast.Name(id="len"), args=[value]):
                 code = f"{source.operand(value)}.shape[0]"
-                yield Cause(reason=f"{code} in place of len", edits=[source.replace(call, code)])
+                yield Candidate(
+                    reason=f"{code} in place of len", edits=[source.replace(call, code)]
+                )
             case ast.Call(func=ast.Name(id="int"), args=[value]):
-                yield Cause(
+                yield Candidate(
                     reason="the size without int()",
                     edits=[source.replace(call, source.operand(value))],
                 )
             case ast.Call(
                 func=ast.Attribute(attr=name, value=ast.Name(id=tensor)), args=[first, _, *_]
             ) if name in _RESHAPES and _may_be(first, size):
-                yield Cause(
+                yield Candidate(
                     reason=f"{tensor}.shape[0] in place of {source.code(first)}",
                     edits=[source.replace(first, f"{tensor}.shape[0]")],
                 )
@@ -93,7 +95,7 @@ def _may_be(node: ast.expr, size: int) -> bool:
     )
 
 
-def as_suggested(source: Source, said: str) -> Cause:
+def as_suggested(source: Source, said: str) -> Candidate:
     """torch works out the range that the model allows, as `batch = Dim('batch', max=64)`."""
     suggested = dict(
         re.findall(r"^\s*(\w+) = Dim\('\1'((?:, (?:min|max)=\d+)+)\)$", said, re.MULTILINE)
@@ -106,16 +108,17 @@ def as_suggested(source: Source, said: str) -> Cause:
         if source.dotted(call.func).endswith(".Dim") and call.args
         if (name := getattr(call.args[0], "value", None)) in suggested
     ]
-    return Cause(
+    return Candidate(
         reason="the range that the model allows",
         edits=edits,
         cost="The program refuses a size outside that range.",
+        gives_up="A size is no longer as free as the script asked for.",
     )
 
 
 def with_dynamic_shapes(
     source: Source, call: ast.Call, axes: Mapping[int, Iterable[int]], count: int
-) -> Cause:
+) -> Candidate:
     """`axes` has those that vary of each of the `count` inputs."""
     specs = (
         "{" + ", ".join(f"{axis}: torch.export.Dim.DYNAMIC" for axis in sorted(axes[at])) + "}"
@@ -124,6 +127,6 @@ def with_dynamic_shapes(
         for at in range(count)
     )
     value = f"({', '.join(specs)}{',' if count == 1 else ''})"
-    return Cause(
+    return Candidate(
         reason="dynamic_shapes", edits=[source.with_keyword(call, "dynamic_shapes", value)]
     )

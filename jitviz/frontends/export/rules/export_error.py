@@ -30,7 +30,7 @@ from jitviz.analysis.errors import OpenError, open_error
 from jitviz.common.source_text import parsed
 from jitviz.frontends.export.edits import sizes
 from jitviz.patches.branches import without_the_branch
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.patches.source import Source, argument, nodes_in
 from jitviz.record.finding import Finding
@@ -261,7 +261,7 @@ def _example_site(case: Case, export: Site | None, axes: list[tuple[int, int]]) 
     )
 
 
-def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
+def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     if (error := _error_of(case.run)) is None or error.failure.span is None:
         return
     problem, export = _problem(case, error), sizes.export_at(draft, error.failure.span.location)
@@ -282,9 +282,9 @@ def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
             if "list" in error.failure.message
             else f"({source.code(given)},)"
         )
-        yield Cause(reason="the inputs as a tuple", edits=[source.replace(given, code)])
+        yield Candidate(reason="the inputs as a tuple", edits=[source.replace(given, code)])
     elif problem.kind == "other" and error.facts.get("strict"):
-        yield Cause(
+        yield Candidate(
             reason="strict=False",
             edits=[source.with_keyword(call, "strict", "False")],
             cost="Python's side effects in forward are then silently dropped.",

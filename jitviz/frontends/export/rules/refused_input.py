@@ -26,7 +26,7 @@ from collections.abc import Iterator
 from jitviz.frontends.export.edits import sizes
 from jitviz.frontends.export.rules.export_error import exports
 from jitviz.graph.frames import Frame
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.record.finding import Finding
 from jitviz.record.graph import Value
@@ -111,7 +111,7 @@ def _export_of(case: Case, call: Call) -> Span | None:
     return next((each for each in own if each.graph == call.graph), own[-1] if own else None)
 
 
-def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
+def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     failure = case.run.failure
     call = failure.call if failure and _GUARD.search(failure.message) else None
     build = call and _export_of(case, call)

@@ -25,7 +25,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from jitviz.frontends.export.edits import sizes
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.record.finding import Finding
 from jitviz.record.graph import Site
@@ -55,7 +55,8 @@ def find(case: Case) -> Iterator[Finding]:
     calls = case.calls_by_callable
     exports = {each.name: each for each in case.run.builds if each.kind == "export"}
     found: dict[str, Finding] = {}
-    for each in (each for each in case.eager.differences if each.callable in calls):
+    # Where it raises, refused-input or exception says more.
+    for each in (c for c in case.eager.differences if c.callable in calls and c.aspect != "raises"):
         message = (
             f"Call {each.index} of {each.callable} differs from {case.eager.reference}: "
             f"{each.detail}."
@@ -90,14 +91,14 @@ def find(case: Case) -> Iterator[Finding]:
         )
 
 
-def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Cause]:
+def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     edits = [
         export[0].replace(example[0], f"{export[0].operand(example[0])}.clone()")
         for same in case.run.observed(AliasedInputs)
         if (export := sizes.export_at(draft, same.site))
         if (example := sizes.example_of(*export, same.position))
     ]
-    yield Cause(reason="a tensor for each input", edits=edits)
+    yield Candidate(reason="a tensor for each input", edits=edits)
 
 
 def _proof(before: Run, after: Run, names: set[str]) -> str:

@@ -32,7 +32,7 @@ from jitviz.frontends.torchscript.dialect.facts import (
 )
 from jitviz.frontends.torchscript.dialect.flow_ops import Operation, is_floating
 from jitviz.graph.assumptions import Assumptions
-from jitviz.graph.flow import Cause, Flag, Flow, any_of
+from jitviz.graph.flow import Candidate, Flag, Flow, any_of
 from jitviz.graph.frames import PASS_THROUGH, Attribute, Frame
 from jitviz.graph.guards import fallback_of
 from jitviz.record.graph import Block, Node
@@ -49,7 +49,7 @@ _STATE: Roots = _OUTSIDE | {"state"}
 @dataclass
 class _Findings:
     facts: dict[int, Fact] = field(default_factory=dict)
-    flags: dict[int, tuple[Flag, Cause | None]] = field(default_factory=dict)
+    flags: dict[int, tuple[Flag, Candidate | None]] = field(default_factory=dict)
     arms: dict[int, set[int]] = field(default_factory=dict)
     loops: dict[int, list[tuple[int, Flag, Flag]]] = field(default_factory=dict)
 
@@ -91,7 +91,7 @@ class GradFlow(Flow):
             return value in found.flags
         return frame.method.values[value].holds_tensor
 
-    def why(self, frame: Frame, value: int) -> list[Cause]:
+    def why(self, frame: Frame, value: int) -> list[Candidate]:
         steps = []
         cause = self._of(frame).flags.get(value, (None, None))[1]
         while cause is not None:
@@ -128,7 +128,7 @@ class GradFlow(Flow):
 
     def _input(self, frame: Frame, value: int, given: Mapping[int, ValueSummary]) -> Fact:
         if value in given:
-            fact = _fact_of(given[value], _OUTSIDE, Cause(frame, value, "is an input"))
+            fact = _fact_of(given[value], _OUTSIDE, Candidate(frame, value, "is an input"))
             # Its number may differ at the next call, and the picture is to hold for that too.
             return SCALAR if isinstance(fact, Known) and fact.value is not None else fact
         return self._unseen(frame, value, "is an input, and no call has shown its flag", _OUTSIDE)
@@ -142,7 +142,7 @@ class GradFlow(Flow):
             reason = "is annotated so in the text"
         elif floating is False:
             flag, reason = False, "is not floating point"
-        return Tensor(flag, floating, roots, Cause(frame, value, reason))
+        return Tensor(flag, floating, roots, Candidate(frame, value, reason))
 
     def _block(self, frame: Frame, block: Block, params: list[Fact]) -> list[Fact] | None:
         """The facts of what it returns, or None if it always raises."""
@@ -178,7 +178,7 @@ class GradFlow(Flow):
                 fact = SCALAR
         found.facts[value] = fact
 
-    def _flag_of(self, fact: Fact) -> tuple[Flag, Cause | None]:
+    def _flag_of(self, fact: Fact) -> tuple[Flag, Candidate | None]:
         tensors = self._memory.tensors_in(fact)
         flag = any_of(tensor.grad for tensor in tensors)
         cause = next((tensor.cause for tensor in tensors if tensor.grad is flag), None)
@@ -187,7 +187,9 @@ class GradFlow(Flow):
     def _node(self, frame: Frame, node: Node, inputs: list[Fact]) -> list[Fact] | None:
         kind, values = node.kind, frame.method.values
         if node.constant is not None:
-            return [_fact_of(node.constant, _STATE, Cause(frame, node.outputs[0], "is a constant"))]
+            return [
+                _fact_of(node.constant, _STATE, Candidate(frame, node.outputs[0], "is a constant"))
+            ]
         if kind == "prim::GetAttr":
             return [self._attribute(frame, node, value) for value in node.outputs]
         if fallback := fallback_of(frame, node):
@@ -226,7 +228,7 @@ class GradFlow(Flow):
             return self._unseen(frame, value, "is an attribute that the graph assigns", ANYWHERE)
         if origin.summary is None:
             return self._unseen(frame, value, f"is self.{origin.path}, which was not seen", _STATE)
-        return _fact_of(origin.summary, _STATE, Cause(frame, value, f"is self.{origin.path}"))
+        return _fact_of(origin.summary, _STATE, Candidate(frame, value, f"is self.{origin.path}"))
 
     def _switch_mode(self, frame: Frame, node: Node, argument: Fact) -> None:
         key = frame, node.inputs[0]
@@ -273,7 +275,7 @@ class GradFlow(Flow):
         self._mode = agree(mode_a, mode_b)
         self._memory.certain = {k: v for k, v in certain_a.items() if k in certain_b}
         return [
-            _merged(first, second, Cause(frame, value, "depends on which branch runs"))
+            _merged(first, second, Candidate(frame, value, "depends on which branch runs"))
             for value, first, second in zip(node.outputs, *settled, strict=False)
         ]
 
@@ -296,7 +298,7 @@ class GradFlow(Flow):
             self._mode = agree(before[1], self._mode)
             merged = [
                 _merged(
-                    first, second, Cause(frame, value, "differs from one iteration to the next")
+                    first, second, Candidate(frame, value, "differs from one iteration to the next")
                 )
                 for value, first, second in zip(body.params[1:], carried, leaving, strict=False)
             ]
@@ -314,7 +316,7 @@ class GradFlow(Flow):
         return [unshared(fact) for fact in (leaving if surely_runs else carried)]
 
 
-def _fact_of(summary: ValueSummary, roots: Roots, cause: Cause) -> Fact:
+def _fact_of(summary: ValueSummary, roots: Roots, cause: Candidate) -> Fact:
     if summary.kind == "tensor":
         return Tensor(summary.requires_grad, is_floating(summary.dtype), roots, cause)
     if summary.is_container:
@@ -330,7 +332,7 @@ def _fact_of(summary: ValueSummary, roots: Roots, cause: Cause) -> Fact:
     return SCALAR
 
 
-def _merged(first: Fact, second: Fact, cause: Cause) -> Fact:
+def _merged(first: Fact, second: Fact, cause: Candidate) -> Fact:
     joined = join(first, second)
     if isinstance(first, Tensor) and isinstance(second, Tensor) and first.grad is not second.grad:
         assert isinstance(joined, Tensor)

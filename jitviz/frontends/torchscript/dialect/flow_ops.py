@@ -23,7 +23,7 @@ from jitviz.frontends.torchscript.dialect.facts import (
 )
 from jitviz.graph import derivatives
 from jitviz.graph.arguments import DTYPES, argument_names
-from jitviz.graph.flow import Cause, Flag, any_of
+from jitviz.graph.flow import Candidate, Flag, any_of
 from jitviz.graph.frames import CONSTRUCTORS, PASS_THROUGH, Frame
 from jitviz.graph.schema import schema_arguments
 from jitviz.record.graph import Node
@@ -117,7 +117,7 @@ class Operation:
                 self._memory.handed_to.update(dict.fromkeys(tensor.roots, code))
         reason = f"comes from {code}, which jitviz cannot see into"
         return [
-            replace(UNKNOWN, cause=Cause(self._frame, value, reason))
+            replace(UNKNOWN, cause=Candidate(self._frame, value, reason))
             for value in self._node.outputs
         ]
 
@@ -295,9 +295,11 @@ class Operation:
             changed = changed.base
         return Tensor(flag, target.floating, target.roots, cause, base=given)
 
-    def _cause(self, position: int, reason: str, previous: Cause | None = None) -> Cause | None:
+    def _cause(
+        self, position: int, reason: str, previous: Candidate | None = None
+    ) -> Candidate | None:
         outputs = self._node.outputs
-        return Cause(self._frame, outputs[position], reason, previous) if outputs else None
+        return Candidate(self._frame, outputs[position], reason, previous) if outputs else None
 
 
 def _telling(pair: tuple[Flag, Tensor | None]) -> int:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from jitviz.common.source_text import with_plain_punctuation
 from jitviz.common.units import counted, size
 from jitviz.errors import JitvizError
-from jitviz.frontends.torchscript import FRONTEND
+from jitviz.facts.torchscript import FRONTEND
 from jitviz.frontends.torchscript.dialect.text_values import (
     python_type,
     read_constant,

@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from jitviz.frontends.torchscript.edits.class_edits import above_the_top
 from jitviz.frontends.torchscript.edits.problem import Problem, Spot, when
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.source import Edit, argument, names_in, nodes_in
 
 _SAVE_IT_SCRIPTED = "Or save `torch.jit.script(model)` with its save()."
@@ -43,7 +43,7 @@ class EagerBackward:
     KIND: ClassVar = "eager backward"
 
 
-def failed_load(problem: Problem) -> Iterator[Cause]:
+def failed_load(problem: Problem) -> Iterator[Candidate]:
     """The one true reason, from what the archive is."""
     archive, said, build = problem.facts.get("archive"), problem.failure.message, problem.build
     operator = re.search(r"Unknown builtin op: (\w+)::(\w+)", said)
@@ -74,6 +74,7 @@ def failed_load(problem: Problem) -> Iterator[Cause]:
             [build.source.before(build.statement, f"import {package}  # registers its operators")]
             if build and can_import
             else [],
+            is_safe=True,
         )
     elif re.search(r"'CUDA' backend|No CUDA|NVIDIA driver|with CUDA|CUDA device", said):
         yield problem.cause(
@@ -127,7 +128,7 @@ def _optimized_after_loading(problem: Problem) -> list[Edit]:
 
 
 @when(r"Could not export Python function call '(\w+)'")
-def python_operator(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def python_operator(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     name = match[1]
     definitions = [*problem.all_nodes(ast.ClassDef), *problem.all_nodes(ast.FunctionDef)]
     defined = next((each for each in definitions if getattr(each.node, "name", "") == name), None)
@@ -146,7 +147,7 @@ def python_operator(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
             "Make it compile, or mark it with torch.jit.unused if the saved model never calls it.",
         )
         return
-    # Only outputs are compared, so no edit is safe where the compiled model's gradients are used.
+    # No edit will do where the compiled model's gradients are used.
     reference = problem.evidence.reference
     is_trained = reference and reference.observed(EagerBackward)
     yield spot.cause(
@@ -154,6 +155,7 @@ def python_operator(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
         "For export, compute it with plain tensor operations.",
         _without_the_function(defined, uses) if defined and not is_trained else [],
         cost=f"The compiled model gets its gradients from autograd, and not from {name}.backward.",
+        gives_up=f"{name}.backward is no longer used.",
     )
 
 
@@ -167,6 +169,8 @@ def _without_the_function(defined: Spot, uses: list[Spot]) -> list[Edit]:
         return []
     context, *parameters = forward.args.args
     kept = [each for each in forward.body if context.arg not in names_in(each)]
+    if not all(_only_saves(found, context.arg) for found in forward.body if found not in kept):
+        return []
     is_one_line = forward.body[0].lineno == forward.lineno
     if not kept or not isinstance(kept[-1], ast.Return) or not uses or is_one_line:
         return []
@@ -193,11 +197,25 @@ def _without_the_function(defined: Spot, uses: list[Spot]) -> list[Edit]:
     return edits
 
 
+def _only_saves(statement: ast.stmt, context: str) -> bool:
+    """Whether all that it does is to keep something for the backward pass."""
+    match statement:
+        case ast.Assign(targets=targets):
+            return not any(names_in(t, ast.Store) for t in targets) and all(
+                ast.unparse(target).lstrip("(").startswith(f"{context}.") for target in targets
+            )
+        case ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=owner)))):
+            return owner == context
+        case ast.If(body=body, orelse=orelse):
+            return all(_only_saves(inner, context) for inner in (*body, *orelse))
+    return False
+
+
 @when(
     r"does not have a __getstate__ method|ScriptModules cannot be .*saved using "
     r"torch.save|ScriptFunction cannot be pickled"
 )
-def pickled(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def pickled(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     spot = problem.raised_at
     calls = (each for each in spot.header if isinstance(each, ast.Call)) if spot else ()
     saves = [each for each in calls if spot and spot.source.dotted(each.func) == "torch.save"]
@@ -230,7 +248,7 @@ def pickled(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
 
 
 @when(r"'(?:torch._C.ScriptDict|collections.OrderedDict)' object (has no attribute|is not call)")
-def weights_for_a_model(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def weights_for_a_model(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     """Scripting a dict succeeds, so the error comes some lines later."""
     loads = problem.calls_named(r"torch\.load")
     compiled = {

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from jitviz.frontends.torchscript.edits.build_calls import BuildCall, build_call
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.patches.source import Edit, Source, nodes_in
 from jitviz.record.departure import FaultPlace
@@ -17,7 +17,7 @@ _MAX_NAMED_MODULES = 3
 _ROUNDINGS = ("int", "math.floor", "math.ceil", "numpy.floor", "numpy.ceil")
 
 
-def edits_for(draft: Draft, run: Run, place: FaultPlace) -> Iterator[Cause]:
+def edits_for(draft: Draft, run: Run, place: FaultPlace) -> Iterator[Candidate]:
     source = draft.source(place.site.file) if place.site else None
     if source and place.site and source.is_editable and place.kind in _NUMBERS:
         rewriter = _Rewriter(source, place.kind)
@@ -27,17 +27,28 @@ def edits_for(draft: Draft, run: Run, place: FaultPlace) -> Iterator[Cause]:
         )
         pairs = [(each, source.rewritten(each, rewriter.as_a_tensor)) for each in own]
         if edits := [source.replace(each, new) for each, new in pairs if new != source.code(each)]:
-            yield Cause(reason="keeping the value a tensor", edits=edits, cost=rewriter.cost)
+            yield Candidate(reason="keeping the value a tensor", edits=edits, cost=rewriter.cost)
+    if source and place.site and source.is_editable and place.kind == "rebound":
+        yield Candidate(reason="writing into the buffer", edits=_in_place(source, place))
     traces = [each for each in run.builds if each.kind == "trace"]
     builds = (build_call(draft, each) for each in {s.location: s for s in traces}.values())
     for build in (
         filter(None, builds) if place.module and place.kind not in ("mode", "hook") else ()
     ):
-        yield Cause(
+        yield Candidate(
             reason=f"scripting module {place.module}",
             edits=_scripting_modules(build, place),
             cost="The scripted submodule also replaces the original in your Python model.",
         )
+
+
+def _in_place(source: Source, place: FaultPlace) -> list[Edit]:
+    match statement := source.statement_at(place.site.line) if place.site else None:
+        case ast.Assign(targets=[ast.Attribute(attr=place.name) as buffer], value=value):
+            return [
+                source.instead_of(statement, f"{source.code(buffer)}.copy_({source.code(value)})")
+            ]
+    return []
 
 
 class _Rewriter:

@@ -6,7 +6,7 @@ import ast
 from dataclasses import replace
 from typing import NamedTuple
 
-from jitviz.frontends.declaration import AROUND_TRACES
+from jitviz.facts.declaration import AROUND_TRACES
 from jitviz.patches.draft import Draft
 from jitviz.patches.source import Edit, Source, argument, nodes_in
 from jitviz.patches.switches import own_switches

@@ -6,11 +6,12 @@ import ast
 import re
 from collections.abc import Iterator
 
-from jitviz.frontends.torchscript.edits.class_edits import as_float
+from jitviz.frontends.torchscript.edits.class_edits import as_float, is_an_int_literal
 from jitviz.frontends.torchscript.edits.messages import Mismatch, plain_type
 from jitviz.frontends.torchscript.edits.problem import Problem, Spot, when
-from jitviz.patches.causes import Cause
-from jitviz.patches.source import Edit, argument
+from jitviz.frontends.torchscript.edits.value_kinds import kind_of
+from jitviz.patches.candidates import Candidate
+from jitviz.patches.source import Edit, argument, nodes_in, parameters_of
 
 # What is wanted, what was found, and the conversion. Of several overloads, the first here wins.
 _CONVERSIONS = (
@@ -46,43 +47,73 @@ def passed_as(spot: Spot, mismatch: Mismatch) -> ast.expr | None:
     return argument(call, position, mismatch.argument)
 
 
-def needs_converting(spot: Spot) -> list[Cause]:
+def needs_converting(spot: Spot) -> list[Candidate]:
     for wanted, found, conversion in _CONVERSIONS:
         for each in spot.problem.mismatches:
             expected = re.sub(r"^Optional\[(.*)\]$", r"\1", each.expected)
             value = passed_as(spot, each)
             if value and re.fullmatch(wanted, expected) and re.fullmatch(found, each.found):
+                if _truncates(spot, value, each):
+                    continue
                 edit = spot.source.replace(value, conversion.format(spot.source.code(value)))
                 edit = as_float(spot, value) if (wanted, found) == ("float", "int") else edit
                 reason = (
                     f"{each.function}() wants {expected} for `{each.argument}` and gets "
                     f"{each.found}, which TorchScript does not convert."
                 )
-                return [spot.at(value).cause(reason, f"Write `{edit.text}`.", [edit])]
+                is_safe = wanted in (r"List\[float\]", r"List\[\w+\]") or (wanted, found) == (
+                    "float",
+                    "int",
+                )
+                advice = f"Write `{edit.text}`."
+                return [spot.at(value).cause(reason, advice, [edit], is_safe=is_safe)]
     return []
+
+
+def _truncates(spot: Spot, value: ast.expr, mismatch: Mismatch) -> bool:
+    """Whether int() may cut a fraction off. Some ints, such as `2 ** n`, are floats only here."""
+    if "int" not in mismatch.expected or "float" not in mismatch.found:
+        return False
+    if kind := kind_of(spot, value):
+        return "float" in kind
+    # torch's own functions would refuse a real float in Python too, but the user's take it.
+    functions = (found.function for found in spot.problem.all_nodes(ast.FunctionDef))
+    return any(function and function.name == mismatch.function for function in functions)
 
 
 @when(
     r"Expected a value of type '(?:Optional\[)?float\]?' for argument '(\w+)' but instead found "
     r"type 'int'"
 )
-def int_in_a_layer(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def int_in_a_layer(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     """The error is in torch's own layer, and the int came from the line that built it."""
     layer = next((each.owner for each in problem.places[:1] if not each.source.is_editable), None)
     for spot in problem.all_nodes(ast.Call) if layer else ():
         call = spot.call
         if call and layer and ast.unparse(call.func).rpartition(".")[2] == layer.name:
-            value = argument(call, 0 if len(call.args) == 1 else len(call.args), match[1])
+            value = argument(call, _position_in(layer, match[1], call), match[1])
             if value and not isinstance(getattr(value, "value", 0), float):
                 reason = (
                     f"{layer.name} was given an int for `{match[1]}`, and its compiled code wants "
                     "a float."
                 )
-                yield spot.cause(reason, "Pass a float.", [as_float(spot, value)])
+                edits, is_safe = [as_float(spot, value)], is_an_int_literal(value)
+                yield spot.cause(reason, "Pass a float.", edits, is_safe=is_safe)
+
+
+def _position_in(layer: ast.ClassDef, name: str, call: ast.Call) -> int:
+    """Of that argument of its constructor. Past the call's arguments if it is not known."""
+    if any(keyword.arg == name for keyword in call.keywords):
+        return len(call.args)
+    init = next((f for f in nodes_in(layer, ast.FunctionDef) if f.name == "__init__"), None)
+    if init is None:  # it is inherited, as Dropout's is
+        return 0 if len(call.args) == 1 else len(call.args)
+    names = [parameter.arg for parameter, _ in parameters_of(init)]
+    return names.index(name) if name in names else len(call.args)
 
 
 @when(r"Keyword argument (\w+) unknown")
-def unknown_keyword(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def unknown_keyword(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     source, call = spot.source, spot.call
     named = set(re.findall(r"Keyword argument (\w+) unknown", spot.said))
     for keyword in call.keywords if call else ():
@@ -92,15 +123,17 @@ def unknown_keyword(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
             if (wanted := source.code(keyword.value)) != "False":
                 edits.append(source.append(call, f".requires_grad_({wanted})"))
             reason = f"In TorchScript, {spot.code} does not take requires_grad."
-            yield spot.cause(reason, "Leave it out, or call requires_grad_() on the result.", edits)
+            yield spot.cause(
+                reason, "Leave it out, or call requires_grad_() on the result.", edits, is_safe=True
+            )
         elif name in named and name in _NUMPY_KEYWORDS:
             edits = [Edit(source.path, start, start + len(name), _NUMPY_KEYWORDS[name])]
             reason = f"`{name}=` is NumPy's word, which only eager mode accepts."
-            yield spot.cause(reason, f"Write `{_NUMPY_KEYWORDS[name]}=`.", edits)
+            yield spot.cause(reason, f"Write `{_NUMPY_KEYWORDS[name]}=`.", edits, is_safe=True)
 
 
 @when(r"Variable '\w+' is annotated with type (\w+) but is being assigned to a value of type (\w+)")
-def assigned_another_type(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def assigned_another_type(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     statement = spot.statement
     if isinstance(statement, ast.AnnAssign) and statement.value:
         wanted, found = map(plain_type, match.groups())
@@ -114,4 +147,5 @@ def assigned_another_type(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
             f"The variable is annotated as {wanted}, but its value is {found}.",
             "Make the two agree.",
             [edit],
+            is_safe=True,
         )

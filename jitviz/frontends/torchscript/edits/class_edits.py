@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+from jitviz.frontends.torchscript.edits.later_writes import later_write
 from jitviz.frontends.torchscript.edits.problem import Spot
 from jitviz.patches.annotations import spelled
 from jitviz.patches.source import Edit, assignments_to, locals_of, names_in, nodes_in, parameters_of
@@ -73,8 +74,13 @@ def is_constant(spot: Spot, node: ast.expr) -> bool:
 
 
 def hoisted(spot: Spot, wanted: Mapping[ast.expr, str]) -> list[Edit]:
-    """Work these out in `__init__`, and keep them as attributes with such names."""
+    """Work these out in `__init__`, and keep them as attributes with such names.
+
+    There are no edits if something that they read is written later: the copy would be stale.
+    """
     source = spot.source
+    if any(later_write(spot, node) for node in wanted):
+        return []
     taken = {
         each.attr
         for each in nodes_in(spot.owner, ast.Attribute)
@@ -95,6 +101,18 @@ def hoisted(spot: Spot, wanted: Mapping[ast.expr, str]) -> list[Edit]:
     return [*edits, *(source.replace(node, f"self.{names[source.code(node)]}") for node in wanted)]
 
 
+def stale_copy_advice(spot: Spot, nodes: Iterable[ast.expr]) -> str:
+    """Empty if none of them is written after the module is built."""
+    write = next(filter(None, (later_write(spot, node) for node in nodes)), None)
+    if write is None:
+        return ""
+    where = f"{write.function.name}()" if write.function else "the script"
+    return (
+        f"A copy would go stale, since {where} changes {write.code}. Keep the value in an "
+        "attribute of the module and write to that, or pass it in."
+    )
+
+
 def with_parameter(spot: Spot, text: str) -> list[Edit]:
     """Add one with a default to the spot's function, after the others."""
     function = spot.function
@@ -103,6 +121,10 @@ def with_parameter(spot: Spot, text: str) -> list[Edit]:
         return []
     last = (named[-1][1] or named[-1][0]) if named else function.args.args[-1]
     return [spot.source.append(last, f", {spelled(spot.source, text)}")]
+
+
+def is_an_int_literal(node: ast.expr | None) -> bool:
+    return node is not None and re.fullmatch(r"-?\d+", ast.unparse(node)) is not None
 
 
 def as_float(spot: Spot, node: ast.expr) -> Edit:

@@ -7,9 +7,11 @@ import re
 from collections.abc import Iterator
 
 from jitviz.frontends.torchscript.edits import class_edits
+from jitviz.frontends.torchscript.edits.later_writes import later_write
 from jitviz.frontends.torchscript.edits.problem import Spot, when
+from jitviz.frontends.torchscript.edits.value_kinds import kind_of
 from jitviz.patches.annotations import annotation_for, type_of_literal
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.source import Edit, assignments_to, locals_of, nodes_in
 
 _ANNOTATIONS = {"device": "torch.device", "dtype": "torch.dtype", "Parameter": "Tensor"}
@@ -42,7 +44,7 @@ def whole_lookup(spot: Spot, node: ast.expr) -> tuple[ast.expr, str]:
 
 
 @when(r"python value of type '(\w+)'")
-def global_value(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def global_value(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     source, kind = spot.source, match[1]
     root = next(
         (e for e in nodes_in(spot.node, ast.Name) if e.id not in locals_of(spot.function)), None
@@ -61,8 +63,34 @@ def global_value(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
     if not edits:
         edits, advice = _as_arguments(spot, wanted, kind if is_plain else ""), "Pass it in."
         cost = f"`{root.id}` is read once, when {spot.function.name}() is defined."
+    if not edits:
+        advice = class_edits.stale_copy_advice(spot, wanted) or advice
     reason = f"`{root.id}` is a module-level value, which compiled code cannot read."
-    yield spot.cause(reason, advice, edits, cost=cost)
+    value = _only_value(spot, root.id)
+    is_a_literal = is_plain and kind != "list" and type_of_literal(value)
+    yield spot.cause(reason, advice, edits, cost=cost, is_safe=is_a_literal)
+
+
+def _only_value(spot: Spot, name: str) -> ast.expr | None:
+    """Of a global that the file's own top level assigns once."""
+    tree = spot.source.tree
+    assigned = assignments_to(name, tree)
+    outside = [found for found in assigned if not spot.source.enclosing(found, ast.FunctionDef)]
+    return outside[0].value if len(outside) == 1 and outside[0] in tree.body else None
+
+
+def _type_of_member(spot: Spot, lookup: ast.expr, key: str) -> str:
+    """As the eager run saw it, or as the global's own definition writes it."""
+    if (kind := kind_of(spot, lookup)) and "[]" not in kind and kind != "Size":
+        return kind
+    owner = getattr(lookup, "value", None)
+    value = _only_value(spot, owner.id) if isinstance(owner, ast.Name) else None
+    if isinstance(value, ast.Dict):
+        pairs = zip(value.keys, value.values, strict=True)
+        found = [item for name, item in pairs if getattr(name, "value", None) == key]
+    else:
+        found = [word.value for word in getattr(value, "keywords", ()) if word.arg == key]
+    return annotation_for(seen for item in found for seen in type_of_literal(item))
 
 
 def _as_arguments(spot: Spot, wanted: dict[ast.expr, str], kind: str) -> list[Edit]:
@@ -70,15 +98,14 @@ def _as_arguments(spot: Spot, wanted: dict[ast.expr, str], kind: str) -> list[Ed
     assert function is not None
     first = next(iter(wanted))
     code, name = source.code(first), re.sub(r"\W", "", wanted[first])
-    defined = [each for each in assignments_to(code, source.tree) if each in source.tree.body]
-    value = defined[0].value if len(defined) == 1 else None
+    value = _only_value(spot, code)
     literal = annotation_for(type_of_literal(value))
     if value and literal and (kind == "list" or value.lineno > function.lineno):
+        if later_write(spot, first, copied_at=value):
+            return []
         return [source.before(class_edits.first_in(function), f"{code} = {source.code(value)}")]
-    keywords = (each for each in nodes_in(source.tree, ast.keyword) if each.arg == name)
-    kind = kind or annotation_for(t for each in keywords for t in type_of_literal(each.value))
-    annotation = literal or _ANNOTATIONS.get(kind, kind) or "float"
-    if annotation in ("list", "tuple"):
+    annotation = literal or _ANNOTATIONS.get(kind, kind) or _type_of_member(spot, first, name)
+    if annotation in ("", "list", "tuple") or later_write(spot, first, copied_at=function):
         return []
     new = name.lower() if name.lower() == code else source.new_name(name.lower(), function)
     alike = [source.replace(each, new) for each in wanted if source.code(each) == code != new]

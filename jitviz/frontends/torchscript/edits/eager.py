@@ -9,7 +9,7 @@ from typing import ClassVar
 from jitviz.frontends.torchscript.edits.build_calls import build_call, in_mode
 from jitviz.frontends.torchscript.edits.messages import complaint_in
 from jitviz.frontends.torchscript.edits.problem import Problem
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.record.observation import ErrorReport
 
 _TOO = "Eager mode fails here too, so TorchScript is not at fault."
@@ -55,7 +55,7 @@ class EagerError:
     error: ErrorReport
 
 
-def fails_in_eager_too(problem: Problem) -> list[Cause]:
+def fails_in_eager_too(problem: Problem) -> list[Candidate]:
     reference, site = problem.evidence.reference, problem.failure.location
     errors = [each.error for each in reference.observed(EagerError)] if reference else []
     alike = (

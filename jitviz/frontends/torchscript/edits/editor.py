@@ -21,7 +21,7 @@ from jitviz.frontends.torchscript.edits.build_calls import trace_switch_edits
 from jitviz.frontends.torchscript.edits.eager import fails_in_eager_too
 from jitviz.frontends.torchscript.edits.messages import is_at_run_time
 from jitviz.frontends.torchscript.edits.problem import Problem
-from jitviz.patches.causes import Cause, Editor, Evidence
+from jitviz.patches.candidates import Candidate, Editor, Evidence
 from jitviz.record.observation import ErrorReport
 
 # A class that failed once is left half defined, and a second try complains of that.
@@ -43,7 +43,7 @@ class TorchScriptEditor(Editor):
     hang_edits = staticmethod(loops.edits_for)
     departure_edits = staticmethod(baked_values.edits_for)
 
-    def causes(self, evidence: Evidence) -> Iterable[Cause]:
+    def causes(self, evidence: Evidence) -> Iterable[Candidate]:
         problem = _problem_of(evidence)
         if problem is None:
             return []
@@ -56,7 +56,7 @@ class TorchScriptEditor(Editor):
                 found += _causes_of(Problem(evidence, failure, problem.facts, each.module))
         return {(each.file, each.line, each.reason): each for each in found}.values()
 
-    def other_way(self, evidence: Evidence) -> Cause | None:
+    def other_way(self, evidence: Evidence) -> Candidate | None:
         problem = _problem_of(evidence)
         if problem is None or (problem.kind != "script" and fails_in_eager_too(problem)):
             return None
@@ -71,7 +71,7 @@ def _problem_of(evidence: Evidence) -> Problem | None:
     return Problem(evidence, error.failure, error.facts) if error else None
 
 
-def _causes_of(problem: Problem) -> list[Cause]:
+def _causes_of(problem: Problem) -> list[Candidate]:
     if problem.kind == "load":
         return list(archives.failed_load(problem))
     of_traces = tracing.ENTRIES if problem.kind == "trace" else ()

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 from jitviz.frontends.torchscript.edits.build_calls import build_call, in_mode
 from jitviz.frontends.torchscript.edits.problem import Problem, Spot, when
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.source import Edit, argument
 
 
 @when(r"Freezing is currently only implemented for modules in eval mode")
-def not_in_eval_mode(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def not_in_eval_mode(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     build = problem.build
     yield problem.cause(
         "Only a module in eval mode can be frozen.",
@@ -27,7 +27,7 @@ def not_in_eval_mode(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
 @when(
     r"expects a ScriptModule as input|object has no attribute '(save|_save_for_lite_interpreter)'"
 )
-def not_compiled(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def not_compiled(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     spot = problem.raised_at
     calls = [each for each in spot.header if isinstance(each, ast.Call)] if spot else []
     steps = (
@@ -48,7 +48,7 @@ def not_compiled(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
 
 
 @when(r"'(?:RecursiveScriptModule|TopLevelTracedModule)' object has no attribute '(\w+)'")
-def dropped(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def dropped(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     name, builds = match[1], problem.evidence.run.builds
     methods = (each for each in problem.all_nodes(ast.FunctionDef) if each.owner and each.function)
     method = next((each for each in methods if each.function and each.function.name == name), None)
@@ -61,6 +61,7 @@ def dropped(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
             f"Only forward and what it calls are compiled, so the scripted module has no {name}().",
             "Mark it with @torch.jit.export.",
             [method.source.before(method.statement, "@torch.jit.export")],
+            is_safe=True,
         )
     elif freezing and (is_exported or not is_traced):
         keyword = "preserved_attrs" if freezing[0].kind == "freeze" else "other_methods"
@@ -70,9 +71,11 @@ def dropped(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
             source, kept = build.source, argument(build.call, 1, keyword)
             if isinstance(kept, ast.List) and kept.elts:
                 edit = source.append(kept.elts[-1], f', "{name}"')
+            elif kept and ast.unparse(kept) != "None":
+                edit = source.replace(kept, f'[*{source.operand(kept)}, "{name}"]')
             else:
                 edit = source.with_keyword(build.call, keyword, f'["{name}"]')
-            yield Spot(problem, source, build.call).cause(reason, advice, [edit])
+            yield Spot(problem, source, build.call).cause(reason, advice, [edit], is_safe=True)
         else:
             yield problem.cause(reason, advice)
     elif is_traced:
@@ -83,7 +86,7 @@ def dropped(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
 
 
 @when(r"'(?:RecursiveScriptModule|TopLevelTracedModule)' object has no attribute 'forward'")
-def call_for_forward(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def call_for_forward(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     for spot in problem.all_nodes(ast.FunctionDef):
         names = [getattr(each, "name", "") for each in spot.owner.body] if spot.owner else []
         if spot.function and spot.function.name == "__call__" and "forward" not in names:
@@ -92,6 +95,7 @@ def call_for_forward(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
                 "The module defines `__call__` and no forward, so nothing of it was compiled.",
                 "Name the method forward.",
                 [Edit(spot.source.path, at, at + len("__call__"), "forward")],
+                is_safe=True,
             )
             return
 

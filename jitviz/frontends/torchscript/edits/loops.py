@@ -10,7 +10,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.patches.source import Source, assignments_to, names_in, nodes_in
 from jitviz.record.finding import Finding
@@ -21,7 +21,7 @@ from jitviz.record.stand_in import cpu_stood_in
 _MAX_LOOPS = 3
 
 
-def edits_for(draft: Draft, run: Run, faults: Sequence[Finding]) -> Iterator[Cause]:
+def edits_for(draft: Draft, run: Run, faults: Sequence[Finding]) -> Iterator[Candidate]:
     for finding in (each for each in faults if each.rule == "loop-grad-mismatch"):
         said = re.search(r"(?:type of|, ) ?([\w, ]+?) (?:requires grad )?going in", finding.message)
         names = re.findall(r"\w+", said[1].replace(" and ", " ")) if said else []
@@ -36,7 +36,7 @@ def edits_for(draft: Draft, run: Run, faults: Sequence[Finding]) -> Iterator[Cau
         for source, loop, carried in loops[:_MAX_LOOPS]:
             yield from _with_literal_dtypes(source, loop, carried, run)
             lines = "\n".join(f"{name} = {name}.detach()" for name in carried)
-            yield Cause(
+            yield Candidate(
                 reason="detaching before the loop",
                 edits=[source.before(loop, lines)],
                 cost=f"No gradient flows into the first value of {', '.join(carried)}.",
@@ -45,7 +45,7 @@ def edits_for(draft: Draft, run: Run, faults: Sequence[Finding]) -> Iterator[Cau
 
 def _with_literal_dtypes(
     source: Source, loop: ast.stmt, names: list[str], run: Run
-) -> Iterator[Cause]:
+) -> Iterator[Candidate]:
     """torch 1.0 takes a tensor to require grad if `dtype=x.dtype` or `x.device` hides its type."""
     function = source.enclosing(loop, ast.FunctionDef)
     firsts = (each for name in names for each in assignments_to(name, function))
@@ -74,4 +74,4 @@ def _with_literal_dtypes(
             edits.append(source.replace(call, f"{source.code(call.func)}({', '.join(arguments)})"))
     if edits:
         cost = "The first value has this dtype and device for every input."
-        yield Cause(reason="a literal type", edits=edits, cost=cost)
+        yield Candidate(reason="a literal type", edits=edits, cost=cost)

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 
 from jitviz.frontends.torchscript.edits.problem import Spot, when
 from jitviz.patches.annotations import annotation_for, spelled
-from jitviz.patches.causes import Cause
-from jitviz.patches.source import Edit, names_in, nodes_in, own_attribute
+from jitviz.patches.candidates import Candidate
+from jitviz.patches.source import Edit, is_pure, names_in, nodes_in, own_attribute
 
 _Loop = ast.For | ast.comprehension
 
 
 @when(r"Expected integer literal for index|Unable to extract string literal index")
-def indexed(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def indexed(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     source, item = spot.source, spot.source.enclosing(spot.node, ast.Subscript)
     if item is None:
         return
@@ -23,20 +23,24 @@ def indexed(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
     reason = f"`{modules}` holds modules, and TorchScript can index those only by a literal."
     advice = f"Loop over `{modules}` itself."
     if "string" in match[0]:
-        yield spot.cause(reason, advice, _selected(spot, item, f"{modules}.items()", index))
+        yield spot.cause(reason, advice, _selected(spot, item, f"{modules}.items()", item.slice))
     elif edits := _iterated(spot, item):
-        yield spot.cause(reason, advice, edits)
+        loops = (loop for loop in source.loops_around(item) if isinstance(loop, ast.For))
+        is_safe = any(
+            (source.code(loop.target), source.code(loop.iter)) == (index, f"range(len({modules}))")
+            for loop in loops
+        )
+        yield spot.cause(reason, advice, edits, is_safe=is_safe)
     else:
-        index = f"len({modules}) {index[0]} {index[1:].strip()}" if index.startswith("-") else index
-        yield spot.cause(reason, advice, _selected(spot, item, f"enumerate({modules})", index))
+        yield spot.cause(reason, advice, _selected(spot, item, f"enumerate({modules})", item.slice))
 
 
 @when(r"getattr's second argument must be a string literal")
-def looked_up_by_name(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def looked_up_by_name(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     calls = (each for each in spot.header if isinstance(each, ast.Call))
     call = next((each for each in calls if ast.unparse(each.func) == "getattr"), None)
     if call:
-        owner, name = map(spot.source.code, call.args[:2])
+        owner, name = spot.source.code(call.args[0]), call.args[1]
         yield spot.at(call).cause(
             f"{spot.at(call).code} makes a name at run time, and TorchScript needs a literal.",
             "Keep the modules in an nn.ModuleList, and loop over that.",
@@ -73,6 +77,10 @@ def _iterated(spot: Spot, item: ast.Subscript) -> list[Edit]:
     if not loops or any(isinstance(e, ast.Break | ast.Continue) for e in ast.walk(loops[0][0])):
         return []
     whole, loop = loops[0]
+    if isinstance(whole, ast.For) and (
+        _is_read_after(spot, whole) or any(index in names_in(s, ast.Store) for s in whole.body)
+    ):
+        return []
     if not isinstance(loop.iter, ast.Call) or len(loop.iter.args) != 1:
         return []
     counter, given = ast.unparse(loop.iter.func), loop.iter.args[0]
@@ -110,12 +118,39 @@ def _iterated(spot: Spot, item: ast.Subscript) -> list[Edit]:
     return [source.replace(loop.target, target), source.replace(loop.iter, iterable), *edits]
 
 
-def _selected(spot: Spot, item: ast.expr, pairs: str, wanted: str) -> list[Edit]:
+def _is_read_after(spot: Spot, loop: ast.For) -> bool:
+    """Whether the code after it reads what its variables were last."""
+    later = [n for n in nodes_in(spot.function, ast.Name) if n.lineno > (loop.end_lineno or 0)]
+    firsts = {node.id: node for node in reversed(later) if node.id in names_in(loop.target)}
+    return any(
+        isinstance(node.ctx, ast.Load) and not spot.source.enclosing(node, ast.ListComp)
+        for node in firsts.values()
+    )
+
+
+def _is_wanted(spot: Spot, key: str, item: ast.expr, wanted: ast.expr, pairs: str) -> str:
+    """The test for the key. A negative index counts from the end."""
+    source = spot.source
+    counters = {
+        ast.unparse(getattr(loop.target, "elts", [loop.target])[0])
+        for loop in source.loops_around(item)
+        if isinstance(loop, ast.For)
+        and re.fullmatch(r"(range|enumerate)\([^,]*\)", source.code(loop.iter))
+    }
+    code = source.operand(wanted)
+    if not pairs.startswith("enumerate") or code in counters:
+        return f"{key} == {code}"
+    return f"{key} == {code} or {key} == {code} + len{pairs.removeprefix('enumerate')}"
+
+
+def _selected(spot: Spot, item: ast.expr, pairs: str, wanted: ast.expr) -> list[Edit]:
     """Loop over all the modules, and use the one whose key is wanted."""
     source, statement = spot.source, spot.statement
     key = source.new_name("index" if pairs.startswith("enumerate") else "name", spot.function)
     name = _name_for(spot, getattr(item, "value", item))
-    header = f"for {key}, {name} in {pairs}:\nif {key} == {wanted}:"
+    header = f"for {key}, {name} in {pairs}:\nif {_is_wanted(spot, key, item, wanted, pairs)}:"
+    if not is_pure(wanted):  # it is worked out again for each module
+        return []
     inner = [*source.ancestors(item)]
     if any(
         isinstance(e, ast.ListComp | ast.IfExp | ast.BoolOp)
@@ -128,6 +163,9 @@ def _selected(spot: Spot, item: ast.expr, pairs: str, wanted: str) -> list[Edit]
         and source.parent(statement) is not spot.function
     ):
         block = source.block_of(statement)
+        rest = block[block.index(statement) :]
+        if any(names_in(wanted) & names_in(later, ast.Store) for later in rest):
+            return []  # a later module would match too
         return [*source.within(statement, header, block[-1]), source.replace(item, name)]
     used: ast.expr = item
     while (
@@ -156,11 +194,14 @@ def _selected(spot: Spot, item: ast.expr, pairs: str, wanted: str) -> list[Edit]
 
 
 @when(r"do not support break or continue")
-def leaves_the_loop(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def leaves_the_loop(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     source, loop, edits = spot.source, spot.source.enclosing(spot.node, ast.For), []
     jump = spot.statement
     test = source.parent(jump)
-    if loop and isinstance(test, ast.If) and test in loop.body and not test.orelse:
+    can_run_on = loop and not (
+        isinstance(jump, ast.Break) and (loop.orelse or _is_read_after(spot, loop))
+    )
+    if loop and can_run_on and isinstance(test, ast.If) and test in loop.body and not test.orelse:
         rest, is_break = loop.body[loop.body.index(test) + 1 :], isinstance(jump, ast.Break)
         done = source.new_name("done", spot.function)
         new = source.replace(jump, f"{done} = True") if is_break else source.remove(jump)
@@ -188,12 +229,17 @@ def _in_a_guard(spot: Spot, loop: ast.For, done: str, edits: list[Edit]) -> list
 
 
 @when(r"^reversed\(.*ModuleList|cannot call a value of type 'Tuple\[__torch__")
-def reordered(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def reordered(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     source, call = spot.source, spot.call
     if call and "reversed" in match[0]:
         text = f"{source.code(call.args[0])}[::-1]"
         edits = [source.replace(call, text), *_through_forward(spot, call)]
-        yield spot.cause("reversed() does not take modules.", f"Write `{text}`.", edits)
+        yield spot.cause(
+            "reversed() does not take modules.",
+            f"Write `{text}`.",
+            edits,
+            is_safe=_has_no_hooks(spot),
+        )
     elif call and isinstance(call.func, ast.Subscript) and len(call.args) == 1:
         result, name = source.new_name("output", spot.function), _name_for(spot, call.func.value)
         code = (
@@ -201,19 +247,26 @@ def reordered(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
             f"for {name} in {source.code(call.func)}:\n    {result} = {name}.forward({result})"
         )
         edits = [source.before(spot.statement, code), source.replace(call, result)]
+        edits = edits if source.runs_once(call) else []
         reason = "In TorchScript a slice of a Sequential is a tuple, which cannot be called."
         yield spot.cause(reason, "Loop over the slice.", edits)
 
 
 @when(r"has no attribute (or method )?'?__call__")
-def called_from_a_slice(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def called_from_a_slice(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     if spot.call:
         yield spot.cause(
             f"{spot.at(spot.call.func).code} comes from a slice of modules, and TorchScript can "
             "call only its methods.",
             "Call its forward().",
             [spot.source.append(spot.call.func, ".forward")],
+            is_safe=_has_no_hooks(spot),
         )
+
+
+def _has_no_hooks(spot: Spot) -> bool:
+    """A call of forward() goes past a module's hooks."""
+    return not spot.problem.calls_named(r".*(\.register_\w*hook|(weight|spectral)_norm)")
 
 
 def _through_forward(spot: Spot, modules: ast.expr) -> list[Edit]:

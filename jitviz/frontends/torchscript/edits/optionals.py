@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from jitviz.frontends.torchscript.edits.calls import passed_as
 from jitviz.frontends.torchscript.edits.class_edits import declaration_of
 from jitviz.frontends.torchscript.edits.problem import Spot, when
-from jitviz.patches.causes import Cause
-from jitviz.patches.source import Edit, nodes_in, own_attribute
+from jitviz.patches.candidates import Candidate
+from jitviz.patches.source import Edit, is_pure, nodes_in, own_attribute
 
 _CONDITIONAL = (ast.IfExp, ast.BoolOp, ast.ListComp, ast.GeneratorExp, ast.While)
 
 
 @when(r"(found type '|^'|of type |match type |^|has type )Optional\[")
-def unrefined(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def unrefined(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     value = _suspect(spot)
     if value is None:
         return
@@ -25,15 +25,43 @@ def unrefined(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
         name = source.new_name(attribute.lstrip("_"), spot.function)
         reason = f"{code} is Optional, and `is not None` narrows only a local variable."
         advice = f"Copy it first, as in `{name} = self.{attribute}`, and test the copy."
-        yield spot.at(value).cause(
-            reason, advice, _with_a_copy(spot, value, name) or _asserted(spot, value, name)
-        )
+        copy = _with_a_copy(spot, value, name)
+        edits = copy or _asserted(spot, value, name)
+        yield spot.at(value).cause(reason, advice, edits, is_safe=copy or _none_raises(spot, value))
     else:
         reason = f"{code} is Optional here, and nothing tells TorchScript that it is not None."
         name = value.id if isinstance(value, ast.Name) else source.new_name("value", spot.function)
-        yield spot.at(value).cause(
-            reason, "Assert that it is not None.", _asserted(spot, value, name)
-        )
+        advice, edits = "Assert that it is not None.", _asserted(spot, value, name)
+        yield spot.at(value).cause(reason, advice, edits, is_safe=_none_raises(spot, value))
+
+
+def _none_raises(spot: Spot, value: ast.expr) -> bool:
+    """Whether Python raises too if it is None. A function that it is passed to may take None."""
+    parent = spot.source.parent(value)
+    is_used = isinstance(parent, ast.BinOp | ast.AugAssign | ast.For) or (
+        isinstance(parent, ast.Attribute | ast.Subscript) and parent.value is value
+    )
+    return is_used and is_pure(value)
+
+
+def _changes_of(spot: Spot, value: ast.expr, scope: ast.AST) -> list[ast.expr]:
+    """The assignments to that attribute, and the calls of methods that may make one."""
+    code = ast.unparse(value)
+
+    def stores(node: ast.AST | None) -> list[ast.expr]:
+        found = (n for n in nodes_in(node, ast.Attribute) if not isinstance(n.ctx, ast.Load))
+        return [target for target in found if ast.unparse(target) == code]
+
+    methods = [found for found in nodes_in(spot.owner, ast.FunctionDef) if found.name != "__init__"]
+    setters = {method.name for method in methods if stores(method)}
+    for _ in methods:
+        setters |= {
+            method.name
+            for method in methods
+            if any(own_attribute(call.func) in setters for call in nodes_in(method, ast.Call))
+        }
+    calls = (call for call in nodes_in(scope, ast.Call) if own_attribute(call.func) in setters)
+    return [*stores(scope), *calls]
 
 
 def _suspect(spot: Spot) -> ast.expr | None:
@@ -90,29 +118,31 @@ def _with_a_copy(spot: Spot, value: ast.expr, name: str) -> list[Edit]:
         isinstance(spot.statement, ast.AugAssign) and spot.statement.target is value
     ):
         return []
-    branch = source.block_of(spot.statement)
-    sets = (
-        each
-        for statement in branch
-        for each in nodes_in(statement, ast.Attribute)
-        if isinstance(each.ctx, ast.Store)
-    )
-    first_set = min((each.lineno for each in sets if ast.unparse(each) == code), default=2**31)
-    if first_set < spot.statement.lineno:
-        return []
-    own = [
-        e for statement in branch for e in nodes_in(statement, ast.expr) if e.lineno <= first_set
-    ]
-    inside = (
-        nodes_in(guard, ast.expr)
-        if isinstance(guard, ast.IfExp)
-        else [*nodes_in(guard.test, ast.expr), *own]
-    )
     anchor = source.without_elif(source.enclosing(guard, ast.stmt) or spot.statement)
-    return [
-        source.before(anchor, f"{name} = {code}"),
-        *(source.replace(e, name) for e in _reads(inside, value)),
+    if isinstance(anchor, ast.While):
+        return []
+    changes = _changes_of(spot, value, anchor)
+    reads = [
+        read
+        for read in _reads(nodes_in(guard, ast.expr), value)
+        if not any(_may_precede(spot, change, read, anchor) for change in changes)
     ]
+    if value not in reads:
+        return []
+    return [source.before(anchor, f"{name} = {code}"), *(source.replace(r, name) for r in reads)]
+
+
+def _may_precede(spot: Spot, change: ast.expr, read: ast.expr, anchor: ast.stmt) -> bool:
+    source = spot.source
+    loops = (loop for loop in source.loops_around(read) if source.is_within(loop, anchor))
+    if any(source.is_within(change, loop) for loop in loops):
+        return True
+    for choice in nodes_in(anchor, ast.If):
+        is_before = any(source.is_within(change, statement) for statement in choice.body)
+        if is_before and any(source.is_within(read, statement) for statement in choice.orelse):
+            return False
+    done = change if isinstance(change, ast.Call) else source.enclosing(change, ast.stmt)
+    return source.range_of(done)[1] <= source.range_of(read)[0]
 
 
 def _asserted(spot: Spot, value: ast.expr, name: str) -> list[Edit]:
@@ -121,7 +151,12 @@ def _asserted(spot: Spot, value: ast.expr, name: str) -> list[Edit]:
     is_conditional = any(
         isinstance(each, _CONDITIONAL) for each in inner[: inner.index(statement) + 1]
     )
-    if is_conditional or source.without_elif(statement) is not statement:
+    # A copy in front of the statement would miss what a call within it sets.
+    is_set_first = any(
+        isinstance(change, ast.Call) and change in spot.header
+        for change in _changes_of(spot, value, statement)
+    )
+    if is_conditional or is_set_first or source.without_elif(statement) is not statement:
         return [source.replace(value, f"torch.jit._unwrap_optional({code})")]
     copy = "" if code == name else f"{name} = {code}\n"
     edits = [source.before(statement, f"{copy}assert {name} is not None")]

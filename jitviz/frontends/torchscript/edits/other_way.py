@@ -12,7 +12,7 @@ from jitviz.frontends.torchscript.edits.trace_wrapper import (
     eager_call,
     traced,
 )
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.source import nodes_in
 
 _BAKES = (
@@ -21,7 +21,7 @@ _BAKES = (
 )
 
 
-def traced_instead(problem: Problem) -> Cause | None:
+def traced_instead(problem: Problem) -> Candidate | None:
     build, call = problem.build, eager_call(problem)
     if build is None or call is None or not all(each.code for each in call.traced):
         return None
@@ -44,11 +44,9 @@ def traced_instead(problem: Problem) -> Cause | None:
     is_whole = isinstance(whole, ast.Starred) and call.traced == call.arguments
     name = _made_before(build, getattr(whole, "value", None)) if is_whole else ""
     edits, cost = traced(problem, build, call, name or as_a_tuple(example))
-    return (
-        Cause(reason="tracing instead", edits=edits, cost=f"{_BAKES} {cost}".strip())
-        if edits
-        else None
-    )
+    cost, gives_up = f"{_BAKES} {cost}".strip(), "The model is traced, and not scripted."
+    way = Candidate(reason="tracing instead", edits=edits, cost=cost, gives_up=gives_up)
+    return way if edits else None
 
 
 def _made_before(build: BuildCall, value: ast.expr | None) -> str:
@@ -66,10 +64,11 @@ def _made_before(build: BuildCall, value: ast.expr | None) -> str:
     return name if len(made) == 1 and made[0].lineno < build.statement.lineno else ""
 
 
-def scripted_instead(problem: Problem) -> Cause | None:
+def scripted_instead(problem: Problem) -> Candidate | None:
     traces = [each for each in problem.evidence.run.builds if each.kind == "trace"]
     build = build_call(problem.draft, traces[-1]) if traces else None
     if build is None or isinstance(build.subject, ast.Lambda):
         return None
+    # It drops the example, and so any random numbers that were drawn for that.
     edit = build.source.replace(build.call, f"{build.named('script')}({build.module})")
-    return Cause(reason="scripting instead", edits=[edit])
+    return Candidate(reason="scripting instead", edits=[edit], changes_outputs=True)

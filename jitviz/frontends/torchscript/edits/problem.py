@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from jitviz.frontends.torchscript.edits import messages
 from jitviz.frontends.torchscript.edits.build_calls import BuildCall, build_call
 from jitviz.patches.annotations import SeenFunction, Type, type_of_literal
-from jitviz.patches.causes import Cause, Evidence
+from jitviz.patches.candidates import Candidate, Evidence
 from jitviz.patches.source import Edit, Source, nodes_in, own_attribute
 from jitviz.record.run import Failure
 
@@ -77,10 +77,14 @@ class Problem:
         statement = source.statement_at(site.line) if source and site else None
         return Spot(self, source, statement) if source and statement else None
 
+    @property
+    def editable_sources(self) -> list[Source]:
+        """The user's files that are known to take part."""
+        sources = [*self._users_sources, *(spot.source for spot in self.spots)]
+        return list({source.path: source for source in sources if source.is_editable}.values())
+
     def all_nodes(self, kind: type[ast.AST]) -> Iterator[Spot]:
-        """In the user's files that are known to take part."""
-        sources = [*self._users_sources, *(each.source for each in self.spots)]
-        for source in {each.path: each for each in sources if each.is_editable}.values():
+        for source in self.editable_sources:
             yield from (Spot(self, source, node) for node in nodes_in(source.tree, kind))
 
     def calls_named(self, pattern: str) -> list[tuple[Spot, ast.Call]]:
@@ -104,16 +108,17 @@ class Problem:
             if spot.owner or spot.seen.module is not None
         ]
 
-    def cause(self, reason: str, advice: str, edits: Sequence[Edit] = (), **more: Any) -> Cause:
+    def cause(self, reason: str, advice: str, edits: Sequence[Edit] = (), **more: Any) -> Candidate:
         """One that lies in the call that raised."""
         span = self.failure.span
         site = (span and span.location) or self.failure.location
         where: dict[str, Any] = {"module": self.module}
         where |= {"file": site.file, "line": site.line} if site else {}
-        return Cause(
+        return Candidate(
             reason=reason,
             advice=advice,
             edits=edits,
+            is_safe=bool(more.pop("is_safe", False) and edits),
             is_blocker=self.kind == "script",
             torch_said=messages.folded(self.failure.message),
             **(where | more),
@@ -161,7 +166,17 @@ class Spot:
             return self.types.of_attribute(self.owner, name)
         return type_of_literal(node)
 
-    def cause(self, reason: str, advice: str, edits: Sequence[Edit] = (), **more: Any) -> Cause:
+    def types_of_member(self, owner: ast.expr, key: str) -> list[Type]:
+        """For `owner.key` or `owner["key"]`, where that is a global or an attribute."""
+        return self.seen.lookups.get(f"{ast.unparse(owner)}.{key}", [])
+
+    def held_a_size(self, node: ast.expr) -> bool:
+        """A torch.Size counts as a list among the types."""
+        if name := own_attribute(node):
+            return bool(self.types.of_attribute(self.owner, f"size:{name}"))
+        return f"size:{ast.unparse(node)}" in self.seen.variables
+
+    def cause(self, reason: str, advice: str, edits: Sequence[Edit] = (), **more: Any) -> Candidate:
         line = getattr(self.node, "lineno", 0)
         where = {"file": self.source.path, "line": line, "module": self._module()}
         return self.problem.cause(reason, advice, edits, **where, **more)
@@ -179,14 +194,16 @@ Given = TypeVar("Given", Problem, Spot)
 
 def when(
     pattern: str,
-) -> Callable[[Callable[[Given, re.Match[str]], Iterable[Cause]]], Callable[[Given], list[Cause]]]:
+) -> Callable[
+    [Callable[[Given, re.Match[str]], Iterable[Candidate]]], Callable[[Given], list[Candidate]]
+]:
     """Make an entry of the catalog, which is asked only if torch's words match."""
 
     def decorate(
-        explain: Callable[[Given, re.Match[str]], Iterable[Cause]],
-    ) -> Callable[[Given], list[Cause]]:
+        explain: Callable[[Given, re.Match[str]], Iterable[Candidate]],
+    ) -> Callable[[Given], list[Candidate]]:
         @functools.wraps(explain)
-        def entry(given: Given) -> list[Cause]:
+        def entry(given: Given) -> list[Candidate]:
             match = re.search(pattern, given.said, re.DOTALL)
             return list(explain(given, match)) if match else []
 

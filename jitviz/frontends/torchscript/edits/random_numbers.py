@@ -6,7 +6,7 @@ import ast
 
 from jitviz.frontends.torchscript.edits.class_edits import as_float
 from jitviz.frontends.torchscript.edits.problem import Spot
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 
 _UNIT = "float(torch.rand(1))"
 _UNIFORM = "float(torch.empty(1).uniform_({}, {}))"
@@ -31,7 +31,7 @@ _IN_TORCH = {
 }
 
 
-def drawn_by_torch(spot: Spot, call: ast.Call) -> Cause | None:
+def drawn_by_torch(spot: Spot, call: ast.Call) -> Candidate | None:
     source = spot.source
     form = _IN_TORCH.get((source.dotted(call.func), len(call.args)))
     if form is None or call.keywords:

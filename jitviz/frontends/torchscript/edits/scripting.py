@@ -22,7 +22,7 @@ from jitviz.frontends.torchscript.edits import (
 from jitviz.frontends.torchscript.edits.messages import complaint_in
 from jitviz.frontends.torchscript.edits.problem import Problem, Spot
 from jitviz.patches.annotations import annotation_for, spelled
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.source import Edit, parameters_of
 
 _WITHOUT_A_PLACE = (
@@ -76,7 +76,7 @@ _ABOUT_TYPES = (
 _IN_A_PACKAGE = "That code is in an installed package. Replace the call, or trace the model."
 
 
-def known_causes(problem: Problem) -> list[Cause]:
+def known_causes(problem: Problem) -> list[Candidate]:
     for explain in _WITHOUT_A_PLACE:
         if found := explain(problem):
             return found
@@ -92,7 +92,7 @@ def known_causes(problem: Problem) -> list[Cause]:
     return signatures.arguments(problem)
 
 
-def unknown_cause(problem: Problem) -> Cause:
+def unknown_cause(problem: Problem) -> Candidate:
     """At least the place, and torch's one sentence that matters."""
     complaint, inner = complaint_in(problem.failure.message), problem.places[:1]
     spot = next(iter(problem.spots or problem.unmarked_calls), None)
@@ -117,7 +117,7 @@ def unknown_cause(problem: Problem) -> Cause:
     return dataclasses.replace(cause, torch_said="") if problem.module is not None else cause
 
 
-def _with_bypass(causes: list[Cause], spot: Spot) -> list[Cause]:
+def _with_bypass(causes: list[Candidate], spot: Spot) -> list[Candidate]:
     """A body that only raises, under the types that were seen, lets the callers be compiled."""
     function, source = spot.function, spot.source
     returns = annotation_for(spot.seen.returns)

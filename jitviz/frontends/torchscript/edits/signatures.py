@@ -10,8 +10,8 @@ from jitviz.common.units import listed
 from jitviz.frontends.torchscript.edits.calls import passed_as
 from jitviz.frontends.torchscript.edits.messages import plain_type
 from jitviz.frontends.torchscript.edits.problem import Problem, Spot, when
-from jitviz.patches.annotations import Type, annotation_for, spelled, type_of_literal
-from jitviz.patches.causes import Cause
+from jitviz.patches.annotations import Type, annotation_for, is_exact, spelled, type_of_literal
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.source import Edit, Source, names_in, parameters_of
 
 _KINDS = {"Tensor", "int", "float", "bool", "str", "None"}
@@ -85,6 +85,8 @@ def _told(spot: Spot, name: str) -> str:
     """Its type as the error gives it away, for a parameter that no run has shown."""
     problem = spot.problem
     marked = next((each for each in problem.spots[:1] if each.function is spot.function), None)
+    # An Optional fits no overload, so each of them complains, also of the arguments that are right.
+    is_about_none = any(found.found.startswith("Optional") for found in problem.mismatches)
     for each in problem.mismatches:
         is_own = spot.function and each.function == spot.function.name and each.argument == name
         if is_own and each.expected == "Tensor":
@@ -93,7 +95,7 @@ def _told(spot: Spot, name: str) -> str:
         is_plain = re.fullmatch(
             r"(Optional\[)?(List\[)?(int|float|bool|str|Tensor)\]*", each.expected
         )
-        if isinstance(passed, ast.Name) and passed.id == name and is_plain:
+        if isinstance(passed, ast.Name) and passed.id == name and is_plain and not is_about_none:
             return each.expected
     return ""
 
@@ -121,7 +123,7 @@ def _is_of(method: Spot, owner: str) -> bool:
     )
 
 
-def arguments_at_fault(problem: Problem) -> list[Cause]:
+def arguments_at_fault(problem: Problem) -> list[Candidate]:
     """As `arguments`, but only if the error is plainly about one of them."""
     named = {each.argument for each in problem.mismatches}
     named |= {name for spot in problem.spots[:1] for each in spot.header for name in names_in(each)}
@@ -129,7 +131,7 @@ def arguments_at_fault(problem: Problem) -> list[Cause]:
     return arguments(problem) if named & wrong else []
 
 
-def arguments(problem: Problem) -> list[Cause]:
+def arguments(problem: Problem) -> list[Candidate]:
     found = []
     for spot in _functions(problem):
         if spot.function and (wrong := wrong_arguments(spot)):
@@ -145,8 +147,19 @@ def arguments(problem: Problem) -> list[Cause]:
             advice = (
                 f"Annotate {listed(f'`{each.arg}: {wanted}`' for each, wanted in wrong.items())}."
             )
-            found.append(spot.cause(f"In {spot.function.name}(), {are}, but {why}.", advice, edits))
+            is_safe = all(_is_certain(spot, found, defaults[found]) for found in wrong)
+            reason = f"In {spot.function.name}(), {are}, but {why}."
+            found.append(spot.cause(reason, advice, edits, is_safe=is_safe))
     return found
+
+
+def _is_certain(spot: Spot, parameter: ast.arg, default: ast.expr | None) -> bool:
+    """Not if its type is read off one of an operator's overloads, or its values are converted."""
+    given = spot.seen.arguments.get(parameter.arg, [])
+    name = spot.function.name if spot.function else ""
+    is_passed = any(found.function == name for found in spot.problem.mismatches)
+    is_known = bool(given or type_of_literal(default) or is_passed)
+    return is_known and is_exact(given) and not isinstance(default, ast.List)
 
 
 def _annotated(source: Source, parameter: ast.arg, default: ast.expr | None, wanted: str) -> Edit:
@@ -174,7 +187,7 @@ def _with_result(spot: Spot, annotation: str) -> list[Edit]:
 
 
 @when(r"Return value was annotated as having type (.+?) but is actually of type (.+?):?$")
-def wrong_result(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def wrong_result(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     declared, real = plain_type(match[1]), plain_type(match[2])
     wanted = f"Optional[{declared}]" if real == "NoneType" else real
     if spot.function:
@@ -182,24 +195,26 @@ def wrong_result(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
             f"{spot.function.name}() is declared to return {declared}, but returns {real}.",
             f"Annotate its result as {wanted}.",
             _with_result(spot, wanted),
+            is_safe=True,
         )
 
 
 @when(r"Previous return statement returned a value of type (.+?) but this .* of type (.+?):?$")
-def two_results(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def two_results(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     first, second = plain_type(match[1]), plain_type(match[2])
     yield spot.cause(
         f"The function returns {first} in one place and {second} here, and needs one type.",
         "Return the same type on every path, or annotate the result as a Union.",
         _with_result(spot, f"Union[{first}, {second}]"),
         cost="Scripted code that calls it must test the result with isinstance.",
+        is_safe=True,
     )
 
 
 @when(
     r"Unknown type (name|constructor)|in a type expression|without a contained type|Mutable default"
 )
-def unknown_type(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def unknown_type(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     function = spot.function
     if function and function.returns and spot.source.is_within(spot.node, function.returns):
         start = spot.source.text.rindex(")", 0, spot.source.range_of(function.returns)[0]) + 1
@@ -208,13 +223,14 @@ def unknown_type(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
             f"TorchScript does not know the type {spot.at(function.returns).code}.",
             "Use List, Tuple or Dict with their item types.",
             _with_result(spot, annotation_for(spot.seen.returns)) or [removal],
+            is_safe=is_exact(spot.seen.returns),
         )
     elif function:
         yield from arguments(spot.problem)
 
 
 @when(r"Unknown type annotation: '(.+?)'")
-def quoted_annotation(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def quoted_annotation(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     for spot in problem.all_nodes(ast.AnnAssign):
         assert isinstance(spot.node, ast.AnnAssign)
         annotation, source = spot.node.annotation, spot.source
@@ -232,12 +248,13 @@ def quoted_annotation(problem: Problem, match: re.Match[str]) -> Iterator[Cause]
                 "read.",
                 "Write it without quotes, and without `from __future__ import annotations`.",
                 edits,
+                is_safe=True,
             )
             return
 
 
 @when(r"found type '(\w+) \(aka NamedTuple")
-def field_of_another_type(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def field_of_another_type(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     for spot in problem.all_nodes(ast.AnnAssign):
         field = spot.node
         assert isinstance(field, ast.AnnAssign)
@@ -252,4 +269,5 @@ def field_of_another_type(problem: Problem, match: re.Match[str]) -> Iterator[Ca
                     "Python does not check that, and TorchScript does.",
                     f"Annotate it: `{name}: {wanted}`.",
                     [spot.source.replace(field.annotation, spelled(spot.source, wanted))],
+                    is_safe=is_exact(seen),
                 )

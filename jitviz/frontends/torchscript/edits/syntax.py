@@ -10,10 +10,19 @@ from collections.abc import Iterator
 from jitviz.frontends.torchscript.edits.class_edits import above_the_top
 from jitviz.frontends.torchscript.edits.problem import Spot, when
 from jitviz.patches.annotations import annotation_for, spelled
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.imports import first_statement
-from jitviz.patches.source import Edit, Source, locals_of, names_in, nodes_in, parameters_of
+from jitviz.patches.source import (
+    Edit,
+    Source,
+    is_pure,
+    locals_of,
+    names_in,
+    nodes_in,
+    parameters_of,
+)
 
+LOGGING = re.compile(r"(?i)(^|[._])log(ger|ging)?\.(debug|info|warn\w*|error|exception|critical)$")
 _NO_EDIT: dict[type, tuple[str, str]] = {
     ast.Try: ("`try`", "Test for the condition with `if`, or catch the error outside the model."),
     ast.Global: ("`global`", "Keep the value in an attribute of the module."),
@@ -28,7 +37,7 @@ _NO_EDIT: dict[type, tuple[str, str]] = {
 
 
 @when(r"n't supported|not supported yet|Don't support formatting|Don't support conversion")
-def unsupported(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def unsupported(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     """torch names the first in a function. This gives them all."""
     function = spot.function
     if function is spot.statement and "function definitions" in spot.said and function:
@@ -39,10 +48,10 @@ def unsupported(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
             yield cause
 
 
-def _cause(spot: Spot) -> Cause | None:
+def _cause(spot: Spot) -> Candidate | None:
     node, source = spot.node, spot.source
     edits: list[Edit] = []
-    cost = ""
+    cost, is_safe = "", True
     if type(node) in _NO_EDIT:
         what, advice = _NO_EDIT[type(node)]
     elif isinstance(node, ast.Import | ast.ImportFrom):
@@ -58,9 +67,12 @@ def _cause(spot: Spot) -> Cause | None:
             source.after(above[-1], code) if above else source.before(first_statement(source), code)
         )
         edits = [source.remove(node), added]
+        is_safe = source.parent(node) is spot.function
     elif isinstance(node, ast.Set):
         what, advice = "a set", "Use a list."
-        if isinstance(source.parent(node), ast.Compare):
+        test = source.parent(node)
+        is_searched = isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.In | ast.NotIn)
+        if is_searched and getattr(test, "comparators", None) == [node]:
             edits = [source.replace(node, f"[{source.code(node)[1:-1]}]")]
     elif isinstance(node, ast.JoinedStr) and _is_formatted(source, node):
         what, advice = "a format such as `:.2f` in an f-string", "Leave the format out."
@@ -68,7 +80,7 @@ def _cause(spot: Spot) -> Cause | None:
             ast.FormattedValue(e.value, -1) if isinstance(e, ast.FormattedValue) else e
             for e in node.values
         ]
-        is_a_message = isinstance(spot.statement, ast.Raise | ast.Assert | ast.Expr)
+        is_a_message = _is_a_message(spot)
         edits = [source.replace(node, ast.unparse(ast.JoinedStr(plain)))] if is_a_message else []
         cost = "The values in a message are no longer formatted."
     elif isinstance(node, ast.ListComp | ast.GeneratorExp) and (
@@ -76,15 +88,31 @@ def _cause(spot: Spot) -> Cause | None:
     ):
         what, advice = "a comprehension with `if` or a second `for`", "Write it as a loop."
         edits = _as_a_loop(spot, node)
+        is_alone = getattr(spot.statement, "value", None) is node
+        is_safe = (is_alone and isinstance(node, ast.ListComp)) or is_pure(spot.statement)
     elif isinstance(node, ast.FunctionDef):
         what, advice = "a function inside a function", "Move it out, and pass it what it reads."
         edits = _moved_out(spot, node)
+        is_safe = not any(map(names_in, node.args.defaults))
     elif isinstance(node, ast.Lambda):
         what, advice = "a lambda", "Write the expression where it is used, or use a function."
-        edits = _inlined(spot, node)
+        edits, is_safe = _inlined(spot, node), False
     else:
         return None
-    return spot.cause(f"TorchScript cannot compile {what}.", advice, edits, cost=cost)
+    return spot.cause(
+        f"TorchScript cannot compile {what}.", advice, edits, cost=cost, is_safe=is_safe
+    )
+
+
+def _is_a_message(spot: Spot) -> bool:
+    """Whether only a person reads it. Any other text may be a key or a result."""
+    match spot.statement:
+        case ast.Assert(msg=message):
+            return spot.source.is_within(spot.node, message)
+        case ast.Expr(value=ast.Call(func=function)):
+            name = spot.source.dotted(function)
+            return name in ("print", "warnings.warn") or LOGGING.search(name) is not None
+    return isinstance(spot.statement, ast.Raise)
 
 
 def _is_formatted(source: Source, text: ast.JoinedStr) -> bool:
@@ -97,8 +125,8 @@ def _as_a_loop(spot: Spot, node: ast.ListComp | ast.GeneratorExp) -> list[Edit]:
     source, statement = spot.source, spot.statement
     loop_names = {name for each in node.generators for name in names_in(each.target)}
     others = {e.id for e in nodes_in(spot.function, ast.Name) if node not in source.ancestors(e)}
-    if loop_names & others or source.without_elif(statement) is not statement:
-        return []  # a loop's variable outlives it
+    if loop_names & others or not source.runs_once(node):
+        return []  # a loop's variable outlives it, and the loop runs before the statement
     target = (
         statement.targets[0]
         if isinstance(statement, ast.Assign) and statement.value is node
@@ -139,6 +167,8 @@ def _moved_out(spot: Spot, inner: ast.FunctionDef) -> list[Edit]:
     calls = _calls_of(source, inner.name, outer.function)
     if calls is None or outer.function is None or inner.decorator_list:
         return []
+    if nodes_in(inner, ast.Nonlocal) or inner.args.vararg or inner.args.kwarg:
+        return []
     outside = {each.arg for each in outer.function.args.args}
     outside |= {
         e.id
@@ -163,6 +193,8 @@ def _moved_out(spot: Spot, inner: ast.FunctionDef) -> list[Edit]:
         parameters.append(f"{text} = {source.code(default)}" if default else text)
     body = textwrap.dedent("\n".join(source.lines[inner.body[0].lineno - 1 : inner.end_lineno]))
     name = f"_{inner.name.lstrip('_')}"
+    while re.search(rf"\b{name}\b", source.text):
+        name += "_inner"
     code = f"def {name}({', '.join(parameters)}):\n{textwrap.indent(body, '    ')}"
     edits = [
         source.before(outer.function, code + "\n") if is_method else above_the_top(outer, code)
@@ -193,6 +225,11 @@ def _inlined(spot: Spot, given: ast.Lambda) -> list[Edit]:
     calls = _calls_of(source, ast.unparse(statement.targets[0]), spot.function)
     if not calls or any(each.keywords or len(each.args) != len(given.args.args) for each in calls):
         return []
+    reads = [name.id for name in nodes_in(given.body, ast.Name)]
+    for call in calls:
+        for parameter, value in zip(given.args.args, call.args, strict=True):
+            if reads.count(parameter.arg) != 1 and not is_pure(value):
+                return []  # it would run as often as the body reads it
     edits = (
         source.replace(e, applied(source, given, [*map(source.operand, e.args)])) for e in calls
     )

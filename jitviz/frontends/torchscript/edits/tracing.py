@@ -10,14 +10,18 @@ from collections.abc import Iterator
 
 from jitviz.common.units import listed
 from jitviz.frontends.torchscript.edits import attributes, class_edits
-from jitviz.frontends.torchscript.edits.problem import Problem, when
+from jitviz.frontends.torchscript.edits.problem import Problem, Spot, when
 from jitviz.frontends.torchscript.edits.trace_wrapper import as_a_tuple, eager_call, traced
-from jitviz.patches.causes import Cause
-from jitviz.patches.source import Edit, assignments_to, locals_of, nodes_in
+from jitviz.patches.candidates import Candidate
+from jitviz.patches.source import Edit, assignments_to, locals_of, nodes_in, parameters_of
+
+_LAYOUT_ONLY = re.compile(
+    r"size|shape|n?dim|numel|device|dtype|is_cuda|len|new\w*|.*(_like|_as|\.to)"
+)
 
 
 @when(r"Encountering a (dict|list) at the output of the tracer")
-def container_output(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def container_output(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     build = problem.build
     yield problem.cause(
         f"The model returns a {match[1]}, which a strict trace refuses.",
@@ -48,7 +52,7 @@ def _through_a_wrapper(problem: Problem, method: str = "") -> tuple[list[Edit], 
 
 
 @when(r"Type '(.+?)' cannot be traced|Tracer cannot infer type of \(")
-def not_a_tensor(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def not_a_tensor(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     call = eager_call(problem)
     others = [f"`{each.name}`" for each in call.arguments if not each.is_traceable] if call else []
     if call and not others:
@@ -64,7 +68,7 @@ def not_a_tensor(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
 
 
 @when(r"can be output from traced functions|Tracer cannot infer type of|output of traced region")
-def other_output(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def other_output(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     call = eager_call(problem)
     is_safe = (
         call and call.kept and (call.returns == "dict" or call.kept == [*range(len(call.kept))])
@@ -89,7 +93,7 @@ def other_output(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
 
 
 @when(r"Please use trace_module")
-def method(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def method(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     name = getattr(problem.build and problem.build.subject, "attr", "")
     edits, cost = _through_a_wrapper(problem, name) if name else ([], "")
     advice = "Use torch.jit.trace_module, or a wrapper whose forward calls the method."
@@ -97,7 +101,7 @@ def method(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
 
 
 @when(r"forward\(\) (takes .* given|missing \d+ required)")
-def example_is_unpacked(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def example_is_unpacked(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     build = problem.build
     if build is None or (example := build.example) is None or problem.raised_at is None:
         return
@@ -118,7 +122,7 @@ def example_is_unpacked(problem: Problem, match: re.Match[str]) -> Iterator[Caus
 
 
 @when(r"Cannot insert a Tensor that requires grad as a constant")
-def unregistered_weights(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def unregistered_weights(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     for owner, name in problem.facts.get("unregistered", ()):
         for spot in problem.all_nodes(ast.ClassDef):
             if spot.owner and spot.owner.name == owner:
@@ -155,7 +159,7 @@ def unregistered_weights(problem: Problem, match: re.Match[str]) -> Iterator[Cau
 
 
 @when(r"Tracing failed sanity checks")
-def state_changed(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def state_changed(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     """The check traces again, and a model that kept something takes another path."""
     changed = {(owner, name): path for path, owner, name in problem.facts.get("changed", ())}
     for spot in problem.all_nodes(ast.Attribute):
@@ -176,6 +180,7 @@ def state_changed(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
             and guard.body
             and spot.statement not in guard.orelse
             and f"self.{node.attr}" not in source.code(getattr(spot.statement, "value", node))
+            and not _reads_an_input(spot, guard)
         )
         if guard and is_a_cache:
             edit = source.replace(
@@ -197,8 +202,21 @@ def state_changed(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
         )
 
 
+def _reads_an_input(spot: Spot, guard: ast.If) -> bool:
+    """What is kept from the first input's values is state: making it anew changes the result."""
+    parameters = parameters_of(spot.function) if spot.function else []
+    names = {parameter.arg for parameter, _ in parameters}
+    for node in (name for statement in guard.body for name in nodes_in(statement, ast.Name)):
+        parent = spot.source.parent(node)
+        user = getattr(parent, "attr", "") or ast.unparse(getattr(parent, "func", node))
+        is_a_tensor = any(seen[0] == "Tensor" for seen in spot.types_of(node))
+        if node.id in names and is_a_tensor and not _LAYOUT_ONLY.fullmatch(user):
+            return True
+    return False
+
+
 @when(r"Modules that have backward hooks assigned can't be compiled: (\w+)")
-def backward_hook(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def backward_hook(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     hooked = problem.calls_named(r".*\.register_(full_)?backward_hook")
     yield (hooked[0][0] if hooked else problem).cause(
         f"A {match[1]} has a backward hook, and a module with one cannot be traced.",

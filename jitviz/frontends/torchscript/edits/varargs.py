@@ -9,8 +9,16 @@ from collections.abc import Iterator
 from jitviz.frontends.torchscript.edits.class_edits import first_in
 from jitviz.frontends.torchscript.edits.problem import Spot, when
 from jitviz.patches.annotations import annotation_for, spelled, type_of_literal
-from jitviz.patches.causes import Cause
-from jitviz.patches.source import Edit, Source, argument, nodes_in, parameters_of
+from jitviz.patches.candidates import Candidate
+from jitviz.patches.source import (
+    Edit,
+    Source,
+    argument,
+    locals_of,
+    names_in,
+    nodes_in,
+    parameters_of,
+)
 
 _TAKES_A_SIZE = re.compile(r"view|reshape|permute|expand|repeat|(new_)?(zeros|ones|empty)|randn?")
 _Named = tuple[list[str], list[Edit]]
@@ -18,7 +26,7 @@ _Named = tuple[list[str], list[Edit]]
 
 
 @when(r"can't take variable number of arguments")
-def in_a_definition(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def in_a_definition(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     function, source = spot.function, spot.source
     if function is None or spot.statement is not function:
         return
@@ -50,6 +58,7 @@ def in_a_definition(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
         cost=f"{function.name}() now takes only the arguments that it reads or was given."
         if starred
         else "",
+        is_safe=not any(_uses(spot, name.lstrip("*")) for name in starred),
     )
 
 
@@ -99,7 +108,7 @@ def _keywords(spot: Spot, name: str) -> _Named | None:
     source = spot.source
     seen = {key[2:]: types for key, types in spot.seen.arguments.items() if key.startswith("**")}
     defaults: dict[str, ast.expr | None] = {}
-    edits, passed_on = [], []
+    edits, passed_on, popped = [], [], set()
     for use in _uses(spot, name):
         parent = source.parent(use)
         call = source.parent(parent) if parent else None
@@ -114,11 +123,15 @@ def _keywords(spot: Spot, name: str) -> _Named | None:
             return None
         if not isinstance(key, ast.Constant) or not str(key.value).isidentifier():
             return None
-        defaults[str(key.value)] = default
-        edits.append(source.replace(read, str(key.value)))
+        word = str(key.value)
+        if not _can_be_a_parameter(spot, word, read, default, defaults.get(word, default)):
+            return None
+        defaults[word] = default
+        popped |= {word} if getattr(parent, "attr", "") == "pop" else set()
+        edits.append(source.replace(read, word))
     if passed_on and not spot.seen.lines:
         return None
-    unread = [key for key in seen if key not in defaults]
+    unread = [key for key in seen if key not in popped]
     edits += [_in_place_of(source, each, [f"{key}={key}" for key in unread]) for each in passed_on]
     parameters = []
     for word in {**seen, **defaults}:
@@ -134,8 +147,23 @@ def _keywords(spot: Spot, name: str) -> _Named | None:
     return sorted(parameters, key=lambda text: "=" in text), edits
 
 
+def _can_be_a_parameter(
+    spot: Spot, word: str, read: ast.expr, default: ast.expr | None, earlier: ast.expr | None
+) -> bool:
+    """A parameter has one default, which is worked out once, and shares its name with no local."""
+    if isinstance(getattr(read, "ctx", None), ast.Store | ast.Del):
+        return False
+    if (default and ast.dump(default)) != (earlier and ast.dump(earlier)):
+        return False
+    if names_in(default) & locals_of(spot.function):
+        return False
+    uses = (use for use in _uses(spot, word) if isinstance(use.ctx, ast.Store))
+    ends = (spot.source.range_of(spot.at(use).statement)[1] for use in uses)
+    return all(end >= spot.source.range_of(read)[1] for end in ends)
+
+
 @when(r"cannot statically infer the expected size of a list")
-def starred_list(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def starred_list(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     source, call, statement = spot.source, spot.call, spot.statement
     reason = f"{spot.code} unpacks a list, whose length TorchScript cannot know."
     name = ast.unparse(call.func).rpartition(".")[2] if call else ""
@@ -157,7 +185,10 @@ def starred_list(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
         text = " + ".join(parts).replace("] + [", ", ") if parts[1:] else parts[0][5:-1]
         start, end = source.range_of(call.args[0])[0], source.range_of(call.args[-1])[1]
         yield spot.cause(
-            reason, "Pass the sizes as one list.", [Edit(source.path, start, end, text)]
+            reason,
+            "Pass the sizes as one list.",
+            [Edit(source.path, start, end, text)],
+            is_safe=True,
         )
     elif (
         isinstance(statement, ast.Assign)
@@ -181,19 +212,28 @@ def starred_list(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
                 else []
             )
         yield spot.cause(
-            reason, "Index the list.", [source.instead_of(statement, "\n".join(lines))]
+            reason,
+            "Index the list.",
+            [source.instead_of(statement, "\n".join(lines))],
+            is_safe=True,
         )
     else:
         yield spot.cause(reason, "Pass its items one by one, or pass the list itself.")
 
 
 @when(r"keyword-arg expansion is not supported")
-def starred_dict(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def starred_dict(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     keyword, edits = spot.source.enclosing(spot.node, ast.keyword), []
-    if keyword and isinstance(given := keyword.value, ast.Dict):
+    given = keyword.value if keyword else None
+    keys = [getattr(key, "value", None) for key in getattr(given, "keys", ())]
+    are_names = all(isinstance(key, str) and key.isidentifier() for key in keys)
+    if keyword and isinstance(given, ast.Dict) and are_names:
         items = zip(given.keys, given.values, strict=True)
         texts = [f"{getattr(key, 'value', '')}={spot.source.code(value)}" for key, value in items]
         edits = [_in_place_of(spot.source, keyword, texts)]
     yield spot.cause(
-        "TorchScript cannot pass `**` arguments.", "Pass each keyword by its name.", edits
+        "TorchScript cannot pass `**` arguments.",
+        "Pass each keyword by its name.",
+        edits,
+        is_safe=True,
     )

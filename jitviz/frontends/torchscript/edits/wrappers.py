@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from jitviz.frontends.torchscript.edits.problem import Problem, Spot, when
-from jitviz.patches.causes import Cause
+from jitviz.patches.candidates import Candidate
 from jitviz.patches.source import Edit, names_in
 
 _INNER = {
@@ -17,7 +17,7 @@ _INNER = {
 }
 
 
-def wrapped(problem: Problem) -> list[Cause]:
+def wrapped(problem: Problem) -> list[Candidate]:
     build, subject = problem.build, problem.facts.get("subject", "")
     if subject in _INNER and problem.module is None:
         edits = (
@@ -51,7 +51,7 @@ def wrapped(problem: Problem) -> list[Cause]:
 
 
 @when(r"'(Weight|Spectral)Norm' object has no attribute '__name__'")
-def norm_hook(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def norm_hook(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     name, build = f"{match[1].lower()}_norm", problem.build
     edits = []
     if build:
@@ -82,7 +82,7 @@ def norm_hook(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
 
 
 @when(r"inherits from nn.Module, pass an instance")
-def class_for_an_instance(problem: Problem, match: re.Match[str]) -> Iterator[Cause]:
+def class_for_an_instance(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     build, spot = problem.build, problem.raised_at
     edits = [build.source.append(build.subject, "()")] if build else []
     advice = "Script an instance, as in `torch.jit.script(Model())`."
@@ -92,7 +92,7 @@ def class_for_an_instance(problem: Problem, match: re.Match[str]) -> Iterator[Ca
 
 
 @when(r"undefined value (\w+)|python value of type 'TypeVar'")
-def hidden_by_a_decorator(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
+def hidden_by_a_decorator(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     """torch compiles the function's own text, with the names of the decorator's module."""
     source, function = spot.source, spot.function
     decorators = function.decorator_list if function else []
@@ -116,4 +116,5 @@ def hidden_by_a_decorator(spot: Spot, match: re.Match[str]) -> Iterator[Cause]:
         "any other name of this file.",
         "Use `with torch.no_grad():` inside it." if edits else "Compile it without the decorator.",
         edits,
+        is_safe=len(decorators) == 1,
     )

@@ -2,15 +2,15 @@
 
 `diagnose` runs the script once more, and before each call gives an eager twin the compiled model's
 state, dtypes and training flags, copies of the inputs and the same random numbers. It compares
-shape, dtype, device, `requires_grad` and values, and what the call leaves in its input tensors.
+shape, dtype, device, `requires_grad` and values, and what it leaves in its inputs and buffers.
 If the script takes a backward pass, it compares the gradients too, past the warm-up.
 
 At a difference it calls each stage without optimization, and names the first at fault: `trace`,
 `script`, `freeze`, `optimize_for_inference`, or `optimize` for the JIT's own optimizer. Then it
 [looks for the module and the line](locating.md).
 
-Values may be apart by 0.1% in float32 (1% on a GPU), 3% in float16, and 10% in bfloat16 or under
-autocast. A call that cannot be compared, say because both sides draw random numbers, gets a remark.
+Values may be apart by [rounding](diagnosis.md#how-close-is-equal). A call that cannot be compared,
+say because both sides draw random numbers, gets a remark.
 
 Differs for other lengths, since a trace unrolls the loop:
 

@@ -5,10 +5,10 @@ inputs take a fallback, which is itself profiled, and optimized one call later. 
 often the second call after the change. The finding says what changed, and when.
 
 It is reported when one of the first three calls with new inputs takes 10 times as long as calls
-with like inputs, and loses 30 ms, waits for a core aside. The very first must lose 0.15 s, since
-new inputs honestly cost some setting up. Where there are samples they must show the optimizer,
-unless cuDNN's benchmark is on. Calls with smaller inputs are scaled up first, so honest work on a
-larger input is no finding.
+with like inputs, and loses 15 ms, waits for a core aside. The very first must lose 0.15 s, since
+new inputs honestly cost some setting up. Both limits are scaled by the machine's speed, as for
+`warmup-stall`. Where there are samples they must show the optimizer, unless cuDNN's benchmark is
+on. Calls with smaller inputs are scaled up first, so honest work on a larger input is no finding.
 
 Stalls at each new length:
 
@@ -30,7 +30,7 @@ import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from jitviz.analysis.workload import expected_seconds, warm_up_positions
+from jitviz.analysis.workload import expected_seconds, slowness_of, warm_up_positions
 from jitviz.common.units import counted, duration, listed
 from jitviz.record.finding import Finding
 from jitviz.record.profile import Profile
@@ -42,7 +42,8 @@ from jitviz.rules.case import Case
 from jitviz.rules.rule import Rule
 
 _LOST_BY_THE_FIRST = 0.15
-_LOST_BY_A_LATER = 0.03
+_LOST_BY_A_LATER = 0.015
+"""Both are for the reference machine. There, compiling one small fused kernel takes 25 ms."""
 _NEIGHBOURS = 200
 _NAMED_CALLS = 4
 
@@ -61,9 +62,11 @@ def find(case: Case) -> Iterator[Finding]:
 
 
 def _spikes(run: Run, calls: list[Call]) -> Iterator[_Spike]:
-    early = warm_up_positions(calls)
+    early, slowness = warm_up_positions(calls), slowness_of(run)
     suspects = {
-        at for at, call in enumerate(calls) if at not in early and _may_have_compiled(run, call)
+        at
+        for at, call in enumerate(calls)
+        if at not in early and _may_have_compiled(run, call, slowness)
     }
     first_seen: dict[Hashable, list[int]] = {}
     for at, call in enumerate(calls if suspects else ()):
@@ -78,14 +81,14 @@ def _spikes(run: Run, calls: list[Call]) -> Iterator[_Spike]:
         usual = expected_seconds(call, again or [calls[n] for n in near if n != at])
         if usual is None and causes.is_optimizer(run.profile_of(call)):  # no other has its dtype
             usual = min(each.seconds for each in calls)
-        floor = _LOST_BY_THE_FIRST if at == seen[0] else _LOST_BY_A_LATER
+        floor = slowness * (_LOST_BY_THE_FIRST if at == seen[0] else _LOST_BY_A_LATER)
         if usual and causes.own_seconds(run, call) >= max(10 * usual, usual + floor):
             new = calls[seen[0]]
             yield _Spike(call, usual, new, listed(_changes(calls[seen[0] - 1], new)))
 
 
-def _may_have_compiled(run: Run, call: Call) -> bool:
-    if not call.returned or call.seconds < _LOST_BY_A_LATER:
+def _may_have_compiled(run: Run, call: Call, slowness: float) -> bool:
+    if not call.returned or call.seconds < _LOST_BY_A_LATER * slowness:
         return False
     if call.cudnn.get("benchmark") and "gpu" in run.environment:
         return True

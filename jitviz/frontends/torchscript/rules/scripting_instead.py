@@ -20,7 +20,9 @@ def _results(run: Run) -> set[bool]:
 
 
 def settings(case: Case, entry: Entry) -> Settings | None:
-    is_open = entry.can_be_traced_again and not has_failed(case)
+    traces = any(build.kind == "trace" for build in case.run.builds)
+    may_be_its_own = traces and entry.graph.provenance.steps[:1] == ("load",)
+    is_open = (entry.can_be_traced_again or may_be_its_own) and not has_failed(case)
     return case.with_settings(trace_as_script=True) if is_open else None
 
 

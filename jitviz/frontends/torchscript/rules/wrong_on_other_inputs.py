@@ -2,8 +2,9 @@
 
 `diagnose` [varies a trace's input](locating.md#inputs-unlike-the-example) in one respect at a time:
 the batch, each other size, the values and the masks. It also saves and loads a traced or frozen
-model. A silently wrong output is a warning, with the input that shows it. An error at a size that
-the script never uses, or in saving or loading, is a note. An input that eager mode refuses, or
+model. A silently wrong output is a warning, with the input that shows it, and so is an error at
+another batch size. An error at any other size, or in saving or loading, is a note.
+An input that eager mode refuses, or
 answers with NaN, does not count.
 
 Wrong for every padded batch, if the example had no padding:
@@ -50,7 +51,9 @@ def find(case: Case) -> Iterator[Finding]:
 
 
 def _finding(case: Case, rows: list[Variation]) -> Finding:
-    first = next((row for row in rows if row.is_a_fault), rows[0])
+    silent = (row for row in rows if row.is_silent_or_not_about_size)
+    first = next(silent, None) or next((row for row in rows if row.is_a_fault), rows[0])
+    takes_one_batch = first.is_a_fault and not first.is_silent_or_not_about_size
     entry = next((each for each in case.entries if each.key == first.graph), None)
     when = f"for {first.label}, ({first.inputs})"
     remedy = "Script the part that depends on the input, or the whole model."
@@ -59,16 +62,17 @@ def _finding(case: Case, rows: list[Variation]) -> Finding:
         if first.place:
             remedy = "Save it before this step, and take the step after loading."
     how = "raises" if first.verdict == "raises" else "is silently wrong"
+    lead = f"The trace of {first.callable} raises at another batch size. " * takes_one_batch
     finding = Finding(
         severity="warning" if first.is_a_fault else "note",
-        message=f"{first.callable} {how} {when}: {first.detail.rstrip('.')}.",
+        message=f"{lead}{first.callable} {how} {when}: {first.detail.rstrip('.')}.",
         remedy=remedy,
         location=entry.built_at if entry else None,
         evidence="\n".join(f"{row.label}  {row.inputs}\n  {row.detail}" for row in rows),
         settings=scripting_instead.settings(case, entry) if entry and first.is_a_fault else None,
     )
     place = next((row.place for row in (first, *rows) if row.place), None)
-    return at_its_place(case, finding, place, first.graph, first.method)
+    return at_its_place(case, finding, place, first.graph, first.method, not takes_one_batch)
 
 
 def _proof(before: Run, after: Run, names: set[str]) -> str:

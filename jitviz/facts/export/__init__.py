@@ -1,0 +1,35 @@
+"""torch.export: exported programs, and their `.pt2` files."""
+
+from __future__ import annotations
+
+from jitviz.facts.frontend import Frontend, ModelFile
+
+_CODE = "jitviz.frontends.export"
+_RULES = (
+    "export_error",
+    "refused_input",
+    "wrong_when_exported",
+    "exported_in_training",
+    "fixed_sizes",
+)
+# An open file, since torch warns of a name that does not end in .pt2.
+_PROGRAM = '(program := torch.export.load(open({path!r}, "rb")))'
+
+
+FRONTEND = Frontend(
+    name="export",
+    adapter="export.adapter",
+    namespace="torch.export.",
+    used_by=r"torch\.export|from torch import .*\bexport\b",
+    preloads=("torch._dynamo", "torch.export._trace"),
+    rules=tuple(f"{_CODE}.rules.{name}" for name in _RULES),
+    reports_compilations=True,
+    stages={"export": "as exported", "load": "as loaded", "run_decompositions": "decomposed"},
+    model_file=ModelFile(
+        frozenset({"archive_format", "serialized_exported_program.json"}),
+        f"{_PROGRAM}.module()",
+        reader=f"{_CODE}.archive:read_program",
+        signature_reader=f"{_CODE}.archive:read_signature",
+        example_code="program.example_inputs",
+    ),
+)

@@ -1,0 +1,231 @@
+"""Calls that are unlike a model's example in one respect each. The same example gives the same."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from typing import Any, Callable, Iterator, NamedTuple
+
+import torch
+
+from ..describe import map_tensors
+from .state import modules_of
+
+_MAX_ELEMENTS = 2**24
+_FAR = 257
+_CHEAP_ELEMENTS = 2**15
+_MAX_FLAGS = 6
+_NARROW = {"torch.uint8": 255, "torch.int8": 127, "torch.int16": 32767}
+_CALLS_IN_A_ROW = 3
+
+
+class Variation(NamedTuple):
+    kind: str
+    """example, sequence, batch, size, values, mask, gradients, mode or flag."""
+    label: str
+    change: Callable[[Any], Any] = lambda tensor: tensor
+    """Is given each tensor."""
+    flag: tuple[str, str] | None = None
+    """The name of the class whose modules have it, or nothing for an argument, and its own."""
+    learns: bool = False
+    """Whether its gradients are compared too."""
+
+    @property
+    def calls(self) -> int:
+        return _CALLS_IN_A_ROW if self.kind == "sequence" else 1
+
+    def of(self, inputs: Any) -> Any:
+        def changed(tensor: Any) -> Any:
+            new = self.change(tensor.detach()) if _is_plain(tensor) else tensor.detach()
+            learns = self.learns and tensor.is_floating_point()
+            return new.clone().requires_grad_(tensor.requires_grad or learns)
+
+        return map_tensors(inputs, changed)
+
+
+def variations_of(inputs: Any) -> list[Variation]:
+    """The example itself first, then those that cost least."""
+    tensors: list[Any] = []
+    map_tensors(inputs, tensors.append)
+    tensors = list(filter(_is_plain, tensors))
+    found = [
+        Variation("example", "the first input"),
+        Variation("sequence", f"{_CALLS_IN_A_ROW} calls in a row"),
+    ]
+    # Floats that are all alike, as from torch.ones, are a mask only beside another input.
+    if any(_is_a_mask(t) and (tensors[1:] or not _has_free_values(t)) for t in tensors):
+        found.append(Variation("mask", "another mask", _other_mask))
+    if any(not _is_a_mask(tensor) or tensor.is_floating_point() for tensor in tensors):
+        found.append(Variation("values", "other values", _other_values))
+    if any(map(_is_an_index, tensors)):
+        found.append(Variation("values", "padding with 0", _padded))
+    if any(str(tensor.dtype) in _NARROW for tensor in tensors):
+        found.append(Variation("values", "the largest value of its dtype", _saturated))
+    if any(map(_is_a_switch, tensors)):
+        found.append(Variation("values", "the other truth value", _negated))
+    if any(tensor.is_floating_point() for tensor in tensors):
+        for factor in (100, 0.01, -1):
+            scale = functools.partial(_scaled, factor)
+            found.append(Variation("values", f"values × {factor}", scale))
+    return found + list(_other_sizes(tensors))
+
+
+def switches_of(function: Any, model: Any) -> list[Variation]:
+    """For an eager model: its other mode, each of its flags the other way, and its gradients."""
+    modules = [module for _, module in modules_of(model)]
+    flags = [
+        (type(module).__name__, name)
+        for module in modules
+        if not type(module).__module__.startswith("torch.")
+        for name, value in vars(module).items()
+        if isinstance(value, bool) and name != "training" and not name.startswith("_is_")
+    ]
+    flags += [("", name) for name in _flag_arguments(function)]
+    other = "eval" if modules and model.training else "training"
+    learns = torch.is_grad_enabled()
+    return [
+        *([Variation("gradients", "gradients", learns=True)] if learns else []),
+        *([Variation("mode", f"{other} mode", learns=learns)] if modules else []),
+        *(
+            Variation(
+                "flag", f"{'.'.join(filter(None, flag))} the other way", flag=flag, learns=learns
+            )
+            for flag in list(dict.fromkeys(flags))[:_MAX_FLAGS]
+        ),
+    ]
+
+
+def _flag_arguments(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(getattr(function, "forward", function)).parameters
+    except (TypeError, ValueError):  # a builtin
+        return []
+    return [
+        name
+        for name, parameter in parameters.items()
+        if isinstance(parameter.default, bool) or parameter.annotation in (bool, "bool")
+    ]
+
+
+def may_never_end(variation: Variation, graph: Any) -> bool:
+    """Nothing interrupts a scripted `while`, and other values may keep it going."""
+    loops = graph.findAllNodes("prim::Loop") if variation.kind in ("values", "mask") else ()
+    return any(next(iter(loop.inputs())).toIValue() == sys.maxsize for loop in loops)
+
+
+def _is_plain(tensor: Any) -> bool:
+    is_special = any(getattr(tensor, name, False) for name in ("is_nested", "is_quantized"))
+    is_dense = tensor.layout == torch.strided and tensor.device.type != "meta"
+    return bool(is_dense and not is_special and tensor.numel())
+
+
+def _other_sizes(tensors: list[Any]) -> Iterator[Variation]:
+    """Tensors that have the same size on an axis change together, as ids and their mask must."""
+    axes = sorted({(axis, size) for tensor in tensors for axis, size in enumerate(tensor.shape)})
+    elements = sum(tensor.numel() for tensor in tensors)
+    batch = next((tensor.shape[0] for tensor in tensors if tensor.dim() > 1), None)
+    for axis, size in axes:
+        is_batch = (axis, size) == (0, batch)
+        rivals = sum(at == axis for at, _ in axes) > 1
+        which = f" in place of {size}" if rivals else ""
+        others = [2, 6] if size == 1 else [1, (size + 1) // 2, 2 * size + 3]
+        others = [others[0], others[-1]] if is_batch or size == 2 else others
+        others[-1:-1] = [size - 1] if size > 4 and not is_batch else []  # no multiple of anything
+        # Past the usual thresholds, such as `if length > 128`.
+        is_cheap = max(others) < _FAR and elements * _FAR // size <= _CHEAP_ELEMENTS
+        sharing = [at for at, other in axes if other == size]
+        for new in (each for each in others if elements * each // size <= _MAX_ELEMENTS):
+            label = f"batch {new}" if is_batch else f"size {new}{which} on axis {axis}"
+            resize = functools.partial(_resized, (axis,), size, new)
+            yield Variation("batch" if is_batch else "size", label, resize)
+            # Such as a square image, or a sequence with its square mask.
+            is_small = elements * (new / size) ** len(sharing) <= _MAX_ELEMENTS
+            if size > 1 and sharing[1:] and axis == sharing[0] and is_small:
+                resize = functools.partial(_resized, sharing, size, new)
+                yield Variation("size", f"size {new} for each {size}", resize)
+        if is_cheap:
+            label = f"batch {_FAR}" if is_batch else f"size {_FAR}{which} on axis {axis}"
+            resize = functools.partial(_resized, (axis,), size, _FAR)
+            yield Variation("batch" if is_batch else "size", label, resize)
+
+
+def _resized(axes: Any, size: int, new: int, tensor: Any) -> Any:
+    """A mask repeats its own slices. Any other gets new ones, or its mean would stay the same."""
+    for axis in axes:
+        if axis < tensor.dim() and tensor.shape[axis] == size:
+            tensor = tensor.index_select(axis, torch.arange(new, device=tensor.device) % size)
+            if new > size and not _is_a_mask(tensor):
+                added = tensor.narrow(axis, size, new - size)
+                added.copy_(_other_values(tensor).narrow(axis, size, new - size))
+    return tensor
+
+
+def _is_a_mask(tensor: Any) -> bool:
+    return tensor.numel() > 1 and bool(((tensor == 0) | (tensor == 1)).all())
+
+
+def _other_mask(tensor: Any) -> Any:
+    """An even mask gets its last third flipped, as padding does. An uneven one loses that."""
+    if not _is_a_mask(tensor):
+        return tensor
+    first = tensor.reshape(-1)[0].item()
+    mask = torch.full_like(tensor, first)
+    if torch.equal(mask, tensor):
+        axis = max(at for at, size in enumerate(tensor.shape) if size > 1)
+        count = max(tensor.shape[axis] // 3, 1)
+        mask.narrow(axis, tensor.shape[axis] - count, count).fill_(not first)
+    return mask
+
+
+def _has_free_values(tensor: Any) -> bool:
+    """An additive mask has infinities, and a mask of floats that is uneven has a meaning."""
+    is_a_pattern = _is_a_mask(tensor) and bool(tensor.min() != tensor.max())
+    return bool(tensor.is_floating_point() and torch.isfinite(tensor).all() and not is_a_pattern)
+
+
+def _scaled(factor: float, tensor: Any) -> Any:
+    return tensor * factor if _has_free_values(tensor) else tensor
+
+
+def _is_an_index(tensor: Any) -> bool:
+    return "int" in str(tensor.dtype) and not _is_a_mask(tensor)
+
+
+def _is_a_switch(tensor: Any) -> bool:
+    return str(tensor.dtype) == "torch.bool" and tensor.numel() == 1
+
+
+def _negated(tensor: Any) -> Any:
+    return ~tensor if _is_a_switch(tensor) else tensor
+
+
+def _padded(tensor: Any) -> Any:
+    return _with_its_last(tensor, 0) if _is_an_index(tensor) else tensor
+
+
+def _saturated(tensor: Any) -> Any:
+    is_narrow = str(tensor.dtype) in _NARROW and not _is_a_mask(tensor)
+    return _with_its_last(tensor, _NARROW[str(tensor.dtype)]) if is_narrow else tensor
+
+
+def _with_its_last(tensor: Any, value: int) -> Any:
+    changed = tensor.contiguous().clone()
+    changed.view(-1)[-1] = value
+    return changed
+
+
+def _other_values(tensor: Any) -> Any:
+    """Within the range that it has."""
+    is_an_index = _is_an_index(tensor)
+    if not (is_an_index or _has_free_values(tensor)):
+        return tensor
+    low, high = tensor.min().item(), tensor.max().item()
+    if low == high:
+        low, high = min(low, 0), high or 1
+    state = torch.get_rng_state()  # torch 1.0 has no other generator
+    torch.default_generator.manual_seed(0)
+    shares = torch.rand(tensor.shape, dtype=torch.float64, device="cpu")
+    torch.set_rng_state(state)
+    values = low + shares * (high - low)
+    return (values.round() if is_an_index else values).to(tensor.device, tensor.dtype)

@@ -1,0 +1,1 @@
+"""Reads and runs TorchScript graphs, on any release of torch."""
