@@ -7,7 +7,8 @@ import dataclasses
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from jitviz.common.large_graphs import building_in_bulk
 from jitviz.display import Reopened, open_workbench, progress_in_view, wait_in_view
@@ -18,6 +19,7 @@ from jitviz.patches.saving import checked_output, save_fix, saving_remark
 from jitviz.render.graph import layout
 from jitviz.render.report.report import fix_has_passed, record_report
 from jitviz.request import Request
+from jitviz.runner.job import Options
 from jitviz.subjects.files import locate
 from jitviz.subjects.targets import Target
 
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
     from jitviz.record.shrunk import Shrunk
     from jitviz.widgets.graph_view import GraphView
     from jitviz.widgets.workbench import Workbench
+
+Model = TypeVar("Model")
 
 
 @takes_keywords("fail_on")
@@ -54,7 +58,7 @@ def replay(
             "gallery:NAME", a ScriptModule, a ScriptFunction, an ExportedProgram or an nn.Module.
         args: A model's inputs: a tensor or a tuple, as for torch.jit.trace.
         kwargs: Its keyword inputs.
-        calls: Instead of args, the args of several calls.
+        calls: Instead of args, the args of several calls, or what `record_calls` gave.
         capture: How an nn.Module is compiled: "script" (the default), "trace", "compile" or
             "export".
         argv: A script's command-line arguments.
@@ -113,7 +117,7 @@ def diagnose(
     The arguments are those of `replay`.
     """
     request = request_of(target, args, keywords, against)
-    session = request.session()
+    session = request.exploring(plans=False)
     session.diagnose(request.settings)
     return _gated(wait_in_view(session), against is not None)
 
@@ -140,7 +144,9 @@ def fix(
 ) -> Investigation:
     """Diagnose a target, apply the verified patch, and go on until it is clean or nothing helps.
 
-    The result's `patch` is the whole diff. An interrupt keeps what is verified so far.
+    The result's `patch` is the whole diff, and `sources` the new text of each cell or file. For
+    an nn.Module, `model` is a copy of it with the patched classes. An interrupt
+    keeps what is verified so far.
 
     Args:
         target: A script, or an nn.Module whose class is in a cell or a file. It is not changed.
@@ -327,6 +333,33 @@ def _graph_view(request: Request, ir: str | None, against: Any) -> GraphView:
     view = GraphView()
     view._offer([*choices, *others], choices[0].key, others[0].key if others else "")
     return view
+
+
+def record_calls(
+    model: Any, *, max_memory: int | str = "256M"
+) -> AbstractContextManager[list[Any]]:
+    """Keep copies of the calls that a model gets within a `with` block, for `calls=`.
+
+    Each has its keywords, its grad mode, autocast, and whether the model was training. It keeps
+    three calls of each kind, and 64 in all.
+
+    Args:
+        max_memory: What their tensors may take together: bytes, or such as "2G".
+    """
+    from jitviz.subjects.recording import recording
+
+    return recording(model, Options.checked(max_memory=max_memory).max_memory or 0)
+
+
+def rebuild(model: Model) -> Model:
+    """A copy of a model that is of the classes as the notebook defines them now.
+
+    It has the weights, buffers, device and mode of the original, which is left as it is. In a
+    tuple, such as a model and its optimizer, the copies share what the originals share.
+    """
+    from jitviz.subjects.rebuilding import as_defined_now, rebuilt
+
+    return rebuilt(model, as_defined_now)
 
 
 def load_investigation(path: str | os.PathLike[str]) -> Investigation:

@@ -7,7 +7,7 @@ import os
 import warnings
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jitviz.analysis.gaps import all_gaps
 from jitviz.analysis.releases import ReleaseChange, release_changes
@@ -23,7 +23,7 @@ from jitviz.record.verification import Status
 from jitviz.render.cell_output import CellOutput, kernel_shell
 from jitviz.render.report.report import record_report
 from jitviz.render.report.snapshot import MimeBundle, first_picture, record_bundle
-from jitviz.subjects.replayable import Replayable, shareable
+from jitviz.subjects.replayable import Replayable, Script, shareable, sources_of
 
 if TYPE_CHECKING:
     from jitviz.exports.files import Export
@@ -65,6 +65,23 @@ class Investigation:
     def patch(self) -> str:
         """The accepted edits as one diff, for `git apply`. `status` says how far they are shown."""
         return self._record.patch.diff if self._record.patch else ""
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The whole new text of each cell or file that `patch` changes, by its name.
+
+        Cells are in the order in which to run them. For a live model, a last one gives it back.
+        """
+        origin, patch = self._origin, self._record.patch
+        if isinstance(origin, Script) and patch:
+            return origin.sources(patch)
+        draft = origin.draft() if origin and patch else None
+        return sources_of(draft, patch) if draft and patch else {}
+
+    @cached_property
+    def model(self) -> Any:
+        """For a live nn.Module, a copy of the patched classes, with its weights and mode."""
+        return self._origin.model(self._record.patch) if isinstance(self._origin, Script) else None
 
     @property
     def hotspots(self) -> tuple[Hotspot, ...]:
@@ -158,7 +175,9 @@ class Investigation:
 
     @cached_property
     def _bundle(self) -> MimeBundle:
-        return record_bundle(self._record, first_picture(self._record))
+        is_of_cells = isinstance(self._origin, Script) and self._origin.is_of_cells
+        cells = self.sources if is_of_cells else {}
+        return record_bundle(self._record, first_picture(self._record), cells=cells)
 
 
 def _as_ended(run: Run) -> Run:

@@ -13,10 +13,11 @@ import click
 from jitviz.common.source_text import parsed
 from jitviz.display import open_workbench
 from jitviz.errors import JitvizError
+from jitviz.graph.notebook_cells import name_of_the_running_cell
 from jitviz.request import Request
 from jitviz.run_options import read_run_options, run_options
 from jitviz.subjects.pasted import tidied
-from jitviz.subjects.replayable import Cell, Script
+from jitviz.subjects.replayable import Cell, Magic, Script
 from jitviz.subjects.targets import Target
 
 if TYPE_CHECKING:
@@ -42,12 +43,13 @@ def run_cell(line: str, cell: str, notebook: Mapping[str, object]) -> Workbench:
     source = "\n" + cell
     plain = tidied(source, "the cell")
     script: Script
+    magic = Magic(name_of_the_running_cell() or "cell", f"%%jitviz {line}".rstrip())
     if borrowed := _borrowed_by(plain.source, notebook):
         from jitviz.subjects.notebook_cell import NotebookCell
 
-        script = NotebookCell(plain, given["argv"], notebook, borrowed)
+        script = NotebookCell(plain, given["argv"], notebook, borrowed, magic)
     else:
-        script = Cell(source, given["argv"])
+        script = Cell(source, given["argv"], magic)
     return open_workbench(Request(Target(script), *read_run_options(given)))
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import os
 import sys
 from dataclasses import dataclass
@@ -65,17 +67,26 @@ class Request:
             refuse_bad_syntax(replayable.subject.name, replayable.subject.source)
         return Session(replayable, self.options, RunSpec(plans=False))
 
-    def exploring(self) -> Session:
-        """For the workbench. A module that does not compile is run as a script, to be patched."""
-        session = self.session(plans=True)
+    def exploring(self, plans: bool = True) -> Session:
+        """For the workbench and a diagnosis. A live module becomes a script, to be patched."""
+        from jitviz.experiments.session import needs_a_saved_model
+
+        if not self.target.is_eager_module or self.target.against is not None:
+            return self.session(plans)
+        as_a_model = functools.cache(lambda: self.target.replayable(self.options.repeat))
         try:
-            if self.target.is_eager_module:
-                session.replayable.launch(self.settings)  # it keeps what it compiles
-        except NotCompiled as failure:
+            session = self._module_session(plans)
+        except JitvizError as error:  # it cannot be pickled, or has no source
+            session = self.session(plans)
             try:
-                return self._module_session(plans=True)
-            except JitvizError as error:
+                session.replayable.launch(self.settings)  # it keeps what it compiles
+            except NotCompiled as failure:
                 raise JitvizError(f"{error}\n\n{failure.cause}") from failure
+            return session
+        with contextlib.suppress(NotCompiled):  # then the script is all that there is
+            if needs_a_saved_model(self.settings, self.options):
+                as_a_model().launch(self.settings)
+            session.as_a_model = as_a_model
         return session
 
     def _module_session(self, plans: bool) -> Session:

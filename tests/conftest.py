@@ -77,6 +77,27 @@ def script(tmp_path):
 
 
 @pytest.fixture
+def cells(tmp_path, monkeypatch):
+    """Runs cells in an IPython shell, which takes the place of `__main__`, and gives its names."""
+    from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    monkeypatch.setattr("linecache.cache", {})
+    shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+
+    def run_cells(*sources):
+        for source in sources:
+            shell.run_cell(textwrap.dedent(source).lstrip("\n"), store_history=True).raise_error()
+        return shell.user_ns
+
+    yield run_cells
+    InteractiveShell.clear_instance()
+
+
+@pytest.fixture
 def command(capsys, monkeypatch):
     def run(*words):
         monkeypatch.setattr(sys, "argv", ["jitviz", *map(str, words)])

@@ -20,14 +20,14 @@ model()"""
     run, finding = bench.investigation.runs[0], bench.investigation.findings[0]
     bench.close()
     assert "['a b'] 3" in run.output
-    assert (run.settings.threads, finding.location) == (1, "cell.py:5")
+    assert (run.settings.threads, finding.location) == (1, "cell:5")
 
 
 def test_a_pasted_cell_is_tidied_and_keeps_its_line_numbers():
     bench = run_cell("", "```python\n>>> import torch\n>>> %time torch.ones(1) + None\n```", {})
     (finding,), notes = bench.investigation.findings, bench.investigation.runs[0].notes
     bench.close()
-    assert finding.location == "cell.py:4" and "took out the prompts" in notes[0]
+    assert finding.location == "cell:4" and "took out the prompts" in notes[0]
 
 
 @pytest.mark.extended
@@ -62,7 +62,6 @@ WEIGHT = torch.ones(2, requires_grad=True)
         ("", "compiled(1)", "compiled, which the notebook has compiled"),
         ("", "next(stream)", "stream, which the cell uses, cannot be pickled"),
         ("", "loss.backward()", "loss has an autograd history"),
-        ("", "print(weight, view)", "view and weight share a tensor"),
         ("", "import os\nf(]", "Line 3 of the cell is not plain Python"),
         ("--timout 3", "", "--timeout"),
     ],

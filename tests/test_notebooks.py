@@ -37,6 +37,8 @@ session = jitviz.Workbench._open[1]._session
 session.diagnose(Settings())
 session.wait(lambda: None)
 assert "gain: float" in session.record.patch.diff and "for block in" in session.record.patch.diff
+first, last = session.script.sources(session.record.patch).values()
+assert "scripted_tower = torch.jit.script(fixed_tower)" in last
 """,
     "01-reading-graphs": """
 scripted, traced = jitviz.show(refine, large), jitviz.show(refine, large, capture="trace")
@@ -88,7 +90,8 @@ assert (best.settings, best.verdict) == (Settings(trace_as_script=True), "cure")
 assert "1 captured tensor" in shift.findings[0].message
 """,
     "07-your-own-model": """
-assert rules(diagnosis) == rules(benches[0]) == set()
+assert fixed.status == "fixed" and len(fixed.sources) == 2
+assert torch.allclose(traced(long), model(long))
 assert rules(benches[1]) == {"baked-training-mode"}
 assert benches[1].findings[0].settings == Settings(trace_training=False)
 assert rules(checked, "note") == {"baked-backend-flag"}
@@ -142,7 +145,7 @@ def test_the_quick_start_gives_finished_results_without_a_browser(checked_cells)
     cells = checked_cells(NOTEBOOKS[0])
     stalled, cured, drawn, broken = (
         [output.data for output in cells[index].outputs if "text/html" in output.get("data", {})]
-        for index in (3, 5, 7, 9)
+        for index in (3, 5, 7, 11)
     )
     assert [len(each) for each in (stalled, cured, drawn, broken)] == [1, 1, 1, 1]
     assert "warmup-stall" in stalled[0]["text/html"]

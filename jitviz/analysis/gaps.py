@@ -16,6 +16,7 @@ from jitviz.record.profile import Profile
 from jitviz.record.record import Record
 from jitviz.record.remedy import STOPPED_EARLY, Remedy
 from jitviz.record.run import Run
+from jitviz.record.settings import overrides
 
 _SOME_OPTIMIZING = 0.2
 _UNDECIDED = ("not comparable", "eager raises")
@@ -47,8 +48,22 @@ def all_gaps(record: Record) -> list[str]:
     return [
         f"Run {at + 1} ({record.runs[at].conditions}): {gap}"
         for at in own
+        if not was_replaced(record, at)
         for gap in gaps_in(record, at)
     ]
+
+
+def was_replaced(record: Record, position: int) -> bool:
+    """Whether it was stopped for a later run, and nothing is unknown for the lack of it.
+
+    The script as written must have been seen to its end in some other run.
+    """
+    run, own = record.runs[position], [r for r in record.runs if r.baseline is None]
+    ended = [other for other in own if other.outcome not in ("stopped", "running")]
+    if not _was_stopped(run) or run is own[-1] or run.purpose != "replay":
+        return False
+    is_a_try = bool(overrides(run.settings) or run.patch)
+    return any(is_a_try or (o.is_like(run) and o.settings == run.settings) for o in ended)
 
 
 def _untried_remedies(record: Record, baseline: int) -> list[Remedy]:

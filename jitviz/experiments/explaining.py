@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from jitviz.analysis.errors import open_error
 from jitviz.patches.candidates import Candidate, Editor, Evidence, editors
 from jitviz.patches.draft import Draft
@@ -29,6 +31,10 @@ def explanation_of(cause: Candidate, found_in: Draft, ran: Draft) -> Explanation
     """`found_in` has more edits than `ran`, whose line numbers the user knows."""
     source = ran.source(cause.file) if cause.file and cause.line else None
     line = found_in.line_in(ran, cause.file, cause.line) if source else 0
+
+    def as_it_ran(quoted: re.Match[str]) -> str:
+        return f'File "{quoted[1]}", line {found_in.line_in(ran, quoted[1], int(quoted[2]))}'
+
     return Explanation(
         reason=cause.reason,
         advice=cause.advice,
@@ -36,5 +42,5 @@ def explanation_of(cause: Candidate, found_in: Draft, ran: Draft) -> Explanation
         source_line="".join(source.lines[line - 1 : line]).strip()[:300] if source else "",
         module=cause.module,
         is_blocker=cause.is_blocker,
-        torch_said=cause.torch_said,
+        torch_said=re.sub(r'File "(.+)", line (\d+)', as_it_ran, cause.torch_said),
     )

@@ -25,6 +25,7 @@ from jitviz.record.migration import Migration, Obstacle
 from jitviz.record.record import Record
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings
+from jitviz.record.source_map import source_map_of
 from jitviz.record.verification import first_with
 from jitviz.runner.job import Options
 from jitviz.runner.spec import CheckConversion, Convert, RunSpec
@@ -122,7 +123,7 @@ def migration(subject: Migratable, draft: Path) -> Experiment[Migration]:
     """`draft` is in a scratch folder. It holds the program afterwards, if that is verified."""
     cases = str(draft.with_name("cases.pt"))
     task = Convert(str(draft), cases, subject.files)
-    run = yield from _run(subject.replayable, "exporting it", task=task)
+    run = yield from _run(subject.replayable, "exporting it", task=task, patch=subject.patch)
     found = next(iter(run.observed(_Conversion)), None)
     if found is None:
         why = " ".join(run.gaps) or ("" if run.outcome == "finished" else ending_of(run))
@@ -140,7 +141,7 @@ def migration(subject: Migratable, draft: Path) -> Experiment[Migration]:
     name = subject.replayable.subject.name if is_a_function else found.name
     failed = Migration(output=draft, verified=False, name=name)
     if not found.route:
-        obstacles = tuple(_located(each, subject) for each in found.obstacles)
+        obstacles = tuple(_located(each, run) for each in found.obstacles)
         is_a_branch = any("Python branch" in each.what for each in obstacles)
         return dataclasses.replace(
             failed, obstacles=obstacles, remarks=(_BRANCH_ADVICE,) if is_a_branch else ()
@@ -174,11 +175,10 @@ def _run(subject: Any, doing: str, **spec: Any) -> Experiment[Run]:
     return run
 
 
-def _located(found: _Obstacle, subject: Migratable) -> Obstacle:
-    site = found.site and in_its_cell(found.site)
-    return Obstacle(
-        found.what, found.module, site and subject.location_of(site), site.text if site else ""
-    )
+def _located(found: _Obstacle, run: Run) -> Obstacle:
+    site, names = found.site and in_its_cell(found.site), source_map_of(run)
+    site = names.site(site) if names and site else site
+    return Obstacle(found.what, found.module, site and str(site), site.text if site else "")
 
 
 def _verified(start: Migration, found: _Conversion, check: _Check) -> Migration:

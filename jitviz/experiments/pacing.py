@@ -37,13 +37,18 @@ class Pace:
 
 
 @contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """An interrupt within takes effect at the end."""
+def uninterrupted(at_once: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """An interrupt within takes effect at the end, apart from `at_once`."""
     is_main = threading.current_thread() is threading.main_thread()
     handled = [each for each in STOP_SIGNALS if is_main and callable(signal.getsignal(each))]
     held: list[int] = []
+
+    def hold(number: int, frame: object) -> None:
+        held.append(number)
+        at_once()
+
     try:
-        with handling(handled, lambda number, frame: held.append(number)):
+        with handling(handled, hold):
             yield
     finally:
         if held:

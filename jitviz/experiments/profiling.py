@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,11 +15,12 @@ from jitviz.analysis.workload import busiest_call
 from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.replaying import replay, serving_spec
 from jitviz.experiments.steps import Experiment, Step, attempt
-from jitviz.facts.registry import frontend_named
+from jitviz.graph import decoding
 from jitviz.graph.frames import Frame, Place
 from jitviz.graph.module_paths import module_of, modules_before_saving, unfrozen
+from jitviz.record.compilation import graph_of
 from jitviz.record.finding import is_fault
-from jitviz.record.graph import Graph
+from jitviz.record.graph import Graph, Site
 from jitviz.record.hotspots import Hotspot, StallingPart, SteadyProfile
 from jitviz.record.run import Run
 from jitviz.record.span import Call
@@ -37,10 +38,7 @@ def profiling(ledger: Ledger, first: Step, model: Model | None) -> Experiment[No
     baseline = yield from replay(ledger, first)
     run = ledger.record.runs[baseline]
     call = busiest_call(run)
-    if call and frontend_named(call.frontend).reports_compilations:
-        words = "Nothing was profiled: profile knows only TorchScript's graphs. Use torch.profiler."
-        ledger.add_gap(baseline, words)
-        return
+    call = call and dataclasses.replace(call, graph=graph_of(run, call))
     if call is None or call.graph not in run.graphs or run.outcome not in ("finished", "raised"):
         why = "no call of a compiled model returned" if call is None else "the run did not finish"
         ledger.add_gap(baseline, f"Nothing was profiled: {why}.")
@@ -56,42 +54,68 @@ def profiling(ledger: Ledger, first: Step, model: Model | None) -> Experiment[No
         return
     eager = model.eager.times(call.index, run.settings) if model and model.eager else {}
     fields = {**times, **eager}
-    seconds = {tuple(place): each for place, each in fields.pop("places")}
-    hotspots = _hotspots_of(run, call, seconds, model.read_graph if model else None)
+    if "operators" in fields:
+        timed = _of_fx_nodes(run, call, fields.pop("operators"))
+    else:
+        timed = _of_places(run, call, fields.pop("places"), model.read_graph if model else None)
+    hotspots = _hotspots_of(list(timed))
     fields |= {"callable": call.callable, "index": call.index, "method": call.method}
     profile = SteadyProfile(graph=call.graph or 0, hotspots=hotspots, **fields)
     ledger.observe(baseline, profile.KIND, msgspec.to_builtins(profile))
 
 
-def _hotspots_of(
-    run: Run, call: Call, seconds: Mapping[Place, float], read_live: Callable[[], Graph] | None
-) -> tuple[Hotspot, ...]:
+class _Timed(NamedTuple):
+    module: str
+    site: Site | None
+    operator: str
+    place: Place | None
+    seconds: float
+
+
+def _of_places(
+    run: Run, call: Call, times: Any, read_live: Callable[[], Graph] | None
+) -> Iterator[_Timed]:
     graph = run.graphs[call.graph or 0]
     root, whole = Frame.root(graph, call.method), unfrozen(graph, run.graphs)
     is_flat = read_live and len(graph.modules) == 1
     known = modules_before_saving(graph, read_live(), call.method) if read_live and is_flat else {}
-    groups: dict[tuple[str, Any, str], list[Place]] = defaultdict(list)
-    for place in sorted(seconds):
+    for place, seconds in sorted((tuple(place), seconds) for place, seconds in times):
         frame, node = root.at(place)
-        site = own_site(frame, node)
-        groups[known.get(place) or module_of(frame, node, whole) or "", site, node.kind].append(
-            place
-        )
-    total = sum(seconds.values()) or 1.0
+        module = known.get(place) or module_of(frame, node, whole) or ""
+        yield _Timed(module, own_site(frame, node), node.kind, place, seconds)
+
+
+def _of_fx_nodes(run: Run, call: Call, times: Any) -> Iterator[_Timed]:
+    """The worker has captured the graph anew, so a node is known by its module, line and order."""
+    root = Frame.root(run.graphs[call.graph or 0], call.method)
+    places: dict[object, list[Place]] = defaultdict(list)
+    for node in root.method.nodes:
+        key = root.module_of(node), next(iter(node.sites), None), node.kind
+        places[key].append((node.id,))
+    for (_, module, row, operator), seconds in sorted(times, key=lambda timed: timed[0][0]):
+        alike = places[module, site := decoding.site(row), operator]
+        yield _Timed(module, site, operator, alike.pop(0) if alike else None, seconds)
+
+
+def _hotspots_of(timed: list[_Timed]) -> tuple[Hotspot, ...]:
+    groups: dict[tuple[str, Site | None, str], list[_Timed]] = defaultdict(list)
+    for node in timed:
+        groups[node.module, node.site, node.operator].append(node)
+    total = sum(node.seconds for node in timed) or 1.0
     found = [
         Hotspot(
             module=module,
             location=site and str(site),
             source_line=site.text if site else "",
             operator=operator,
-            seconds=sum(seconds[place] for place in places),
-            share=sum(seconds[place] for place in places) / total,
-            places=tuple(places),
-            shares=tuple(seconds[place] / total for place in places),
+            seconds=sum(node.seconds for node in nodes),
+            share=sum(node.seconds for node in nodes) / total,
+            places=tuple(node.place for node in nodes if node.place),
+            shares=tuple(node.seconds / total for node in nodes if node.place),
         )
-        for (module, site, operator), places in groups.items()
+        for (module, site, operator), nodes in groups.items()
     ]
-    return tuple(sorted(found, key=lambda each: -each.seconds))
+    return tuple(sorted(found, key=lambda hotspot: -hotspot.seconds))
 
 
 def find_stalling_part(ledger: Ledger, baseline: int) -> Experiment[None]:

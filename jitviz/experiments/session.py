@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,7 @@ from jitviz.record.patch import Patch
 from jitviz.record.record import Record
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings
+from jitviz.record.source_map import located, located_run
 from jitviz.runner.job import Job, Options
 from jitviz.runner.spare import spare
 from jitviz.runner.spec import RunSpec
@@ -43,6 +45,12 @@ _STRETCH_PATIENCE = 3.0
 
 Paint = Callable[[Record, str], None]
 """Is given the record so far, and what the session is doing."""
+
+
+def needs_a_saved_model(settings: Settings, options: Options) -> bool:
+    """A pickled module stays on its device, and suits only the torch that made it."""
+    has_its_own_torch = options.torch_version or options.pinned or options.python != sys.executable
+    return bool(settings.device or has_its_own_torch)
 
 
 def _no_paint() -> None:
@@ -113,7 +121,13 @@ class Session:
         """What the user gave, which may know more than the script that is made of it."""
         self._spec = spec or RunSpec()
         record = so_far or Record(replayable.subject, gate=options.gate)
-        self._ledger = Ledger(record, replayable.has_eager, replayable.draft)
+        self._ledger = Ledger(record, replayable.has_eager, lambda: self.replayable.draft())
+        self._shown: tuple[Record | None, Record] = None, record
+        """The ledger's latest record, and that with its lines as the user knows them."""
+        self.script = replayable if isinstance(replayable, Script) else None
+        """It stays while a live module is replayed as a saved model."""
+        self.as_a_model: Callable[[], Replayable] | None = None
+        """For a live module's script, what to replay on another device or another torch."""
         self._lock = threading.RLock()
         self._workspace = Workspace()
         self._keeps_a_spare = False
@@ -145,19 +159,20 @@ class Session:
     def record(self) -> Record:
         """The record so far. Its last run is the one in progress, if there is one."""
         with self._lock:
-            done = self._ledger.record
-            if isinstance(self.replayable, Script):
-                done = self.replayable.located(done)
+            if self._shown[0] is not self._ledger.record:
+                self._shown = self._ledger.record, located(self._ledger.record, self._text_of)
+            done = self._shown[1]
             step = self._ongoing and self._ongoing.step
             if step and not step.is_shown:
                 return done
             if self._ongoing and self._ongoing.job:
                 run = self._ongoing.job.blank_run()
             elif self._supervisor and not self._supervisor.has_failed:
-                run = self._supervisor.snapshot()
+                with uninterrupted():  # or the events that it is reading would be lost
+                    run = self._supervisor.snapshot()
             else:
                 return done
-            running = dataclasses.replace(run, outcome="running")
+            running = located_run(dataclasses.replace(run, outcome="running"))
             return dataclasses.replace(done, runs=(*done.runs, running))
 
     @property
@@ -175,7 +190,7 @@ class Session:
 
     def editable_draft(self) -> Draft:
         """The subject's source as it is now."""
-        if (draft := self.replayable.draft()) is None:
+        if (draft := (self.script or self.replayable).draft()) is None:
             raise JitvizError("A compiled model has no source to patch.")
         return draft
 
@@ -190,6 +205,7 @@ class Session:
             self.wait()
 
     def start(self, settings: Settings, patch: Patch | None = None) -> None:
+        self._choose_replayable(settings, patch)
         step = Step(settings, dataclasses.replace(self._spec, patch=patch))
         is_held_against = isinstance(self.replayable, Model) and self.replayable.reference
         experiment = compared_replay if is_held_against else replay
@@ -197,13 +213,13 @@ class Session:
 
     def diagnose(self, settings: Settings, patch: Patch | None = None) -> None:
         if not self.is_running:
-            self.replayable.refresh()
+            self._refresh(settings, patch)
         plans, options = self._spec.plans, self.options
         self.begin(lambda ledger: diagnosis(ledger, settings, plans, patch, options))
 
     def profile(self, settings: Settings, patch: Patch | None = None) -> None:
         if not self.is_running:
-            self.replayable.refresh()
+            self._refresh(settings, patch)
         step = Step(settings, dataclasses.replace(self._spec, patch=patch), "replaying")
         model = self.replayable if isinstance(self.replayable, Model) else None
         self.begin(lambda ledger: profiling(ledger, step, model))
@@ -272,8 +288,11 @@ class Session:
         pace = pace or Pace()
         while work := self._current():
             try:
-                pace.paint_if_due(paint)
-                if work.wait(PAINT_INTERVAL):
+                # Raised within a paint, an interrupt could be swallowed, or cost recorded calls.
+                with uninterrupted(at_once=work.stop):
+                    pace.paint_if_due(paint)
+                    has_ended = work.wait(PAINT_INTERVAL)
+                if has_ended:
                     self.advance()
             except KeyboardInterrupt:
                 paint = _no_paint
@@ -281,6 +300,20 @@ class Session:
             except BaseException:
                 self.stop()
                 raise
+
+    def _refresh(self, settings: Settings, patch: Patch | None) -> None:
+        self._choose_replayable(settings, patch)
+        self.replayable.refresh()
+        if self.script is self.replayable and self.script:
+            self.script.save_its_model_again()
+
+    def _choose_replayable(self, settings: Settings, patch: Patch | None) -> None:
+        if self.script and self.as_a_model:
+            is_moved = needs_a_saved_model(settings, self.options) and not patch
+            self.replayable = self.as_a_model() if is_moved else self.script
+
+    def _text_of(self, run: Run) -> str:
+        return self.script.text_of(run.patch) if self.script else ""
 
     def _current(self) -> Supervisor | Installation | ServerStart | _Pause | None:
         with self._lock:  # between one run and the next, another thread must not see none
@@ -295,6 +328,8 @@ class Session:
             if run.baseline is not None and run.baseline < len(self._ledger.record.runs):
                 self._ledger.add_gap(run.baseline, obstacle)
             ongoing.answer(Obstructed(obstacle))
+        elif self.as_a_model and self._could_not_be_loaded(run):
+            self.replayable, self.script = self.as_a_model(), None
         elif self._needs_a_stand_in(run):
             self._needing_a_stand_in.add(self._revision)
         else:
@@ -303,6 +338,11 @@ class Session:
             if early and early.by_the_time_limit:
                 ongoing.stretch = early.calls
             ongoing.answer(self._located(run))
+
+    def _could_not_be_loaded(self, run: Run) -> bool:
+        """As when a live module's file cannot be imported a second time."""
+        is_first = self.replayable is self.script and not self._ledger.record.runs
+        return is_first and run.outcome == "raised" and not run.builds
 
     def _needs_a_stand_in(self, run: Run) -> bool:
         """Only a script that fails without one gets it. One that chooses is left to choose."""
@@ -363,6 +403,8 @@ class Session:
         if step.spec.patch and (draft := replayable.draft()):
             texts = {**launch.sources, **draft.with_patch(step.spec.patch).texts}
             launch = dataclasses.replace(launch, sources=texts)
+        if isinstance(replayable, Script):
+            launch = dataclasses.replace(launch, source_map=replayable.source_map(step.spec.patch))
         # Launching reads a script again, which may have been edited.
         subject = self.replayable.subject
         self._ledger.record = dataclasses.replace(self._ledger.record, subject=subject)

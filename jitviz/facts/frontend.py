@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 class Activity(NamedTuple):
@@ -72,6 +72,11 @@ class Frontend:
     """Whether its compile spans say why a call was slow, so that no stack need be sampled."""
     guards_constants: bool = False
     """Whether a changed constant makes a new graph, so that none can be baked in by mistake."""
+    inputs: Literal["as called", "flattened", "guarded"] = "as called"
+    """How a graph's inputs stand to a call's. Unless they are as called, every dtype is known.
+
+    Flattened ones are its tensors in order. Guarded ones have the flags that the graph gives them.
+    """
     warm_up_calls: int = 1
     """How many of a callable's first calls may compile."""
     activity_of: Callable[[Sequence[str], Sequence[str]], Activity | None] = lambda *_: None

@@ -79,7 +79,9 @@ def choices_of_run(record: Record, position: int) -> list[Choice]:
             _key(position, key, entry),
             graph,
             entry,
-            assumed_for(run, first_calls.get((key, entry))),
+            Assumptions(graph.conditions["grad mode"] == "enabled")
+            if "grad mode" in graph.conditions
+            else assumed_for(run, first_calls.get((key, entry))),
             label,
             tuple(
                 place

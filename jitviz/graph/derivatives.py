@@ -58,10 +58,27 @@ DIFFERENTIABLE = (
     upsample_linear1d upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
     var var_mean vstack where zero __interpolate _native_multi_head_attention
     _transformer_encoder_layer_fwd _nested_tensor_from_mask to_padded_tensor FusedConcat
-    MMTreeReduce
+    MMTreeReduce select_scatter slice_scatter diagonal_scatter as_strided_scatter _to_copy
+    lift_fresh_copy
 """)
 )
 """With grad on, a floating result requires grad exactly if an argument that carries it does."""
+
+IN_PYTHON = {
+    **dict.fromkeys(_names("float double half bfloat16 long int short bool byte char type"), "to"),
+    **{f"i{name}": f"{name}_" for name in ("add", "sub", "mul", "pow", "matmul")},
+    "and_": "__and__",
+    "or_": "__or__",
+    "xor": "__xor__",
+    "invert": "__not__",
+    "truediv": "div",
+    "itruediv": "div_",
+    "T": "numpy_T",
+    "_get_data_attr": "data",
+    "setitem": "copy_",
+    "getitem": "reshape",  # an index gives a view, or a copy
+}
+"""For each name that a graph of torch.compile has from Python, the operator that works alike."""
 
 SHAPE_ONLY_OTHER = _names("expand_as reshape_as to type_as view_as")
 """Their second tensor lends a shape or a dtype, and nothing else."""

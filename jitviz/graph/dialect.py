@@ -15,9 +15,6 @@ from jitviz.common.large_graphs import building_in_bulk
 from jitviz.errors import JitvizError
 from jitviz.facts.registry import all_frontends, frontend_named
 from jitviz.graph import decoding
-from jitviz.graph.assumptions import Assumptions
-from jitviz.graph.flow import Flow
-from jitviz.graph.frames import Frame
 from jitviz.record.graph import Graph
 
 MAX_TEXT = 64 * 2**20
@@ -25,8 +22,6 @@ MAX_TEXT = 64 * 2**20
 
 class Dialect:
     """The defaults suit a front end whose adapter sends nodes, and whose graphs have no text."""
-
-    flow: type[Flow] = Flow
 
     def decode(self, data: dict[str, Any]) -> Graph:
         """Make a Graph of what the front end's adapter sent."""
@@ -46,12 +41,9 @@ def dialect_of(frontend: str) -> Dialect:
     return dialect
 
 
-def flow_through(root: Frame, assumptions: Assumptions) -> Flow:
-    return dialect_of(root.graph.frontend).flow(root, assumptions)
-
-
 def dialect_of_text(text: str) -> Dialect | None:
-    dialects = map(dialect_of, all_frontends())
+    """An FX graph begins with `graph():`, as one of TorchScript may. So that is asked last."""
+    dialects = map(dialect_of, reversed(list(all_frontends())))
     return next((each for each in dialects if each.is_own_text(text)), None)
 
 

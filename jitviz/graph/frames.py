@@ -16,6 +16,11 @@ OUTPUT: Place = ()
 
 MAX_CALL_DEPTH = 1_000
 
+
+def place_of_input(value: int) -> Place:
+    return (-1 - value,)
+
+
 # Each output is the input at the same position, under another type.
 PASS_THROUGH = frozenset(
     {

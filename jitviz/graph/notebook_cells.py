@@ -6,9 +6,11 @@ all that torch remembers, also in a model that is saved and then loaded by a wor
 
 from __future__ import annotations
 
+import inspect
 import linecache
 import re
 import sys
+from typing import Any
 
 from jitviz.record.graph import CELL_FILE, Site
 
@@ -31,10 +33,33 @@ def with_cell_names(text: str) -> str:
     return _CELL_PATH.sub(lambda path: _cell_name(path[0]) or "notebook cell", text)
 
 
+def as_typed(file: str, text: str) -> str:
+    """An edited cell with its magics, which IPython had turned into Python."""
+    number, history = _number_of(file), getattr(_shell(), "history_manager", None)
+    typed = "".join(history.input_hist_raw[number : number + 1]) if history and number else ""
+    lines, ran = typed.strip("\n").split("\n"), "".join(linecache.getlines(file)).strip("\n")
+    pairs = zip(ran.split("\n"), lines, strict=True) if ran.count("\n") + 1 == len(lines) else ()
+    magics = {python: line for python, line in pairs if "get_ipython()" in python}
+    return "\n".join(magics.get(line, line) for line in text.rstrip("\n").split("\n"))
+
+
+def name_of_the_running_cell() -> str | None:
+    frame = inspect.currentframe()
+    while frame and not (name := _cell_name(frame.f_code.co_filename)):
+        frame = frame.f_back
+    return name if frame else None
+
+
+def _shell() -> Any:
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
+def _number_of(file: str) -> Any:
+    return getattr(getattr(_shell(), "compile", None), "_filename_map", {}).get(file)
+
+
 def _cell_name(file: str) -> str | None:
-    ipython = sys.modules.get("IPython")
-    compiler = getattr(ipython and ipython.get_ipython(), "compile", None)
-    number = getattr(compiler, "_filename_map", {}).get(file)
+    number = _number_of(file)
     if number is None and file in linecache.cache:  # IPython 7 has the number in the name, or none
         in_name = re.search(r"<ipython-input-(\d+)-", file)
         number = in_name and in_name[1]

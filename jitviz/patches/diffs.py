@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import re
+from typing import Any
 
 from jitviz.errors import JitvizError
 from jitviz.record.patch import NO_NEWLINE, FilePatch, checksum_of
@@ -42,10 +44,18 @@ def patched(text: str, patch: FilePatch) -> str:
     return "".join([*new, *old[position:]])
 
 
+@functools.lru_cache(maxsize=8)
+def _aligned(before: str, after: str) -> tuple[list[str], list[str], list[Any]]:
+    old, new = ([each.strip() for each in text.split("\n")] for text in (before, after))
+    return old, new, difflib.SequenceMatcher(None, old, new, False).get_opcodes()
+
+
 def original_line(before: str, after: str, line: int) -> int:
     """The line of `before` that a line of `after` came from, or lies nearest to."""
-    old, new = ([each.strip() for each in text.split("\n")] for text in (before, after))
-    for _, first, last, start, end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
+    old, new, opcodes = _aligned(before, after)
+    for kind, first, last, start, end in opcodes:
+        if start < line <= end and kind == "equal":
+            return int(first + line - start)
         if start < line <= end:
             close = difflib.get_close_matches(new[line - 1], old[first:last], 1, 0.0)
             is_shifted = last - first != end - start and close

@@ -46,14 +46,16 @@ class Draft:
     import_folder: str
     folder: str = ""
     """What goes before each name in a diff."""
-    builds_its_model: bool = True
-    """False if the model is loaded ready-made, so that no edit of an `__init__` has any effect."""
+    is_whole: bool = True
+    """False for a script that is made of cells, and loads their values from temporary files."""
     texts: Mapping[str, str] = field(default_factory=dict)
     """Of the edited files, by their real paths."""
     costs: tuple[str, ...] = ()
     reads_files: bool = True
     """False if it has only the texts that it was given."""
     is_tidied: bool = False
+    script_name: str = ""
+    """In a diff, where it is not that of its file."""
     _read: dict[str, _File | None] = field(default_factory=dict, compare=False)
 
     @classmethod
@@ -123,7 +125,7 @@ class Draft:
             file, is_script = self._read[path], path == os.path.realpath(self.script)
             assert file is not None
             name = (
-                Path(path).name
+                self.script_name or Path(path).name
                 if is_script
                 else os.path.relpath(path, os.path.realpath(self.import_folder))
             )

@@ -36,7 +36,7 @@ def patched_file(draft: Draft, patch: Patch | None, as_diff: bool = False) -> tu
     those of a live module, whose script loads a temporary file.
     """
     edited, files = draft.with_patch(patch), patch.files if patch else ()
-    if as_diff or not draft.builds_its_model or not all(file.is_script for file in files):
+    if as_diff or not draft.is_whole or not all(file.is_script for file in files):
         return ".patch", _encoded_diff(patch) if patch else b""
     if not files:
         tidied = draft.source(draft.script) if draft.is_tidied else None

@@ -172,6 +172,13 @@ class CallGraph:
     graph: int
 
 
+def graph_of(run: Run, call: Call) -> int | None:
+    """The key of the graph that a call ran. torch.compile makes it within that call or before."""
+    own = (each for each in run.observed(CallGraph) if each.callable == call.callable)
+    made = [each.graph for each in own if each.index <= call.index]
+    return made[-1] if made else call.graph
+
+
 @dataclass(frozen=True)
 class Unwatched:
     """A hook that this release of torch lacks."""

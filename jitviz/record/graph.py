@@ -14,6 +14,10 @@ UNREADABLE = "jitviz::unreadable"
 """The kind of the node that stands for a line of text which could not be read."""
 BREAK = "jitviz::graph break"
 """The kind of the node between two graphs of one torch.compile, where Python takes over."""
+GRAD_MODE = "aten::_set_grad_enabled"
+"""In an FX graph, it sets the grad mode. None restores the mode from before."""
+START_OF_GRAPH = "jitviz::start of graph"
+"""Each graph of a torch.compile call begins with this, and the grad mode that it is for."""
 MAX_NODES = 2_000_000
 MAX_NESTING = 500
 """Of blocks within blocks."""
@@ -165,6 +169,8 @@ class Graph:
     warnings: tuple[str, ...] = ()
     provenance: Provenance = field(default_factory=Provenance)
     frontend: str = ""
+    conditions: Mapping[str, str] = field(default_factory=dict)
+    """What torch.compile made it for, such as the grad mode. Under others it compiles anew."""
 
     @cached_property
     def assigned(self) -> frozenset[str]:

@@ -7,6 +7,7 @@ from jitviz.facts.declaration import spell
 from jitviz.facts.registry import frontend_named
 from jitviz.record.compilation import by_call, phases_text, reason_of
 from jitviz.record.run import Run
+from jitviz.record.source_map import where
 from jitviz.record.span import Call
 
 _ORIGINS = {"trace-check": "torch.jit.trace, as its check", "repeat": "jitviz, after the script"}
@@ -32,6 +33,6 @@ def call_facts(call: Call, run: Run) -> list[tuple[str, str]]:
         ("optimize", "" if call.optimize is None or is_not_the_jits else spell(call.optimize)),
         ("cuDNN", " ".join(f"{flag}={spell(on)}" for flag, on in call.cudnn.items())),
         ("memory", ", ".join(memory)),
-        ("made by", _ORIGINS.get(call.origin, str(call.location or ""))),
+        ("made by", _ORIGINS.get(call.origin, where(call, run))),
     ]
     return [(name, text) for name, text in facts if text]

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import re
 
 from jitviz.common.source_text import parsed
-from jitviz.graph.frames import Place
+from jitviz.graph.frames import Frame, Place
 from jitviz.graph.module_paths import module_of, path_of_scope, unfrozen
 from jitviz.graph.view.labels import clipped
 from jitviz.record.departure import FaultPlace
 from jitviz.record.finding import Finding
-from jitviz.record.graph import Graph, Site
+from jitviz.record.graph import Graph, Node, Site
 from jitviz.rules.case import Case
 from jitviz.rules.entry import Entry, own_site
 
@@ -59,7 +60,7 @@ def at_its_place(
     module = place.module
     if module is None and whole and whole.modules and (place.scope or place.site):
         module = path_of_scope(place.scope, whole)
-    places, site = _nodes_at(entry, whole, module, place.site) if entry and whole else ((), None)
+    places, site = _nodes_at(entry, whole, module, place) if entry and whole else ((), None)
     site = place.site if place.site and not place.site.in_torch else site
     built_at = entry.built_at if entry and module is not None else None
     sentences = cause_in_words(place, module), finding.message
@@ -145,12 +146,14 @@ def _expression(line: str, kind: str) -> str:
 
 
 def _nodes_at(
-    entry: Entry, whole: Graph, module: str | None, site: Site | None
+    entry: Entry, whole: Graph, module: str | None, fault: FaultPlace
 ) -> tuple[tuple[Place, ...], Site | None]:
     """The module's nodes on that line, and the user's own line for the first of them.
 
     A trace has no node for an `if`. Then the nearest line that follows it will do, or any other.
+    A node that holds the baked value comes first, also if a later line uses that value.
     """
+    site = fault.site
 
     def distance(sites: list[Site]) -> tuple[bool, int]:
         lines = (each.line - site.line for each in sites if site and each.file == site.file)
@@ -174,4 +177,33 @@ def _nodes_at(
     least = min(distances, default=None)
     nearest = [spot for spot, each in zip(inside, distances, strict=True) if each == least]
     own = own_site(*nearest[0]) if nearest and least == (False, 0) else None
+    later = sorted((d, at) for at, d in enumerate(distances) if not d[0])
+    holder = next((inside[at] for _, at in later if _innocence(*inside[at], fault) == 0), None)
+    nearest.sort(key=lambda spot: _innocence(spot[0], spot[1], fault))
+    nearest = [holder] if holder and holder not in nearest else nearest
     return tuple(frame.place(node) for frame, node in nearest[:_MAX_PLACES]), own
+
+
+def _innocence(frame: Frame, node: Node, fault: FaultPlace) -> int:
+    """0 if it holds the value, 1 if it holds a constant that its line does not spell, else 2."""
+    found = set()
+    for value in node.inputs:
+        producer = frame.method.producers.get(value)
+        is_a_list = producer is not None and producer.kind == "prim::ListConstruct"
+        items = map(frame.method.producers.get, producer.inputs) if producer and is_a_list else ()
+        for constant in (item.constant for item in (producer, *items) if item and item.constant):
+            # A bare 0 or 1 is mostly a default, such as the alpha of add.
+            is_telling = is_a_list or constant.kind == "tensor" or constant.value not in (0, 1)
+            if is_telling and constant.kind in ("tensor", "int", "float"):
+                found.add(_number(constant.value))
+    if fault.kind in (*_CALLS, "index") and fault.was and _number(fault.was) in found:
+        return 0
+    line = "".join(site.text for site in frame.sites(node)[:1])
+    return 1 if found - set(map(_number, re.findall(r"[\d.]+(?:e-?\d+)?", line))) else 2
+
+
+def _number(value: object) -> str:
+    try:
+        return f"{float(str(value)):g}"
+    except ValueError:  # several numbers, or their checksum
+        return str(value)

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 
 from jitviz.graph.arguments import BACKEND_FLAGS, NamedArgument, Risk, named_arguments
 from jitviz.graph.assumptions import Assumptions
-from jitviz.graph.dialect import flow_through
-from jitviz.graph.flow import Flow
+from jitviz.graph.flow.flow import Flow
 from jitviz.graph.frames import Constant, Frame, Spot
 from jitviz.record.finding import Finding
 from jitviz.record.graph import Graph, Method, Node, Site
@@ -77,7 +76,7 @@ class Entry:
 
     @functools.cached_property
     def flow(self) -> Flow:
-        return flow_through(self.root, self.assumed)
+        return Flow(self.root, self.assumed)
 
     def baked(self, *risks: Risk) -> list[Baked]:
         """Freezing is asked to capture tensors, and folds them past knowing, so none counts."""

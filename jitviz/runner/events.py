@@ -62,7 +62,7 @@ class RunLog:
         self._graphs: dict[int, Graph] = {}
         self._plans: dict[str, Graph] = {}
         self._comparisons: dict[tuple[str, int, str], Comparison] = {}
-        self._observations: list[Observation] = []
+        self._observations = list(blank.observations)
         self._notes = list(blank.notes)
         self._gaps: list[str] = []
         self._failed_threads = 0

@@ -16,6 +16,7 @@ from jitviz.errors import JitvizError
 from jitviz.record.gate import Gate
 from jitviz.record.run import MAX_CALLS, Effect, Run, Setup
 from jitviz.record.settings import Settings, overrides
+from jitviz.record.source_map import SourceMap
 from jitviz.runner.free_memory import free_bytes
 from jitviz.runner.piped_input import PipedInput
 from jitviz.runner.process import find_python
@@ -123,6 +124,10 @@ class Launch:
     cwd: str
     import_folder: str
     arguments: tuple[str, ...] = ()
+    import_path: tuple[str, ...] = ()
+    """The folders that this process imports from, for a script that is made of its objects."""
+    is_the_users: bool = True
+    """False for a script that jitviz wrote around a live model, which may change nothing."""
     cold: bool = False
     module: str = ""
     """The script's dotted name, if it is run as by `python -m`."""
@@ -141,6 +146,7 @@ class Launch:
     notes: tuple[str, ...] = ()
     preloads: tuple[str, ...] = ()
     """The modules that its trials may find imported."""
+    source_map: SourceMap | None = None
 
 
 class Job:
@@ -175,7 +181,7 @@ class Job:
         named = (each.partition("=")[2] or each for each in launch.arguments)
         self.plan = self.workspace.plan(
             revision=launch.revision,
-            is_as_written=not is_altered and spec.baseline is None,
+            is_as_written=launch.is_the_users and not is_altered and spec.baseline is None,
             is_patched=spec.patch is not None,
             allows_network=options.allow_network,
             places=[launch.cwd, launch.import_folder, *filter(os.path.isabs, named)],
@@ -196,6 +202,7 @@ class Job:
                 seeded=self.spec.seeded,
             ),
             notes=self._launch.notes,
+            observations=(names.observation,) if (names := self._launch.source_map) else (),
             release=self._release,
             patch=self.spec.patch,
             purpose=self.spec.purpose,
@@ -203,7 +210,7 @@ class Job:
         )
 
     def message(self) -> dict[str, Any]:
-        launch = dataclasses.asdict(self._launch)
+        launch = dataclasses.asdict(dataclasses.replace(self._launch, source_map=None))
         decided, task = launch.pop("decided"), self.spec.task
         return (
             launch

@@ -15,7 +15,9 @@ _MAX_COPIED_BYTES = 64 * 2**20
 
 
 class CutScript(Script):
-    def __init__(self, text: str, modules: Mapping[str, str], data: Mapping[str, Path]) -> None:
+    def __init__(
+        self, text: str, modules: Mapping[str, str], data: Mapping[str, Path], shown_as: str = ""
+    ) -> None:
         self._scratch = Scratch()
         self.folder = self._scratch.path
         with writing_errors(TEMPORARY):
@@ -28,7 +30,7 @@ class CutScript(Script):
                     (self.folder / name).symlink_to(path.absolute())
                 else:
                     shutil.copyfile(path, self.folder / name)
-        super().__init__(self.folder / NAME)
+        super().__init__(self.folder / NAME, name=shown_as)
         self._cwd = str(self.folder)
 
     def close(self) -> None:

@@ -14,41 +14,60 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from jitviz.errors import JitvizError
-from jitviz.patches.source import first_line
-from jitviz.subjects.main_statements import DEFINITIONS, Statement, statements_of
+from jitviz.patches.source import first_line, names_in
+from jitviz.subjects.main_statements import (
+    DEFINITIONS,
+    Statement,
+    sets_an_attribute_of,
+    statements_of,
+)
 from jitviz.subjects.stitched import Piece
 
 _PURE_CALL = re.compile(r"(math|np|numpy)\.(sqrt|log|log2|exp|ceil|floor)|int|float|len|min|max")
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 
-SaveValue = Callable[[str, Any], tuple[str, Iterable[str]]]
-"""Pickles a global. Gives the lines that load it, and the names in `__main__` that those need."""
+NamesIn = Callable[[str, Any], Iterable[str]]
+"""For a global and its value, the names in `__main__` that unpickling it needs."""
 
 
 class Definitions:
     def __init__(
-        self, namespace: Mapping[str, Any], is_a_model: Callable[[Any], bool], save: SaveValue
+        self,
+        namespace: Mapping[str, Any],
+        is_a_model: Callable[[Any], bool],
+        names_in: NamesIn | None,
     ) -> None:
-        self._namespace, self._is_a_model, self._save = namespace, is_a_model, save
+        """Without `names_in` nothing is pickled: a value comes as the statement that made it."""
+        self._namespace, self._is_a_model, self._names_in = namespace, is_a_model, names_in
+        self.names: set[str] = set()
+        """All that are needed."""
         self._statements = statements_of(namespace)
         self._end = len(self._statements)
         self._chosen: set[Statement] = set()
-        self._values: dict[str, tuple[int, str]] = {}
-        """For each pickled one, the position that it must come before, and its lines."""
+        self._values: dict[str, int] = {}
+        """For each that comes as a value, the position that it must come before."""
 
     def need(self, name: str, before: int | None = None) -> None:
         """Its binding as of that position, or else its latest."""
         if name not in self._namespace or name.startswith("__"):
             return  # a builtin, or a name that the user's own code lacks too
+        self.names.add(name)
         position = self._end if before is None else before
         binders = [each for each in self._statements if name in each.binds]
         earlier = [each for each in binders if each.position < position] or binders
         value = self._namespace[name]
         if binder := self._binder(name, value, earlier, is_latest=earlier == binders):
             self._choose(binder, skips_init=self._is_a_model(value))
-            for each in self._statements[binder.position :] if inspect.isclass(value) else ():
-                if _sets_an_attribute_of(each.node, name):  # such as `Net.forward = forward`
-                    self._choose(each)
+            if inspect.isclass(value) and isinstance(binder.node, ast.ClassDef):
+                self._choose_later_changes(name, value, binder, is_latest=earlier == binders)
+        elif before is not None and earlier and _is_an_empty_container(earlier[-1].node):
+            self._choose(earlier[-1])  # such as a registry, which the definitions fill
+        elif earlier != binders and self._names_in and not inspect.ismodule(value):
+            raise JitvizError(
+                f"{self._statements[position].origin.name} read {name} as it ran, and {name} has "
+                "been set again since. Run that cell again, and make the model anew or with "
+                "jitviz.rebuild."
+            )
         elif stars := [each for each in self._statements if _imports_with_star(each.node, name)]:
             self._choose(stars[-1])
         elif _is_defined_in_main(value):
@@ -56,8 +75,14 @@ class Definitions:
         else:
             self._keep_value(name, value, position)
 
-    def parts(self) -> list[Piece | str]:
-        """In the order in which they ran."""
+    @property
+    def last_values(self) -> dict[str, Any]:
+        """Those that no definition reads as it runs. They can be pickled together."""
+        late = (name for name, position in self._values.items() if position == self._end)
+        return {n: self._namespace[n] for n in late if not inspect.ismodule(self._namespace[n])}
+
+    def parts(self, save: Callable[[dict[str, Any]], str]) -> list[Piece | str]:
+        """In the order in which they ran, without `last_values`. `save` gives lines that load."""
         origins = {each.origin for each in self._chosen}
         futures = [
             each
@@ -65,8 +90,14 @@ class Definitions:
             if getattr(each.node, "module", "") == "__future__" and each.origin in origins
         ]
         placed: list[tuple[float, Piece | str]] = [(-1, each.piece) for each in futures]
+        if inspect.ismodule(self._namespace.get("torch")):  # or an edit would add it to a cell
+            placed.append((-0.75, "import torch\n"))
         placed += [(each.position, each.piece) for each in self._chosen - {*futures}]
-        placed += [(position - 0.5, lines) for position, lines in self._values.values()]
+        for name, position in self._values.items():
+            if inspect.ismodule(value := self._namespace[name]):
+                placed.append((position - 0.5, f"import {value.__name__} as {name}\n"))
+            elif position < self._end:
+                placed.append((position - 0.5, save({name: value})))
         return list(_joined(part for _, part in sorted(placed, key=lambda each: each[0])))
 
     def _binder(
@@ -82,6 +113,8 @@ class Definitions:
                 if _was_imported(node):
                     return each
             elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value is not None:
+                if self._names_in is None:
+                    return each
                 is_right = _is_code(value) or self._gives(node.value, value)
                 return each if each.binds == {name} and is_right else None
         return None
@@ -101,6 +134,23 @@ class Definitions:
         except Exception:  # whatever the user's expression raises
             return False
 
+    def _choose_later_changes(
+        self, name: str, kind: type, definition: Statement, is_latest: bool
+    ) -> None:
+        """Such as `Net.forward = forward`. Without them, another model would be diagnosed."""
+        later = self._statements[definition.position :]
+        changes = [each for each in later if sets_an_attribute_of(each.node) == name]
+        for change in changes:
+            self._choose(change)
+        known = " ".join(ast.unparse(each.node) for each in (definition, *changes))
+        for member, value in vars(kind).items() if is_latest else ():
+            is_foreign = _is_defined_in_main(value) and "." not in value.__qualname__
+            if is_foreign and not re.search(rf"\b{re.escape(value.__name__)}\b", known):
+                raise JitvizError(
+                    f"{name}.{member} was replaced in a way that jitviz cannot repeat. Write it "
+                    f"in the class, or as `{name}.{member} = {value.__name__}`."
+                )
+
     def _choose(self, statement: Statement, skips_init: bool = False) -> None:
         """The `__init__` of a module never runs, since that is unpickled."""
         if statement in self._chosen:
@@ -109,6 +159,11 @@ class Definitions:
         now, later = statement.uses(skips_init)
         for name in sorted(now):
             self.need(name, statement.position)
+        decorators = getattr(statement.node, "decorator_list", ())
+        called = {name for decorator in decorators for name in names_in(decorator)}
+        for function in [s for s in self._chosen if s.binds & called]:  # its body runs here too
+            for name in sorted(function.uses(False)[1]):
+                self.need(name, statement.position)
         for name in sorted(later):
             self.need(name)
 
@@ -121,18 +176,14 @@ class Definitions:
         self._keep_value(name, value, position)
 
     def _keep_value(self, name: str, value: Any, position: int) -> None:
-        if name in self._values:
-            known, lines = self._values[name]
-            self._values[name] = min(known, position), lines
+        is_new = name not in self._values
+        self._values[name] = min(self._values.get(name, position), position)
+        if not is_new or inspect.ismodule(value):
             return
-        needed: Iterable[str] = ()
-        if inspect.ismodule(value):
-            lines = f"import {value.__name__} as {name}\n"
-        else:
-            lines, needed = self._save(name, value)
-        self._values[name] = position, lines
-        for each in needed:
-            self.need(each)
+        if self._names_in is None:
+            raise JitvizError(f"No one statement of the notebook makes {name}.")
+        for needed in self._names_in(name, value):
+            self.need(needed)
 
 
 def _joined(parts: Iterable[Piece | str]) -> Iterator[Piece | str]:
@@ -203,6 +254,6 @@ def _imports_with_star(node: ast.stmt, name: str) -> bool:
     return module is not None and name in getattr(module, "__all__", vars(module))
 
 
-def _sets_an_attribute_of(node: ast.stmt, name: str) -> bool:
-    targets = node.targets if isinstance(node, ast.Assign) else []
-    return any(isinstance(t, ast.Attribute) and ast.unparse(t.value) == name for t in targets)
+def _is_an_empty_container(node: ast.stmt) -> bool:
+    value = getattr(node, "value", None)
+    return value is not None and ast.unparse(value) in ("{}", "[]", "dict()", "list()", "set()")

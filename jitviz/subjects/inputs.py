@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from jitviz.errors import JitvizError
 from jitviz.record.value_summary import ValueSummary
@@ -15,6 +16,34 @@ CallInputs = tuple[tuple[Any, ...], dict[str, Any]]
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 _INTEGERS = ("bool", "uint8", "int8", "int16", "int32", "int64")
+_DEFAULT_CALLS = 10
+
+
+class Modes(NamedTuple):
+    """What a recorded call was made under."""
+
+    training: bool | None = None
+    """None for the model's own mode."""
+    grad: str = "enabled"
+    autocasts: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class RecordedCall:
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    modes: Modes
+
+    def __repr__(self) -> str:
+        given = [*map(_brief, self.args), *(f"{k}={_brief(v)}" for k, v in self.kwargs.items())]
+        words = ["training" if self.modes.training else "eval", *_contexts(self.modes)]
+        return f"<call ({', '.join(given)}) in {', '.join(words)}>"
+
+
+def _brief(value: Any) -> str:
+    if hasattr(value, "shape") and hasattr(value, "dtype"):
+        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+    return repr(value) if isinstance(value, bool | int | float | None) else type(value).__name__
 
 
 @dataclass(frozen=True)
@@ -27,6 +56,14 @@ class Inputs:
     """What those expressions make."""
     follow_the_model: bool = False
     """Whether they go to the model's device, since whoever gave them could not choose one."""
+    modes: tuple[Modes, ...] = ()
+    """For each of `calls`."""
+
+    def modes_for(self, is_training: bool | None) -> list[Modes]:
+        """For a model that is in that mode now. Empty if its calls need nothing switched."""
+        stays = is_training is None or all(m.training in (None, is_training) for m in self.modes)
+        own = [mode._replace(training=None) if stays else mode for mode in self.modes]
+        return own if any(mode != Modes() for mode in own) else []
 
     def __bool__(self) -> bool:
         return bool(self.calls or self.expressions)
@@ -44,8 +81,45 @@ def from_values(args: Any = None, kwargs: Any = None, calls: Any = None) -> Inpu
     elif args is not None:
         raise JitvizError("Give args= for one call or calls= for several, not both.")
     elif not isinstance(calls, list | tuple) or not calls:
-        raise JitvizError("calls must be a list with the args of each call: calls=[x, (x, mask)].")
-    return Inputs(tuple((_as_arguments(each), dict(kwargs or {})) for each in calls))
+        raise JitvizError(
+            "calls must be a list with the args of each call: calls=[x, (x, mask)]. If it is from "
+            "record_calls, call the model within that block, as model(x) and not model.forward(x)."
+        )
+    given = [
+        call if isinstance(call, RecordedCall) else RecordedCall(_as_arguments(call), {}, Modes())
+        for call in calls
+    ]
+    live = tuple((call.args, {**call.kwargs, **(kwargs or {})}) for call in given)
+    return Inputs(live, modes=tuple(call.modes for call in given))
+
+
+def call_loop(
+    callee: str,
+    arguments: str,
+    unpacked: str,
+    calls: str,
+    count: int,
+    rounds: int | None,
+    modes: Sequence[Modes] = (),
+) -> list[str]:
+    """Lines that go through the `count` items of the variable `calls`, round after round."""
+    rounds = max(-(-_DEFAULT_CALLS // max(count, 1)), 2) if rounds is None else rounds
+    stretches = [(mode, len(list(alike))) for mode, alike in itertools.groupby(modes or [Modes()])]
+    lines, start = [f"for _ in range({rounds}):"], 0
+    for mode, length in stretches:
+        part = f"{calls}[{start}:{start + length}]" if stretches[1:] else calls
+        start += length
+        if mode.training is not None:
+            lines.append(f"    {callee}.train({mode.training})")
+        nested = [f"with {', '.join(_contexts(mode))}:"] if _contexts(mode) else []
+        nested += [f"for {unpacked} in {part}:", f"{callee}({arguments})"]
+        lines += ["    " * depth + line for depth, line in enumerate(nested, start=1)]
+    return lines if rounds else []
+
+
+def _contexts(modes: Modes) -> list[str]:
+    grad = [] if modes.grad == "enabled" else [f"torch.{modes.grad}()"]
+    return grad + [f'torch.autocast("{at}", dtype={dtype})' for at, dtype in modes.autocasts]
 
 
 def _as_arguments(args: Any) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -36,7 +37,7 @@ _USE_A_CELL = "Build and call it in a %%jitviz cell or a script, which jitviz ru
 
 class LiveModel:
     def __init__(self, target: Any, inputs: Inputs, capture: str | None) -> None:
-        self._options = ""
+        self._options, self._given = "", target
         if capture in (None, "compile") and (found := hooks.uncompiled(target)):
             target, capture = found[0], "compile"
             given = {k: v for k, v in found[1].items() if v or (k, v) == ("dynamic", False)}
@@ -45,8 +46,13 @@ class LiveModel:
         self._inputs = inputs
         self._kind = kind_of(target)
         self._capture = capture or "script"
-        if capture is not None and self._kind != "module":
+        if capture is not None and self._kind not in ("module", "function"):
             raise JitvizError("capture= is for an nn.Module. This target is already compiled.")
+        if self._kind == "function" and capture in (None, "export"):
+            raise JitvizError(
+                'For a plain function, say how to compile it: capture="compile", "script" or '
+                '"trace". torch.export takes only an nn.Module.'
+            )
         self._traces = capture == "trace"
         if self._capture != "script" and not inputs.calls:
             raise JitvizError(f'capture="{capture}" needs example inputs. Pass them as args=.')
@@ -60,7 +66,10 @@ class LiveModel:
     @property
     def runs_as_a_script(self) -> bool:
         """Only TorchScript can save a model without its Python, or give a graph without a call."""
-        return self._capture in ("compile", "export")
+        is_switched = self.is_eager and self._inputs.modes_for(self._target.training)
+        return (
+            self._capture in ("compile", "export") or self._kind == "function" or bool(is_switched)
+        )
 
     def graph(self, settings: Settings) -> Graph:
         compiled, provenance = self._compiled(trace_flags(settings))
@@ -97,6 +106,7 @@ class LiveModel:
             self._traces,
             EagerModule(self._save_outcomes, self._locate, self._times) if self.is_eager else None,
             None if self.is_eager else functools.partial(self.graph, Settings()),
+            getattr(self._target, "training", None),
         )
 
     def as_a_reference(self, method: str) -> EagerModule:
@@ -113,7 +123,11 @@ class LiveModel:
         """An eager module, with the source of its classes to edit."""
         from jitviz.subjects.module_script import ModuleScript
 
-        return ModuleScript(self._target, self._inputs, self._capture, rounds, self._options)
+        target, given = self._target, self._given
+        home = sys.modules.get(target.__module__)
+        if self._kind == "function" and getattr(home, target.__name__, None) is given is not target:
+            return ModuleScript(given, self._inputs, "", rounds)  # its own definition compiles it
+        return ModuleScript(target, self._inputs, self._capture, rounds, self._options, given)
 
     def _compiled(self, flags: dict[str, Any]) -> tuple[Any, dict[str, Any] | None]:
         """The compiled model, and its provenance if it was compiled here."""

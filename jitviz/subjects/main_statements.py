@@ -6,6 +6,7 @@ import ast
 import linecache
 import os
 import re
+import textwrap
 import tokenize
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -40,9 +41,21 @@ class Statement:
         return {each.id for each in names if isinstance(each.ctx, ast.Store)}
 
     @property
+    def text(self) -> str:
+        piece = self.piece
+        if isinstance(piece, str):
+            return piece.rstrip("\n")
+        return textwrap.dedent(
+            "\n".join(self.origin.text.split("\n")[piece.first - 1 : piece.last])
+        )
+
+    @property
     def piece(self) -> Piece | str:
         """Its own lines. If it shares them with another statement, it is written out again."""
         node, lines = self.node, self.origin.text.split("\n")
+        if isinstance(node, ast.Import) and any(name.name == "jitviz" for name in node.names):
+            others = [name for name in node.names if name.name != "jitviz"]  # an export has none
+            return ast.unparse(ast.Import(others or node.names)) + "\n"
         last = node.end_lineno or node.lineno
         before = lines[node.lineno - 1].encode()[: node.col_offset].strip()
         after = lines[last - 1].encode()[node.end_col_offset :].strip(b"; \t")
@@ -83,11 +96,26 @@ class Statement:
         return now, later
 
 
+def sets_an_attribute_of(node: ast.stmt) -> str:
+    """`Net`, for `Net.forward = forward` or the same with setattr."""
+    call = node.value if isinstance(node, ast.Expr) else None
+    if isinstance(call, ast.Call) and ast.unparse(call.func) == "setattr" and call.args:
+        return ast.unparse(call.args[0])
+    targets = node.targets if isinstance(node, ast.Assign) else []
+    return next((ast.unparse(t.value) for t in targets if isinstance(t, ast.Attribute)), "")
+
+
+def only_names_code(node: ast.stmt) -> bool:
+    """Whether running it again would only bring a class or a function up to date."""
+    is_an_alias = isinstance(node, ast.Assign) and isinstance(node.value, ast.Name)
+    return isinstance(node, DEFINITIONS) or is_an_alias or bool(sets_an_attribute_of(node))
+
+
 def statements_of(namespace: Mapping[str, Any]) -> list[Statement]:
     """In the order in which they ran."""
     found: list[Statement] = []
     for origin in _origins(namespace):
-        for node in _global_statements(parsed(origin.text)):
+        for node in global_statements(parsed(origin.text)):
             found.append(Statement(len(found), origin, node))
     return found
 
@@ -109,13 +137,13 @@ def _origins(namespace: Mapping[str, Any]) -> Iterator[Origin]:
     yield from sorted(cells, key=lambda cell: [*map(int, re.findall(r"\d+", cell.name))])
 
 
-def _global_statements(node: ast.AST) -> Iterator[ast.stmt]:
+def global_statements(node: ast.AST) -> Iterator[ast.stmt]:
     for child in ast.iter_child_nodes(node):
         is_a_block = hasattr(child, "body") or hasattr(child, "cases")
         if isinstance(child, ast.stmt) and (isinstance(child, DEFINITIONS) or not is_a_block):
             yield child
         elif not isinstance(child, ast.expr):
-            yield from _global_statements(child)
+            yield from global_statements(child)
 
 
 def _locals_of(function: ast.AST) -> frozenset[str]:

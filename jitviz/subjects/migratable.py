@@ -6,18 +6,18 @@ import dataclasses
 import inspect
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jitviz.errors import JitvizError
 from jitviz.facts.registry import frontend_named
-from jitviz.record.graph import Site
-from jitviz.record.model_files import INPUTS
-from jitviz.record.record import MODEL_SCRIPT
+from jitviz.record.patch import Patch
 from jitviz.subjects.inputs import Inputs
 from jitviz.subjects.model import Model
-from jitviz.subjects.module_calls import MODULE
-from jitviz.subjects.replayable import Replayable
+from jitviz.subjects.replayable import Replayable, Script
 from jitviz.subjects.targets import Target
+
+if TYPE_CHECKING:
+    from jitviz.subjects.module_script import ModuleScript
 
 _NEEDS_INPUTS = "migrate needs example inputs: args= in Python, or --input on the command line."
 
@@ -28,23 +28,21 @@ class Migratable:
     files: dict[str, Any] = field(default_factory=dict)
     torchscript: Replayable | None = None
     """What keeps the file of a live TorchScript model from being removed."""
-
-    def location_of(self, site: Site) -> str:
-        draft = self.replayable.draft() if site.file.endswith(MODEL_SCRIPT) else None
-        return draft.location(draft.script, site.line) if draft else str(site)
+    patch: Patch | None = None
 
 
 def migratable(target: Target) -> Migratable:
-    if target.is_script and target.against is None:
-        return Migratable(target.replayable(0))
-    if not target.inputs:
-        raise JitvizError(_NEEDS_INPUTS)
-    if target.is_eager_module and target.against is None:
-        return _of_a_module(target, None)
     if inspect.isfunction(target.thing):
         raise JitvizError(
             "torch.export takes no plain function. Call it from an nn.Module's forward."
         )
+    is_live = not target.is_file and not isinstance(target.thing, Script)
+    if is_live and target.inputs and target.against is None and target.live_model().is_eager:
+        return _of_a_module(target, None)
+    if target.is_script and target.against is None:
+        return Migratable(target.replayable(0))
+    if not target.inputs:
+        raise JitvizError(_NEEDS_INPUTS)
     model = dataclasses.replace(target, against=None).replayable(1)
     if not isinstance(model, Model) or model.has_eager or model.is_exported:
         raise JitvizError(
@@ -58,15 +56,29 @@ def migratable(target: Target) -> Migratable:
     return _of_a_module(source, model)
 
 
-def _of_a_module(target: Target, torchscript: Model | None) -> Migratable:
-    from jitviz.subjects import live_model
+def patched_migratable(target: Target, script: Script, patch: Patch | None) -> Migratable:
+    """`script` is the one that the patch was made for."""
     from jitviz.subjects.module_script import ModuleScript
 
-    script = ModuleScript(target.thing, target.inputs, "", 0)
-    live_model.save_inputs(None, target.inputs.calls, script.folder / INPUTS)
+    if isinstance(script, ModuleScript):
+        return _of_its_script(target, script.only_loading(patch), None)
+    return Migratable(script, patch=patch)
+
+
+def _of_a_module(target: Target, torchscript: Model | None) -> Migratable:
+    script = target.live_model().as_script(0)
+    return _of_its_script(target, script.only_loading(None), torchscript)
+
+
+def _of_its_script(target: Target, script: ModuleScript, torchscript: Model | None) -> Migratable:
+    from jitviz.subjects import live_model
+
+    if not target.inputs:
+        raise JitvizError(_NEEDS_INPUTS)
+    live_model.save_inputs(None, target.inputs.calls, script.folder / "migrated-inputs.pt")
     files = {
-        "module": str(script.folder / MODULE),
-        "inputs": str(script.folder / INPUTS),
+        "variable": script.variable,
+        "inputs": str(script.folder / "migrated-inputs.pt"),
         "torchscript": torchscript and str(torchscript.file()),
         "is_a_trace": target.capture == "trace",
     }

@@ -27,18 +27,20 @@ from jitviz.record.observation import Observation
 from jitviz.record.record import MODEL_SCRIPT, Record, Subject
 from jitviz.record.run import Effect, Run
 from jitviz.record.settings import Settings
+from jitviz.record.source_map import SourceMap
 from jitviz.runner.job import Launch
-from jitviz.subjects.inputs import Inputs
+from jitviz.subjects.inputs import Inputs, Modes, call_loop
 from jitviz.subjects.replayable import attachment_of, cannot_apply, shareable
 
-DEFAULT_MODEL_CALLS = 10
 _EAGER_CALLS = 12
 _LOCATED_VARIATIONS = 3
 _TO_THE_MODELS_GPU = [
     "if device is None:  # the inputs go where the weights are; a frozen model's are constants",
     "    homes = [each.device for each in model.state_dict().values() if each.is_cuda]",
-    '    is_frozen_there = "device=cuda" in str(getattr(model, "graph", ""))',
-    '    device = homes[0] if homes else "cuda" if is_frozen_there else "cpu"',
+    '    nodes = model.graph.findAllNodes("prim::Constant") if hasattr(model, "code") else ()',
+    "    constants = (node.output().toIValue() for node in nodes)",
+    "    homes += [each.device for each in constants if torch.is_tensor(each) and each.is_cuda]",
+    '    device = homes[0] if homes else "cpu"',
 ]
 
 SaveModel = Callable[[Path, dict[str, Any]], dict[str, Any] | None]
@@ -79,7 +81,9 @@ class Model:
         can_retrace: bool = False,
         eager: EagerModule | None = None,
         read_graph: Callable[[], Graph] | None = None,
+        is_training: bool | None = None,
     ) -> None:
+        self._modes = inputs.modes_for(is_training)
         self.read_graph = read_graph
         """Of a compiled model in this process."""
         self.eager = eager
@@ -109,6 +113,11 @@ class Model:
 
     def hold_against(self, name: str, reference: EagerModule | Path) -> None:
         """A path is that of another saved model."""
+        if self._modes:
+            raise JitvizError(
+                "These calls were recorded under no_grad, autocast or another mode than the "
+                "model's, and against= cannot repeat that. Diagnose the nn.Module with them."
+            )
         self.reference = name
         if isinstance(reference, Path):
             self._older = reference.absolute()
@@ -185,9 +194,8 @@ class Model:
 
     def _script(self, path: str) -> str:
         load = self._file_kind.load_code.format(path=path)
-        return _model_script(
-            load, self.method, self._inputs, self._rounds, self._file_kind.example_code
-        )
+        example = self._file_kind.example_code
+        return _model_script(load, self.method, self._inputs, self._rounds, example, self._modes)
 
     def _run_eager(self, folder: Path, settings: Settings) -> Path:
         assert self.eager is not None
@@ -255,15 +263,12 @@ def model_launch(
         model_name=subject.name,
         decided=cannot_apply(settings, "trace_", reason) | again,
         provenance=provenance,
+        source_map=SourceMap(str(path)),
     )
 
 
-def default_rounds(calls: int) -> int:
-    return max(-(-DEFAULT_MODEL_CALLS // max(calls, 1)), 2)
-
-
 def _model_script(
-    load: str, method: str, inputs: Inputs, rounds: int | None, example: str = ""
+    load: str, method: str, inputs: Inputs, rounds: int | None, example: str, modes: list[Modes]
 ) -> str:
     lines = [
         "import torch",
@@ -284,12 +289,7 @@ def _model_script(
             each + (".to(device=device)" if "torch." in each else "") for each in inputs.expressions
         )
         lines += ["torch.manual_seed(0)", f"calls = [([{', '.join(made)}], {{}})]"]
-    if rounds is None:
-        rounds = default_rounds(len(inputs.calls))
     callee = "model" if method == "forward" else f"getattr(model, {method!r})"
-    lines += [
-        f"for _ in range({rounds}):",
-        "    for args, kwargs in calls:",
-        f"        {callee}(*args, **kwargs)",
-    ]
+    count = len(inputs.calls)
+    lines += call_loop(callee, "*args, **kwargs", "args, kwargs", "calls", count, rounds, modes)
     return "\n".join(lines) + "\n"

@@ -1,196 +1,146 @@
-"""A live nn.Module as a script, so that the source of its classes can be patched.
+"""A live nn.Module or function as a script, so that the source of its classes can be patched.
 
-The script unpickles the module, compiles it and calls it. Importing this imports torch.
+The script unpickles it, compiles it and calls it. Importing this imports torch.
 """
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import dataclasses
 import os
-import re
 import sys
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from jitviz.cleanup.scratch import TEMPORARY, Scratch
+from jitviz.cleanup.scratch import TEMPORARY
+from jitviz.common.source_text import parsed
 from jitviz.common.writing import writing_errors
 from jitviz.errors import JitvizError
-from jitviz.record.bundle import Bundle, Dependencies
+from jitviz.patches.source import names_in
 from jitviz.record.patch import Patch
-from jitviz.record.record import MODEL_SCRIPT, Record, Subject
-from jitviz.record.run import Run
+from jitviz.record.record import Record
 from jitviz.record.settings import Settings
 from jitviz.runner.job import Launch
+from jitviz.subjects.changed_modules import refuse_a_changed_module
+from jitviz.subjects.cut_script import CutScript
 from jitviz.subjects.definitions import Definitions
 from jitviz.subjects.inputs import Inputs
-from jitviz.subjects.module_calls import MODULE, calls_to_save, driver_of, loading
-from jitviz.subjects.replayable import Script, attachment_of, relocated, shareable
-from jitviz.subjects.stitched import Piece, StitchedDraft, Stitching
+from jitviz.subjects.module_calls import driver_of
+from jitviz.subjects.new_cells import Carried
+from jitviz.subjects.notebook_script import NotebookScript
+from jitviz.subjects.notebook_values import VALUES
+from jitviz.subjects.replayable import Script
+from jitviz.subjects.stitched import NEW_CELL, Origin, Piece, Stitching
 from jitviz.worker.sites import LIBRARY_FILE
 from jitviz.worker.torchscript import live, live_saving
 
 _USE_A_SCRIPT = "Give jitviz.fix a script that builds the model, or build it in a %%jitviz cell."
-# Apart from the script, which is sent to others and so must name no folder of this machine.
-_START = """\
-import importlib.machinery, sys
-
-sys.path[:0] = {folders!r}
-__file__ = {script!r}
-exec(importlib.machinery.SourceFileLoader("__main__", __file__).get_code("__main__"))
-"""
 
 
-class ModuleScript(Script):
-    """It holds the module as it was when this was made."""
-
-    _NEEDED_FOR, _WAY_OUT = "fixing it", _USE_A_SCRIPT
-
+class ModuleScript(NotebookScript):
     def __init__(
-        self, module: Any, inputs: Inputs, capture: str, rounds: int | None, options: str = ""
+        self,
+        target: Any,
+        inputs: Inputs,
+        capture: str,
+        rounds: int | None,
+        options: str = "",
+        given: Any = None,
     ) -> None:
-        self._begin(live.name_of(module))
-        _refuse_classes_without_source(module)
-        calls = calls_to_save(module, inputs.calls, capture == "trace")
+        """`given` is what torch.compile made of the target, if the user passed that."""
+        super().__init__("fixing it", _USE_A_SCRIPT)
+        name, notebook = live.name_of(target), vars(sys.modules["__main__"])
+        is_a_module = live.is_module_class(type(target))
+        _refuse_classes_without_source(target.modules() if is_a_module else ())
+
+        def names_in_a_global(variable: str, value: Any) -> set[str]:
+            return self._pickles.names_in(f"The global {variable}, which {name} uses,", value)
+
+        definitions = Definitions(notebook, live.is_module_class, names_in_a_global)
+        for needed in sorted(self._pickles.names_in(name, (target, live.detached(inputs.calls)))):
+            definitions.need(needed)
+        for imported in sorted(self._pickles.imported - {"__main__"}):
+            refuse_a_changed_module(sys.modules[imported])
         with writing_errors(TEMPORARY):
-            parts = self._definitions(self._pickle(MODULE, self._name, (module, calls.values)))
-            taken = {*re.findall(r"(?<![.\w])\w+", Stitching(parts).text)}
-            is_global = vars(sys.modules["__main__"]).keys() & taken
-            self._write([*parts, driver_of(calls, capture, rounds, is_global, options)])
+            parts = definitions.parts(lambda values: self._pickles.saved(values, is_last=False))
+            taken = definitions.names
+            driver = self._driver = driver_of(
+                target, target if given is None else given, inputs, capture, rounds, taken, options
+            )
+            values = {driver.module: target, driver.calls: driver.values, **definitions.last_values}
+            loads = self._pickles.saved(values) + driver.set_up
+            code = Origin(NEW_CELL, driver.code)
+            self._write(name, [*parts, loads, Piece(code, 1, driver.code.count("\n"))], values)
+        self._model, self.is_a_live_module = target if is_a_module else None, is_a_module
+        self._carried = Carried(driver.spelled, (driver.module,) * is_a_module)
+        self._values, self._defined, self._has_run = values, definitions.names, False
+        self._sources: dict[str, str] = {}
 
     @property
     def folder(self) -> Path:
         return self._folder.path
 
-    def _begin(self, name: str) -> None:
-        self._folder = Scratch()
-        self._name = name
-        self._data: list[str] = []
-        self._imported: set[str] = set()
-        """The Python modules that the pickles refer to."""
-
-    def _write(self, parts: list[Piece | str], arguments: tuple[str, ...] = ()) -> None:
-        self._stitching = Stitching(parts)
-        path = self._folder.path / MODEL_SCRIPT
-        path.write_text(self._stitching.text, encoding="utf-8")
-        self._start = path.with_name("start.py")
-        start = _START.format(folders=self._import_path(), script=str(path))
-        self._start.write_text(start, encoding="utf-8")
-        Script.__init__(self, path, arguments, self._name)
+    @property
+    def variable(self) -> str:
+        """That of the script in which the module is."""
+        return self._driver.module
 
     def launch(self, settings: Settings, eager: bool = False) -> Launch:
-        launch = super().launch(settings, eager)
-        return dataclasses.replace(launch, script=str(self._start), model_name=self._name)
-
-    def draft(self) -> StitchedDraft:
-        return StitchedDraft(
-            str(self._path), self._cwd, builds_its_model=False, stitching=self._stitching
+        launch, self._has_run = super().launch(settings, eager), True
+        return dataclasses.replace(
+            launch, model_name=self._name, sources=self._sources, is_the_users=False
         )
 
-    def located(self, record: Record) -> Record:
-        """With the user's cell or file in each finding that names a line of the script."""
+    def save_its_model_again(self) -> None:
+        if not self._has_run:
+            return
+        with contextlib.suppress(JitvizError), writing_errors(TEMPORARY):
+            # It may have got a part that the script has no class for. Then the old copy stays.
+            if self._pickles.names_in(self._name, self._values) <= self._defined:
+                live_saving.save_values(tuple(self._values.values()), str(self.folder / VALUES))
 
-        return relocated(record, MODEL_SCRIPT, self._in_its_origin)
+    def only_loading(self, patch: Patch | None) -> ModuleScript:
+        """With the patched classes, and nothing compiled or called."""
+        stitching, text = self._stitching, self.text_of(patch)
+        lines = zip(text.split("\n"), stitching.places_in(text), strict=False)
+        kept = (line for line, place in lines if not place or place[0] is not stitching.last)
+        loading = copy.copy(self)
+        script = {os.path.realpath(self._path): "\n".join(kept) + "\n"}
+        loading._sources = self._patched_modules(patch) | script
+        return loading
 
-    def _in_its_origin(self, line: int, run: Run) -> tuple[str, str]:
-        draft, text = self.draft(), self._stitching.text
-        if run.patch:
-            text = self._stitching.edited.get(run.patch.files, text)
-            draft = dataclasses.replace(draft, texts={os.path.realpath(draft.script): text})
-        return draft.location(draft.script, line), "".join(text.split("\n")[line - 1 : line])
-
-    def pack(self, record: Record, weights: bool) -> Bundle:
-        found, paths = self._dependencies(record)
-        where = self._folders(record)
-        bundle = Bundle(
-            self._with_plain_patches(record),
-            dataclasses.replace(found, data=tuple(paths)),
-            {name: attachment_of(path) for name, path in paths.items() if weights},
-        )
-        return shareable(bundle, (self._path.parent, where.import_folder, where.cwd), weights)
-
-    def own_files(self, record: Record) -> tuple[Mapping[str, str], dict[str, Path]]:
-        found, paths = self._dependencies(record)
-        return found.modules, paths
-
-    def _dependencies(self, record: Record) -> tuple[Dependencies, dict[str, Path]]:
-        from jitviz.subjects.dependencies import dependencies_of
-
-        # Unpickling imports what the script's text does not name.
-        imports = "".join(f"import {name}\n" for name in sorted(self._imported - {"__main__"}))
-        subject = Subject(self._name, "script", self.subject.source + imports)
-        where = self._folders(record)
-        read = {
-            path: at for path, at in where.read.items() if Path(path).parent != self._path.parent
-        }
-        found = dependencies_of(subject, dataclasses.replace(where, read=read))
-        paths = {name: at for name in found.data if (at := where.find(name))}
-        return found, paths | {name: self._folder.path / name for name in self._data}
-
-    def _with_plain_patches(self, record: Record) -> Record:
-        """Against the script, since a receiver gets that and not the cells."""
-
-        def plain(patch: Patch | None) -> Patch | None:
-            return patch and self.draft().of_the_script(patch, self._import_folder())
-
-        runs = tuple(dataclasses.replace(each, patch=plain(each.patch)) for each in record.runs)
-        remedies = tuple(dataclasses.replace(r, edit=plain(r.edit)) for r in record.remedies)
-        return dataclasses.replace(record, runs=runs, remedies=remedies)
-
-    def _import_folder(self) -> str:
-        """Where the user's modules are found, for an export to carry them."""
-        return next(iter(self._roots()), self._cwd)
-
-    def _roots(self) -> list[str]:
-        """The folders from which the user's own classes are imported."""
-        found = []
-        for name in sorted(self._imported - {"__main__"}):
-            file = getattr(sys.modules[name], "__file__", None)
-            if file and not LIBRARY_FILE.search(file):
-                path = Path(file).resolve()
-                found.append(str(path.parents[name.count(".") + (path.stem == "__init__")]))
-        return found
-
-    def _import_path(self) -> list[str]:
-        """Without this Python's own libraries, since another may run the script."""
-        folders = (os.path.abspath(each) for each in sys.path if isinstance(each, str))
-        own = (f for f in folders if os.path.isdir(f) and not LIBRARY_FILE.search(f + os.sep))
-        return list(dict.fromkeys([*self._roots(), *own]))
-
-    def _definitions(self, names: Iterable[str]) -> list[Piece | str]:
-        def save(name: str, value: Any) -> tuple[str, Iterable[str]]:
-            file = f"global-{len(self._data)}.pt"
-            needed = self._pickle(file, f"The global {name}, which {self._name} uses,", value)
-            return f"import pathlib\nimport torch\n\n{name} = {loading(file)}\n", needed
-
-        if not (names := sorted(names)):
-            return []
-        definitions = Definitions(vars(sys.modules["__main__"]), live.is_module_class, save)
-        for name in names:
-            definitions.need(name)
-        return definitions.parts()
-
-    def _pickle(self, file: str, what: str, value: Any) -> set[str]:
-        """Gives the names in `__main__` that loading it needs."""
+    def standalone(self, record: Record) -> Script:
+        """It builds the module as the notebook did, so that it may do without the saved one."""
+        driver, notebook = self._driver, vars(sys.modules["__main__"])
+        building = driver.spelled[driver.module]
+        if self._model is None or not building:
+            return self
+        definitions = Definitions(notebook, lambda value: False, None)
         try:
-            references = live_saving.save_pickle(value, str(self._folder.path / file))
-        except live_saving.Refusal as refusal:
-            way_out = self._WAY_OUT
-            if "not the same object" in str(refusal):
-                way_out = "Its class has been defined again since it was made: make it again."
-            elif "local object" in str(refusal) or "<lambda>" in str(refusal):
-                way_out = f"Define that at the top level of a cell or a file, by name. {way_out}"
-            raise JitvizError(
-                f"{what} cannot be pickled, which {self._NEEDED_FOR} needs: {refusal}. {way_out}"
-            ) from refusal
-        self._data.append(file)
-        self._imported.update(module for module, _ in references if module in sys.modules)
-        return {name.partition(".")[0] for module, name in references if module == "__main__"}
+            for name in sorted(names_in(parsed(building))):
+                definitions.need(name)
+        except JitvizError:
+            return self
+        weights, inputs = self.folder / "weights.pt", self.folder / "inputs.pt"
+        with writing_errors(TEMPORARY):
+            live_saving.save_values(self._model.state_dict(), str(weights))
+            live_saving.save_values(driver.values, str(inputs))
+        lines = [
+            "import torch",
+            *([f"{driver.module} = {building}"] if building != driver.module else []),
+            f'{driver.module}.load_state_dict(torch.load("weights.pt"))',
+            *([] if self._model.training else [f"{driver.module}.eval()"]),
+            f'{driver.calls} = torch.load("inputs.pt", weights_only=False)',
+        ]
+        parts = [*definitions.parts(str), "\n".join([*lines, driver.set_up + driver.code])]
+        data = {path.name: path for path in (weights, inputs)}
+        return CutScript(Stitching(parts).text, self.own_files(record)[0], data, self._name)
 
 
-def _refuse_classes_without_source(module: Any) -> None:
+def _refuse_classes_without_source(modules: Any) -> None:
     """Those of `__main__` are looked for later, in the cells."""
-    for kind in dict.fromkeys(map(type, module.modules())):
+    for kind in dict.fromkeys(map(type, modules)):
         file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
         if kind.__module__ == "__main__" or LIBRARY_FILE.search(file):
             continue

@@ -7,9 +7,9 @@ import dataclasses
 import os
 import time
 import tokenize
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from jitviz.cleanup.scratch import TEMPORARY, Scratch
 from jitviz.common.large_graphs import deep_recursion
@@ -17,14 +17,15 @@ from jitviz.common.source_text import for_utf8
 from jitviz.common.units import size
 from jitviz.common.writing import current_folder, writing_errors
 from jitviz.errors import JitvizError
+from jitviz.patches import diffs
 from jitviz.patches.draft import Draft
 from jitviz.record.bundle import Attachment, Bundle
-from jitviz.record.finding import Finding
 from jitviz.record.observation import FileRead
-from jitviz.record.patch import checksum_of
+from jitviz.record.patch import Patch, checksum_of
 from jitviz.record.record import Record, Subject
-from jitviz.record.run import Effect, Run
+from jitviz.record.run import Effect
 from jitviz.record.settings import Settings, overrides
+from jitviz.record.source_map import SourceMap
 from jitviz.runner.job import Launch
 from jitviz.runner.spare import needs_cold_worker, preloads_for
 from jitviz.subjects.pasted import Tidied, tidied
@@ -59,6 +60,9 @@ class Script:
     """Run where it lies and read again at each run, so that edits count."""
 
     has_eager = True
+    is_a_live_module = False
+    is_of_cells = False
+    """Whether a patch of it is handed over as new cells."""
 
     def __init__(self, path: Path, arguments: tuple[str, ...] = (), name: str = "") -> None:
         self._text, self._tidied = "", Tidied("")
@@ -77,20 +81,40 @@ class Script:
         sources = {os.path.realpath(self._path): self._tidied.source}
         return dataclasses.replace(launch, sources=sources, notes=(self._tidied.note,))
 
-    def located(self, record: Record) -> Record:
-        """With each line of a notebook named by its cell."""
-        return (
-            relocated(record, self._path.name, self._in_its_cell) if self._tidied.cells else record
-        )
+    def source_map(self, patch: Patch | None) -> SourceMap | None:
+        """For a notebook, whose lines are named by their cells."""
+        if not self._tidied.cells:
+            return None
+        source, text, places = self.subject.source, self.text_of(patch), []
+        for line in range(1, text.count("\n") + 2):
+            line = diffs.original_line(source, text, line) if patch else line
+            cell, first = max((c for c in self._tidied.cells if c[1] <= line), default=(1, 1))
+            places.append((f"{self._name} cell {cell}", line - first + 1))
+        return SourceMap.of_lines(str(self._path), places)
 
-    def _in_its_cell(self, line: int, run: Run) -> tuple[str, str]:
-        lines = self.subject.source.split("\n")
-        if run.patch:
-            with contextlib.suppress(JitvizError):  # it has been edited since
-                draft = self.draft()
-                line = draft.with_patch(run.patch).line_in(draft, draft.script, line)
-        cell, first = max((c for c in self._tidied.cells if c[1] <= line), default=(1, 1))
-        return f"{self._name} cell {cell}:{line - first + 1}", "".join(lines[line - 1 : line])
+    def text_of(self, patch: Patch | None) -> str:
+        """The script with that patch, unless it has been edited since."""
+        for file in (file for file in patch.files if file.is_script) if patch else ():
+            with contextlib.suppress(JitvizError):
+                return diffs.patched(self.subject.source, file)
+        return self.subject.source
+
+    def listing(self, patch: Patch | None) -> str | None:
+        """What to show in place of a script that jitviz put together."""
+        return None
+
+    def sources(self, patch: Patch) -> dict[str, str]:
+        return sources_of(self.draft(), patch)
+
+    def save_its_model_again(self) -> None:
+        """Before a diagnosis of a live module, which may have been trained further."""
+
+    def standalone(self, record: Record) -> Script:
+        """As a script that needs as little as can be of this process, to be shrunk."""
+        return self
+
+    def model(self, patch: Patch | None) -> Any:
+        """The live module that it was made from, as a copy with the patched classes."""
 
     def pack(self, record: Record, weights: bool) -> Bundle:
         from jitviz.subjects.dependencies import dependencies_of
@@ -154,15 +178,37 @@ class Script:
         return self._tidied.source
 
 
+class Magic(NamedTuple):
+    """A cell that begins with `%%jitviz`."""
+
+    name: str = "cell"
+    line: str = "%%jitviz"
+
+
 class Cell(Script):
     """TorchScript reads source from files, so a cell becomes one. It imports from the cwd."""
 
-    def __init__(self, source: str, arguments: tuple[str, ...] = ()) -> None:
-        self._folder = Scratch()
+    is_of_cells = True
+
+    def __init__(
+        self, source: str, arguments: tuple[str, ...] = (), magic: Magic | None = None
+    ) -> None:
+        """The source's first line is empty, and stands for that of the magic."""
+        self._folder, self._magic = Scratch(), magic or Magic()
         path = self._folder.path / "cell.py"
         with writing_errors(TEMPORARY):
             path.write_text(for_utf8(source), encoding="utf-8")
         super().__init__(path, arguments, "cell")
+
+    def source_map(self, patch: Patch | None) -> SourceMap:
+        return SourceMap(str(self._path), ((1, self._magic.name, 1),))
+
+    def draft(self) -> Draft:
+        return dataclasses.replace(super().draft(), script_name=self._magic.name)
+
+    def sources(self, patch: Patch) -> dict[str, str]:
+        found, name = super().sources(patch), self._magic.name
+        return found | ({name: self._magic.line + found[name]} if name in found else {})
 
     def _import_folder(self) -> str:
         return self._cwd
@@ -187,20 +233,10 @@ class Package(Script):
         return str(self._path.resolve().parents[self._module.count(".")])
 
 
-def relocated(record: Record, file: str, place_of: Callable[[int, Run], tuple[str, str]]) -> Record:
-    """`place_of` gives the location and the text that the user knows for a line of that file."""
-
-    def moved(finding: Finding) -> Finding:
-        name, _, line = (finding.location or "").rpartition(":")
-        if name != file or finding.run is None:
-            return finding
-        location, text = place_of(int(line), record.runs[finding.run])
-        return dataclasses.replace(
-            finding, location=location, source_line=finding.source_line or text.strip()
-        )
-
-    findings = tuple(map(moved, record.findings))
-    return record if findings == record.findings else dataclasses.replace(record, findings=findings)
+def sources_of(draft: Draft, patch: Patch) -> dict[str, str]:
+    """The whole text of each file that it changes, by its name in the diff."""
+    texts = draft.with_patch(patch).texts.values()
+    return {patch.folder + file.name: text for file, text in zip(patch.files, texts, strict=True)}
 
 
 def script_launch(

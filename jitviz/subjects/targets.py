@@ -174,11 +174,10 @@ class Target:
             if live_model.kind_of(self.thing):
                 self._refuse_script_arguments()
                 return live_model.LiveModel(self.thing, self.inputs, self.capture)
-        hint = " Compile it first, with torch.jit.script." if callable(self.thing) else ""
         raise JitvizError(
-            f"The target's type is {type(self.thing).__name__}.{hint} jitviz takes an nn.Module, "
-            "a ScriptModule, a ScriptFunction, an ExportedProgram, or the path of a script "
-            "or of a saved model."
+            f"The target's type is {type(self.thing).__name__}. jitviz takes an nn.Module, "
+            "a function, a ScriptModule, a ScriptFunction, an ExportedProgram, or the path of a "
+            "script or of a saved model."
         )
 
     def _refuse_script_arguments(self) -> None:

@@ -99,9 +99,9 @@ def lines_check(edited: Iterable[EditedLine], run: Run) -> Check:
     distinct = list(dict.fromkeys(edited))
     for line in distinct:
         own = {(line.path, number) for number in line.lines}
-        where = f"line {line.lines[0]} of {os.path.basename(line.path)}, `{line.text}`,"
+        where = f"line at {os.path.basename(line.path)}:{line.lines[0]}, `{line.text}`,"
         if own.isdisjoint(ran):
-            detail = f"The patch bears on {where} which ran in no call that was compared."
+            detail = f"The patch bears on the {where} which ran in no call that was compared."
             return Check(NAME, "unchecked", f"{detail} Give the model an input that reaches it.")
         if line.branches and (own & one_way or own.isdisjoint(both_ways)):
             detail = f"The edited {where} went only one way in the calls that were compared."

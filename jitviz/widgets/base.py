@@ -48,7 +48,7 @@ class ActingWidget(anywidget.AnyWidget):
             return
         with self._lock, self.hold_sync():
             try:
-                if action != "tick":
+                if action not in ("tick", "plotly"):
                     self._failure = ""
                 getattr(self, "_do_" + action.replace("-", "_"))(message.get("value"))
                 self._paint_after(action)

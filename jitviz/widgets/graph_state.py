@@ -40,7 +40,6 @@ def selection_state(explorer: Explorer, scene: Scene) -> dict[str, Any]:
         "constants": explorer.constant_nodes,
         "time": explorer.shows_times if explorer.times else None,
         "grad": explorer.assumed.grad,
-        "hasGradMode": explorer.outline.flow.depends_on_grad_mode,
     }
 
 

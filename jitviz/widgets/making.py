@@ -14,6 +14,7 @@ from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.session import Session
 from jitviz.experiments.steps import Experiment
 from jitviz.record.finding import Finding, is_fault
+from jitviz.record.patch import Patch
 from jitviz.record.record import Record
 from jitviz.record.settings import overrides
 from jitviz.record.shrunk import MinimalScript
@@ -28,6 +29,7 @@ def offered(session: Session, position: int) -> list[str]:
     """The formats that suit this subject, and the run at `position`."""
     builds = (each for run in session.record.runs for each in run.builds)
     has_a_model = any(each.returned and each.frontend == "torchscript" for each in builds)
+    has_a_model |= bool(session.script and session.script.is_a_live_module)
     can_shrink = isinstance(session.replayable, Script) and _fault(session.record, position)
     return [*([PROGRAM] if has_a_model else []), *([MINIMAL] if can_shrink else [])]
 
@@ -37,11 +39,12 @@ def stages_of(format: str, session: Session, position: int) -> list[Stage]:
     from jitviz.experiments.shrinking import DEFAULT_SECONDS, Shrinker
 
     if format == PROGRAM:
-        return [lambda ledger: _program(session)]
+        return [lambda ledger: _program(session, _patch_for(session.record, position))]
     fault = _fault(session.record, position)
     if fault is None or not isinstance(session.replayable, Script):
         raise JitvizError("Choose a run of the script as written that has a fault.")
-    shrinker = Shrinker(session.replayable, session.options, fault.rule, DEFAULT_SECONDS)
+    script = session.replayable.standalone(session.record)
+    shrinker = Shrinker(script, session.options, fault.rule, DEFAULT_SECONDS)
 
     def finish(ledger: Ledger) -> Experiment[Download]:
         done = yield from shrinker.finish()
@@ -64,11 +67,22 @@ def _fault(record: Record, position: int) -> Finding | None:
     return next((f for f in record.findings if f.run == position and is_fault(f)), None)
 
 
-def _program(session: Session) -> Experiment[Download]:
-    from jitviz.experiments.migrating import migration
-    from jitviz.subjects.migratable import Migratable, migratable
+def _patch_for(record: Record, position: int) -> Patch | None:
+    """That of the run, with its cure on top."""
+    cures = (r.edit for r in record.remedies if r.baseline == position and r.is_usable)
+    return next(filter(None, cures), record.runs[position].patch)
 
-    subject = migratable(session.target) if session.target else Migratable(session.replayable)
+
+def _program(session: Session, patch: Patch | None) -> Experiment[Download]:
+    from jitviz.experiments.migrating import migration
+    from jitviz.subjects.migratable import Migratable, migratable, patched_migratable
+
+    if session.target and session.script:
+        subject = patched_migratable(session.target, session.script, patch)
+    elif session.target:
+        subject = migratable(session.target)
+    else:
+        subject = Migratable(session.replayable, patch=patch)
     name = file_name(session.record, ".pt2")
     with contextlib.closing(Scratch()) as scratch:
         done = yield from migration(subject, scratch.path / name)
@@ -79,4 +93,5 @@ def _program(session: Session) -> Experiment[Download]:
                 f"The program is over the {size(MAX_DOWNLOAD)} that a download holds. Write it in "
                 "a cell, with jitviz.migrate."
             )
-        return Download(name, done.output.read_bytes(), str(done).split("\n")[1:])
+        remarks = [f"It has the patch “{patch.title}”."] if patch else []
+        return Download(name, done.output.read_bytes(), [*remarks, *str(done).split("\n")[1:]])

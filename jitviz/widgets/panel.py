@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
-import anywidget
 import plotly.offline
 import traitlets
 
@@ -22,28 +22,18 @@ from jitviz.record.patch import Patch
 from jitviz.record.record import Record
 from jitviz.record.settings import Settings, overrides, parse_settings
 from jitviz.record.span import Call
+from jitviz.render.cell_output import kernel_shell
 from jitviz.render.plots.figure import latency_figure
 from jitviz.render.plots.icicle import icicle_figure
-from jitviz.render.plots.latency import series_of
+from jitviz.render.plots.latency import has_hidden_trials, series_of
 from jitviz.render.report import cards, summary
 from jitviz.render.report.hotspots import profile_view
 from jitviz.render.templating import asset, one_module, shared_styles
 from jitviz.subjects.received import Received
 from jitviz.widgets import controls, making, patching, releases, sharing
 from jitviz.widgets.base import SHARED_SCRIPTS, ActingWidget, static
+from jitviz.widgets.interrupts import InterruptWatch
 from jitviz.widgets.status import status_of
-
-
-class _PlotlyLibrary(anywidget.AnyWidget):
-    """plotly.js is 5 MB, so all the workbenches of a kernel share one copy."""
-
-    _esm = "export default {};"
-    source = traitlets.Unicode().tag(sync=True)
-
-
-@functools.cache
-def _plotly_library() -> _PlotlyLibrary:
-    return _PlotlyLibrary(source=plotly.offline.get_plotlyjs())
 
 
 class Panel(ActingWidget):
@@ -54,7 +44,12 @@ class Panel(ActingWidget):
     )
     _css = shared_styles() + asset("panel.css")
     _controls = traitlets.List(controls.control_rows()).tag(sync=True)
-    _library = traitlets.Unicode().tag(sync=True)
+    _plotly = traitlets.Unicode().tag(sync=True)
+    """plotly.js, which is 5 MB. It is emptied soon, or a notebook that saves widgets would keep it.
+
+    It must come unasked, since a browser gets no answer while the first run blocks its cell.
+    """
+    _has_sent_plotly: ClassVar = False
     _state = traitlets.Dict().tag(sync=True)
     _figure = traitlets.Dict().tag(sync=True)
     _verdict = traitlets.Unicode().tag(sync=True)
@@ -74,9 +69,9 @@ class Panel(ActingWidget):
         on_paint: Callable[[Record, int | None], None],
         on_places: Callable[[str, Sequence[Place], str], None],
     ) -> None:
-        if _plotly_library().comm is None:  # closed, as by Widget.close_all()
-            _plotly_library.cache_clear()
-        super().__init__(_library=_plotly_library().model_id)
+        is_needed = not Panel._has_sent_plotly or "google.colab" in sys.modules  # a page an output
+        Panel._has_sent_plotly = True
+        super().__init__(_plotly=plotly.offline.get_plotlyjs() if is_needed else "")
         self._session = session
         self._settings = settings
         self._patch: Patch | None = None
@@ -94,6 +89,9 @@ class Panel(ActingWidget):
         """Those that are still to come, of the export that is being made."""
         self._shows_memory = False
         self._shows_plot = True
+        self._shows_trials = False
+        self._cells_of = functools.cache(functools.partial(patching.cells_of, session))
+        self._interrupts = InterruptWatch(session.stop)
         self._offer: tuple[NeedsDownload, Callable[[], None]] | None = None
         self._releases = releases.choices(session.record, session.options)
         self._as_written: dict[str, str] = {}
@@ -127,6 +125,15 @@ class Panel(ActingWidget):
         finally:
             self._blocks_the_cell = False
             self.repaint()
+            self.let_go_of_plotly()
+
+    def let_go_of_plotly(self) -> None:
+        self._plotly = ""
+
+    def close(self) -> None:
+        if "_interrupts" in vars(self):  # a widget is also closed when it could not be made
+            self._interrupts.keep(False)
+        super().close()
 
     def repaint(self) -> None:
         with self._lock, self.hold_sync():
@@ -141,12 +148,13 @@ class Panel(ActingWidget):
         position = self._position_in(record)
         run = record.runs[position] if record.runs else None
         is_running = self._session.is_running
+        self._interrupts.keep(is_running and not self._blocks_the_cell and bool(kernel_shell()))
         if run and not is_running:
             self._as_written |= controls.as_written(run)
         if run and (run.calls or run.outcome != "running"):  # or it would flicker at each start
             self._shows_plot = bool(run.calls)
         shown = position if run else None
-        script_title, script = patching.script_fold(record, shown)
+        script_title, script = patching.script_fold(self._session, record, shown)
         self._state = {
             "name": record.subject.name,
             "environment": summary.environment_text(run) if run else "",
@@ -171,16 +179,17 @@ class Panel(ActingWidget):
             "releases": self._releases,
             "release": releases.chosen(self._session.options),
             "memory": self._shows_memory,
+            "trials": self._shows_trials if has_hidden_trials(record) else None,
             "timeout": f"{self._session.options.timeout:g}",
         }
         self._source = sharing.all_code(self._unread) if self._unread else script
-        self._figure = latency_figure(record, self._ringed, self._shows_memory)
+        self._figure = latency_figure(record, self._ringed, self._shows_memory, self._shows_trials)
         self._remedies = cards.remedies_html(record, shown)
         self._hotspots = cards.hotspots_html(record, shown, self._hotspot)
         self._runs = cards.runs_html(record, position)
         if run or record.checked:
             self._verdict = cards.verdict_html(record, shown, not (self._unread or is_running))
-            self._fixes = cards.fixes_html(record, shown, can_download=not self._unread)
+            self._fixes = cards.fixes_html(record, shown, True, not self._unread, self._cells_of)
             self._findings = cards.findings_html(record, shown, self._call, self._finding)
             self._script_output = run.output if run else ""
             self._on_paint(record, shown)
@@ -216,6 +225,9 @@ class Panel(ActingWidget):
     def _forget_choices(self) -> None:
         self._chosen_run, self._call, self._ringed, self._stacks = None, None, set(), {}
         self._finding, self._hotspot = None, ""
+
+    def _do_plotly(self, _: None) -> None:
+        self.send({"isPlotly": True}, [plotly.offline.get_plotlyjs().encode()])
 
     def _do_tick(self, _: None) -> None:
         self._session.advance()
@@ -257,7 +269,13 @@ class Panel(ActingWidget):
             self._stages = making.stages_of(asked["format"], self._session, position)
             self._go_on_making()
 
-    def _do_diagnose(self, _: None) -> None:
+    def _do_diagnose(self, position: str | None) -> None:
+        """With a position, that run is meant, whatever the switches say now."""
+        if position and not self._session.is_running:
+            run = self._session.record.runs[int(position)]
+            self._settings, self._patch = run.settings, run.patch
+            if run.release != (self._session.options.torch_version or ""):
+                self._use_release(run.release)
         self._experiment(self._session.diagnose)
 
     def _do_profile(self, _: None) -> None:
@@ -275,9 +293,12 @@ class Panel(ActingWidget):
         remedy = patching.remedy_named(record, name)
         settings, self._patch = patching.conditions_of(record, remedy)
         if remedy.release:
-            self._session.options = self._session.options.on(remedy.release, pinned=False)
-            self._releases = releases.choices(record, self._session.options)
+            self._use_release(remedy.release)
         self._start(settings)
+
+    def _use_release(self, release: str) -> None:
+        self._session.options = self._session.options.on(release or None, pinned=False)
+        self._releases = releases.choices(self._session.record, self._session.options)
 
     def _do_download_patched(self, name: str) -> None:
         if self._unread:  # it would unpack the file
@@ -298,6 +319,9 @@ class Panel(ActingWidget):
 
     def _do_memory(self, _: None) -> None:
         self._shows_memory = not self._shows_memory
+
+    def _do_trials(self, _: None) -> None:
+        self._shows_trials = not self._shows_trials
 
     def _do_stacks(self, which: str | None) -> None:
         """`which` is a run's position and that of its profile. None closes the icicle."""

@@ -84,6 +84,7 @@ class Workbench(Snapshotted, ipywidgets.VBox):
         self._panel.repaint()
         if kernel_shell():
             self._display(unasked=True)
+        self._panel.let_go_of_plotly()
 
     def _follow(self, record: Record, position: int | None) -> None:
         if position is None:

@@ -22,6 +22,8 @@ class Callee:
     """The step that made it, where its front end blames one."""
     state_names: list[str] | None = None
     """What its calls may change, if its module has no Python class that would tell."""
+    timed_graphs: Any = None
+    """For FX graphs: given a call, it makes a function that times each of their operators."""
     needs_repeats = True
     """Whether calls after the script's would show anything."""
 

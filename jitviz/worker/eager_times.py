@@ -27,9 +27,9 @@ def rounds() -> Iterator[int]:
 def timed(function: Any, args: Any, kwargs: Any) -> tuple[float, Any]:
     """On copies of the inputs, which are made outside the clock."""
     args, kwargs = copied((args, kwargs))
-    started = _now()
+    started = now()
     returned = function(*args, **kwargs)
-    return _now() - started, returned
+    return now() - started, returned
 
 
 def by_module(eager: Any, method: str, args: Any, kwargs: Any) -> dict[str, float]:
@@ -43,9 +43,9 @@ def by_module(eager: Any, method: str, args: Any, kwargs: Any) -> dict[str, floa
     def clocked(path: str, function: Any) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
             inner.append(0.0)
-            started = _now()
+            started = now()
             returned = function(*args, **kwargs)
-            seconds = _now() - started
+            seconds = now() - started
             own[path] += seconds - inner.pop()
             inner[-1] += seconds
             return returned
@@ -63,6 +63,6 @@ def by_module(eager: Any, method: str, args: Any, kwargs: Any) -> dict[str, floa
     return {path: statistics.median(each.get(path, 0.0) for each in readings) for path in own}
 
 
-def _now() -> float:
+def now() -> float:
     meters.wait_for(meters.busy_gpus(()))
     return time.perf_counter()

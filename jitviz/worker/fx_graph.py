@@ -1,4 +1,4 @@
-"""An FX graph, from torch.compile or torch.export, in the form that graph/decoding.py reads."""
+"""An FX graph, from torch.compile or torch.export, in the form that graph/fx.py reads."""
 
 from __future__ import annotations
 
@@ -7,16 +7,14 @@ import functools
 import inspect
 import operator
 import re
-from typing import Any, Callable, Mapping
+from typing import Any, Callable
 
 import torch
 
 from . import sites
 from .describe import describe, dtype_name
 
-BREAK = "jitviz::graph break"
 _UNBACKED = re.compile(r"\b(u|zuf?|zf)\d")
-_SELF = 0
 _OPERATORS = {"truediv": "div", "floordiv": "floor_divide", "iadd": "add_", "imul": "mul_"}
 
 Scope = Callable[[Any], Any]
@@ -33,12 +31,24 @@ def own_sites(node: Any) -> list[sites.Site]:
 
 
 def is_operation(node: Any) -> bool:
-    return bool(node.op.startswith("call_")) and not _is_a_size(example_of(node))
+    return bool(node.op.startswith("call_")) and not is_a_size(example_of(node))
 
 
 def operator_of(node: Any) -> str:
+    if node.target is getattr:  # such as `x.T`
+        return str(node.args[1])
     target = getattr(node.target, "overloadpacket", node.target)
     return str(getattr(target, "__name__", target))
+
+
+def exported_scope(node: Any) -> list[list[str]]:
+    found, above = [], ""
+    for path, kind in (node.meta.get("nn_module_stack") or {}).values():
+        if path and not path.startswith("_empty_nn_module_stack"):
+            name = path[len(above) + 1 :] if path.startswith(above + ".") else path
+            found.append([name, str(kind).rpartition(".")[2]])
+            above = path
+    return found
 
 
 @functools.lru_cache(maxsize=4096)
@@ -47,181 +57,113 @@ def _sites_in(stack_trace: str) -> tuple[sites.Site, ...]:
     return tuple(sites.site(*each) for each in frames if not sites.in_torch(each[0]))[:6]
 
 
-def _is_a_size(value: Any) -> bool:
+def is_a_size(value: Any) -> bool:
     """A number that follows from the inputs' shapes. It is drawn as its formula."""
     if isinstance(value, torch.Size):
         return True
     return isinstance(value, (torch.SymInt, torch.SymBool)) and not _UNBACKED.search(str(value))
 
 
-class FxGraph:
-    """One or more FX graphs in a row. `int()` of a symbolic size would add a guard, so none is."""
+def read(module: Any, about_input: Callable[[Any], Any], scope: Scope) -> dict[str, Any]:
+    """`int()` of a symbolic size would add a guard, so none is taken.
 
-    def __init__(self) -> None:
-        self.values: list[Any] = [["self", "Module"]]
-        self.nodes: list[Any] = []
-        self.inputs: list[int] = []
-        self.returns: list[int] = []
-        self.attributes: dict[str, Any] = {}
-        self.parameters: list[str] = []
-        self._stacks: dict[Any, int] = {}
-        self._known: dict[Any, int] = {}
-        self._scope: Scope = lambda node: []
+    `about_input` gives a placeholder's label, or the path of the attribute that it is. It gives
+    None for one that is not to be drawn.
+    """
+    graph: dict[str, Any] = {"inputs": [], "nodes": [], "outputs": []}
+    known: dict[Any, Any] = {}
 
-    def read(self, module: Any, names: Mapping[Any, tuple[str, bool]], scope: Scope) -> FxGraph:
-        """`names` has each placeholder's name, and whether it is an attribute and not an input."""
-        self._scope = scope
-        for node in (each for each in module.graph.nodes if each.op == "placeholder"):
-            name, is_attribute = names.get(node, (node.name, False))
-            example = example_of(node)
-            if is_attribute and torch.is_tensor(example):
-                self._attribute(node, name, example)
-            elif not _is_a_size(example):
-                self._known[node] = self._value(name.replace(".", "_"), example)
-                self.inputs.append(self._known[node])
-        self.returns = self._block(module, self.nodes)
-        self._known, self._scope = {}, lambda node: []  # or the fake tensors would stay alive
-        return self
+    def argument(given: Any) -> Any:
+        if isinstance(given, torch.fx.Node):
+            return known[given]
+        if isinstance(given, dict):
+            given = list(given.values())
+        if isinstance(given, (list, tuple)):
+            return [argument(item) for item in given]
+        if hasattr(given, "overloadpacket"):
+            return {"operator": kind_of(given), "constant": ("object", kind_of(given))}
+        return {"constant": _constant(given)}
 
-    def append(self, other: FxGraph) -> None:
-        """Its inputs are the outputs of the break before it, if there is one."""
-        offset = len(self.values) - 1
-        stacks = [self._stack(each) for each in other._stacks]
-
-        def moved(values: Any) -> list[int]:
-            return [each + offset if each != _SELF else _SELF for each in values]
-
-        def copy(node: Any) -> Any:
-            kind, inputs, outputs, blocks, extra = node
-            inner = [[[], list(map(copy, nodes)), moved(returns)] for _, nodes, returns in blocks]
-            placed = {"sites": stacks[extra["sites"]]} if "sites" in extra else {}
-            return [kind, moved(inputs), moved(outputs), inner, {**extra, **placed}]
-
-        if self.ends_in_a_break:
-            self.nodes[-1][2] = moved(other.inputs)
+    for node in module.graph.nodes:
+        example = example_of(node)
+        attribute = operator.attrgetter(node.target)(module) if node.op == "get_attr" else None
+        if node.op == "output":
+            graph["outputs"] = _flat(argument(node.args))
+        elif isinstance(attribute, torch.fx.GraphModule):
+            known[node] = {"body": read(attribute, lambda inner: {}, scope)}
+        elif node.op == "get_attr" and not torch.is_tensor(attribute):
+            known[node] = argument(type(attribute))
+        elif node.op in ("placeholder", "get_attr"):
+            more = {"path": node.target} if node.op == "get_attr" else about_input(node)
+            about = _about(attribute if node.op == "get_attr" else example)
+            if more is not None:
+                graph["inputs"].append({"name": node.name, "about": about, **more})
+            is_drawn = more is not None and not is_a_size(example)
+            known[node] = node.name if is_drawn else {"constant": _constant(node)}
+        elif node.op.startswith("call_") and is_a_pick(node) and type(known[node.args[0]]) is list:
+            known[node] = known[node.args[0]][node.args[1]]
         else:
-            self.inputs += moved(other.inputs)
-        self.values += other.values[1:]
-        self.nodes += map(copy, other.nodes)
-        self.returns = moved(other.returns)
-        self.attributes.update(other.attributes)
-        self.parameters += other.parameters
+            given = (*node.args, *node.kwargs.values())
+            names = (*("" for _ in node.args), *node.kwargs)
+            outputs: list[Any] = []
+            if operator_of(node) == "with_effects":  # its first result is a token
+                example = (None, *example[1:])
+            known[node] = _named(node, example, outputs, node.name)
+            graph["nodes"].append(
+                {
+                    "kind": kind_of(node.target, node),
+                    "arguments": [(name, argument(value)) for name, value in zip(names, given)],
+                    "outputs": outputs,
+                    "schema": _schema(node),
+                    "sites": own_sites(node),
+                    "scope": scope(node),
+                }
+            )
+    return graph
 
-    @property
-    def ends_in_a_break(self) -> bool:
-        return bool(self.nodes) and self.nodes[-1][0] == BREAK
 
-    def add_break(self, reason: str, stack: Any) -> None:
-        if not self.ends_in_a_break:
-            self.values.append(["result", "Tensor"])
-            extra = {"name": reason, "sites": self._stack(stack)}
-            self.nodes.append([BREAK, self.returns, [len(self.values) - 1], [], extra])
-            self.returns = [len(self.values) - 1]
+def kind_of(target: Any, node: Any = None) -> str:
+    name = operator_of(node) if node else target.overloadpacket.__name__
+    return f"{getattr(target, 'namespace', 'aten')}::{name}"
 
-    def as_data(self, name: str, origin: str) -> dict[str, Any]:
-        entries = {"forward": "forward"}
-        body = [[_SELF, *self.inputs], self.nodes, self.returns]
-        method = {"name": "forward", "values": self.values, "sites": [*self._stacks], "body": body}
-        root = {"class_name": name, "children": {}, "attributes": self.attributes}
-        return {
-            "name": name,
-            "origin": origin,
-            "modules": [dict(root, parameters=sorted({*self.parameters}), methods=entries)],
-            "methods": {"forward": method},
-            "entries": entries,
-        }
 
-    def _attribute(self, node: Any, name: str, example: Any) -> None:
-        self._known[node] = self._value(node.name, example)
-        _, _, dtype, shape, device, needs_grad = self.values[-1]
-        fixed = shape if shape and all(type(size) is int for size in shape) else None
-        self.attributes[name] = "tensor", None, (), dtype, fixed, device, needs_grad
-        self.parameters += [name] if isinstance(example, torch.nn.Parameter) else []
-        self.nodes.append(["prim::GetAttr", [_SELF], [self._known[node]], [], {"name": name}])
-
-    def _block(self, module: Any, nodes: list[Any]) -> list[int]:
-        for node in module.graph.nodes:
-            if node.op == "output":
-                results: list[Any] = []
-                torch.fx.node.map_arg(node.args, results.append)
-                return [self._argument(each, nodes) for each in results]
-            if is_operation(node):
-                self._operation(module, node, nodes)
-        return []
-
-    def _operation(self, module: Any, node: Any, nodes: list[Any]) -> None:
-        bodies = [
-            operator.attrgetter(each.target)(module)
-            for each in node.all_input_nodes
-            if each.op == "get_attr"
+def _named(node: Any, example: Any, outputs: list[Any], name: str) -> Any:
+    """What stands for a result as an argument. Each value in it is added to `outputs`."""
+    if isinstance(example, (list, tuple)) and not isinstance(example, torch.Size):
+        picks = {user.args[1]: user for user in node.users if is_a_pick(user)} if node else {}
+        return [
+            _named(picks.get(at), item, outputs, picks[at].name if at in picks else f"{name}.{at}")
+            for at, item in enumerate(example)
         ]
-        bodies = [each for each in bodies if isinstance(each, torch.fx.GraphModule)]
-        name, blocks = operator_of(node), []
-        operands = [each for each in node.all_input_nodes if each.op != "get_attr"]
-        kind, schema = f"aten::{name}", _schema(node)
-        if name == "cond" and len(bodies) == 2:
-            for body in bodies:
-                arm: list[Any] = []
-                blocks.append([[], arm, self._inlined(body, node.args[3], arm)[:1]])
-            kind, schema, inputs = "prim::If", "", [self._argument(node.args[0], nodes)]
-        elif len(bodies) == 1 and len(_placeholders(bodies[0])) == len(operands):
-            kind, schema = "prim::TupleConstruct", ""  # such as a checkpoint, or a no_grad block
-            inputs = self._inlined(bodies[0], operands, nodes)
-        else:
-            inputs = [self._argument(each, nodes) for each in (*node.args, *node.kwargs.values())]
-            is_a_pick = name == "getitem" and self.values[inputs[0]][1] != "Tensor"
-            kind = "aten::__getitem__" if is_a_pick else kind
-        self._known[node] = self._value(node.name, example_of(node))
-        extra = {
-            "schema": schema,
-            "sites": self._stack(own_sites(node)),
-            "scope": self._scope(node),
-        }
-        nodes.append([kind, inputs, [self._known[node]], blocks, extra])
-
-    def _inlined(self, body: Any, operands: Any, nodes: list[Any]) -> list[int]:
-        for placeholder, operand in zip(_placeholders(body), operands):
-            self._known[placeholder] = self._argument(operand, nodes)
-        return self._block(body, nodes)
-
-    def _argument(self, given: Any, nodes: list[Any]) -> int:
-        if isinstance(given, torch.fx.Node) and given in self._known:
-            return self._known[given]
-        inner: list[Any] = []
-        torch.fx.node.map_arg(given, inner.append)
-        computed = [self._known[each] for each in inner if each in self._known]
-        self.values.append([f"{len(self.values)}", "List[Tensor]" if computed else "Any"])
-        made = [len(self.values) - 1]
-        if computed:
-            nodes.append(["prim::ListConstruct", computed, made, [], {}])
-        else:
-            nodes.append(["prim::Constant", [], made, [], {"constant": _constant(given)}])
-        return made[0]
-
-    def _value(self, name: str, example: Any) -> int:
-        if torch.is_tensor(example):
-            shape = [size if type(size) is int else str(size) for size in example.shape]
-            about = dtype_name(example.dtype), shape, str(example.device), example.requires_grad
-            self.values.append([name, "Tensor", *about])
-        elif isinstance(example, (list, tuple)):
-            needs_grad = any(getattr(each, "requires_grad", False) for each in example)
-            self.values.append([name, "List[Tensor]", None, None, None, needs_grad])
-        else:
-            self.values.append([name, "None" if example is None else "number"])
-        return len(self.values) - 1
-
-    def _stack(self, stack: Any) -> int:
-        return self._stacks.setdefault(tuple(map(tuple, stack)), len(self._stacks))
+    if example is None or is_a_size(example):
+        return {"constant": ("none",) if example is None else ("object", str(example))}
+    outputs.append((name, _about(example)))
+    return name
 
 
-def _placeholders(module: Any) -> list[Any]:
-    return [each for each in module.graph.nodes if each.op == "placeholder"]
+def is_a_pick(node: Any) -> bool:
+    return (
+        node.target is operator.getitem
+        and type(node.args[1]) is int
+        and isinstance(node.args[0], torch.fx.Node)
+    )
+
+
+def _flat(given: Any) -> list[Any]:
+    return [leaf for item in given for leaf in _flat(item)] if isinstance(given, list) else [given]
+
+
+def _about(example: Any) -> list[Any]:
+    if not torch.is_tensor(example):
+        return ["number"]
+    shape = [size if type(size) is int else str(size) for size in example.shape]
+    return ["Tensor", dtype_name(example.dtype), shape, str(example.device), example.requires_grad]
 
 
 def _constant(given: Any) -> Any:
     if isinstance(given, torch.fx.Node):
         example = example_of(given)
-        return "object", str(example) if _is_a_size(example) else given.name
+        return "object", str(example) if is_a_size(example) else given.name
     if isinstance(given, (list, tuple)):
         return "list", len(given), [_constant(each) for each in given[:16]]
     if isinstance(given, slice):

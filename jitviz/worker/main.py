@@ -65,7 +65,7 @@ def _import_watchers(adapters: list[str]) -> None:
 def _run_script(channel: Channel, job: dict[str, Any], failures: Failures) -> None:
     path = job["script"]
     sys.argv = [path, *job["arguments"]]
-    sys.path.insert(0, job["import_folder"])
+    sys.path[:0] = [*job["import_path"], job["import_folder"]]
     module = types.ModuleType("__main__")
     module.__dict__.update(
         __file__=path,

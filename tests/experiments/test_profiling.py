@@ -10,7 +10,7 @@ import jitviz
 from jitviz.graph.choices import choices_of_run
 from jitviz.record.hotspots import StallingPart, SteadyProfile
 from jitviz.record.observation import Observation, typed
-from jitviz.render.report.hotspots import profile_view
+from jitviz.render.report.hotspots import latest_profile_view, profile_view
 from jitviz.render.report.snapshot import explorer_of
 
 
@@ -116,3 +116,54 @@ def test_a_saved_profile_with_impossible_numbers_is_left_out():
     data = {"callable": "f", "index": 1, "graph": 0, "method": "forward", "hotspots": [], **numbers}
     assert not typed([Observation(SteadyProfile.KIND, data)], SteadyProfile)
     assert typed([Observation(SteadyProfile.KIND, data | {"compiled": 1.0})], SteadyProfile)
+
+
+STAGES = """
+    import torch
+    from torch import nn
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = nn.Linear(256, 256), nn.Linear(256, 256)
+        def forward(self, x):
+            h = self.first(x)
+            {between}
+            return self.second(h).relu()
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stem, self.stage = nn.Linear(256, 256), nn.Sequential(*(Block() for _ in range(4)))
+        def forward(self, x):
+            return self.stage(self.stem(x))
+
+    torch.set_num_threads(1)
+    net, x = Net().eval(), torch.randn(512, 256)
+    model = {compiled}
+    for _ in range(4):
+        model(x)
+"""
+
+
+@pytest.mark.parametrize(
+    ("compiled", "between"),
+    [
+        ("torch.jit.script(net)", "pass"),
+        ("torch.export.export(net, (x,)).module()", "pass"),
+        ("torch.compile(net, backend='eager')", "pass"),
+        ("torch.compile(net, backend='eager')", "torch._dynamo.graph_break()"),
+    ],
+)
+def test_every_front_end_gets_the_tree_of_its_modules_with_totals(script, compiled, between):
+    found = jitviz.profile(script(STAGES.format(compiled=compiled, between=between)))
+    linear = {(each.module, each.location) for each in found.hotspots if "linear" in each.operator}
+    lines = {"first": "script.py:9", "second": "script.py:11"}
+    blocks = {(f"stage.{at}.{name}", line) for at in range(4) for name, line in lines.items()}
+    assert linear == {("stem", "script.py:18"), *blocks}
+    assert all(each.places for each in found.hotspots)
+    stage, block, *_ = rows = latest_profile_view(found._record).tables["module"]
+    inside = sum(each.share for each in found.hotspots if each.module.startswith("stage."))
+    assert (stage.name, stage.depth, stage.share) == ("stage", 0, pytest.approx(inside))
+    assert block.depth == 1 and block.hint == f"stage.{block.name}"
+    assert all(row.eager for row in rows)

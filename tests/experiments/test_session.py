@@ -132,7 +132,8 @@ def test_a_stopped_diagnosis_lists_what_it_did_not_try(script, monkeypatch):
     assert status_of(record, "", False) == "diagnosis incomplete after 3 runs"
 
 
-def test_experiments_that_are_replaced_before_they_begin_leave_no_trace(script):
+def test_experiments_that_are_replaced_before_they_begin_leave_no_trace(script, monkeypatch):
+    hold_runs(monkeypatch, lambda: True)
     session = Session(Script(script(ENDLESS)), Options.checked())
     session.diagnose(Settings(grad="no_grad"))
     session.diagnose(Settings(threads=1))

@@ -46,6 +46,7 @@ class Gate(torch.nn.Module):
 @pytest.fixture(scope="module")
 def diagnosis():
     module = Gate()
+    module.unused = lambda: None  # it cannot be pickled, so it is sent as a TorchScript file
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         found = jitviz.diagnose(module, calls=[torch.ones(2), -torch.ones(2)], capture="trace")

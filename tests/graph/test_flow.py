@@ -10,8 +10,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from jitviz.frontends.torchscript.dialect import flow
 from jitviz.graph import derivatives
+from jitviz.graph.flow import flow
 from tests.support import models
 from tests.support.graphs import box_titled, explore, function, reloaded
 from tests.support.random_programs import program

@@ -84,3 +84,16 @@ def fixed(*left, **fields):
 def stall(at, **fields):
     message = "Call 2 took 2.1 s. Later calls take 1 ms."
     return Finding(rule="warmup-stall", severity="warning", message=message, run=at, **fields)
+
+
+def with_trials(count):
+    """A stall, that many remedies which do nothing, and then its cure."""
+    cure = Settings(optimize=False)
+    tried = [*(Settings(threads=number + 1) for number in range(count)), cure]
+    runs = [run(0.01, 0.01, settings=s, baseline=0, purpose="remedy") for s in tried]
+    remedy = Remedy(
+        settings=cure, run=count + 1, baseline=0, verdict="cure", reason="", cures=("warmup-stall",)
+    )
+    stall = Finding(rule="warmup-stall", severity="warning", message="It stalls.", run=0)
+    subject = Subject("script.py", "script", "")
+    return Record(subject, (run(2.0, 0.01), *runs), (stall,), (remedy,))

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from jitviz.analysis.variants import renamed, variant_names
+from jitviz.analysis.variants import variant_names
 from jitviz.record.graph import Site
 from jitviz.record.observation import HeldMemory, OutputBound
 from jitviz.render.report.timing_table import timing_rows
@@ -47,9 +47,8 @@ def variants(kinds, count=1, memory=lambda at: None):
 
 def test_variants_are_named_for_what_they_are():
     names = variant_names(variants(["script", "freeze", "freeze"]))
-    assert renamed("Net.forward #3, Net.forward. `Net.forward`, MyNet.forward", names) == (
-        "Net.forward (frozen, 2 of 2), Net.forward (scripted). `Net.forward`, MyNet.forward"
-    )
+    assert names["Net.forward"] == "Net.forward (scripted)"
+    assert names["Net.forward #3"] == "Net.forward (frozen, 2 of 2)"
 
 
 def test_a_model_compiled_for_each_call_is_one_row_and_a_finding():

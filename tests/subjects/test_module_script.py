@@ -8,8 +8,6 @@ import textwrap
 
 import pytest
 import torch
-from IPython.core.interactiveshell import InteractiveShell
-from traitlets.config import Config
 
 import jitviz
 from jitviz import JitvizError
@@ -43,24 +41,6 @@ X = torch.ones(1, 4)
 
 
 @pytest.fixture
-def cells(tmp_path, monkeypatch):
-    """Runs cells in an IPython shell, which takes the place of `__main__`, and gives its names."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
-    monkeypatch.setattr("linecache.cache", {})
-    shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
-
-    def run_cells(*sources):
-        for source in sources:
-            shell.run_cell(textwrap.dedent(source).lstrip("\n"), store_history=True).raise_error()
-        return shell.user_ns
-
-    yield run_cells
-    InteractiveShell.clear_instance()
-
-
-@pytest.fixture
 def in_a_file(script, tmp_path, monkeypatch):
     (tmp_path / "src").mkdir()
     script(IMPORTS + textwrap.dedent(NET), "src/own_nets.py")
@@ -84,37 +64,36 @@ def test_the_script_has_only_what_the_classes_need(cells):
     subject = subject_of(cells(IMPORTS, NET)["net"], args=X, kwargs={"times": 2})
     text = subject.subject.source
     assert "def halved" in text and "from torch import nn" in text
-    assert not re.search("not needed|noise|SCALE|unused_width =|net =", text)
-    assert text.endswith("    for x, times in calls:\n        model(x, times=times)\n")
-    assert not subject.draft().builds_its_model
+    assert not re.search("not needed|noise|SCALE|unused_width =|net = Net", text)
+    assert text.endswith("    for x, times in calls:\n        scripted_net(x, times=times)\n")
 
 
 def test_locations_and_the_diff_are_those_of_the_cells(cells):
     subject = subject_of(cells(IMPORTS, NET)["net"], args=X)
     draft = subject.draft()
     line = draft.source(draft.script).lines.index("        for _ in range(times):") + 1
-    assert draft.location(draft.script, line) == "Cell In[2]:13"
+    assert subject.source_map(None).place(line) == ("Cell In[2]", 13)
 
     new = edited(draft, draft.script, "times=1", "times: Optional[int] = 1")
     new = edited(new, draft.script, "    return x * 0.5\n", "    x = x + 0\n    return x * 0.5\n")
     patch = new.patch("2 edits")
     assert [line for line in patch.diff.split("\n") if line[:1] in ("+", "-", "@")] == [
-        *("--- a/Cell In[1]", "+++ b/Cell In[1]", "@@ -1,4 +1,5 @@"),
-        "+from typing import Optional",
-        *("--- a/Cell In[2]", "+++ b/Cell In[2]", "@@ -2,6 +2,7 @@", "+    x = x + 0"),
-        *("@@ -9,7 +10,7 @@", "-    def forward(self, x, times=1):"),
+        *("--- a/Cell In[2]", "+++ b/Cell In[2]", "@@ -1,7 +1,9 @@"),
+        *("+from typing import Optional", "+    x = x + 0"),
+        *("@@ -9,7 +11,7 @@", "-    def forward(self, x, times=1):"),
         "+    def forward(self, x, times: Optional[int] = 1):",
     ]
     assert draft.with_patch(patch).texts == new.texts and not patch.costs
-    assert new.location(draft.script, line + 2) == "Cell In[2]:14"
+    assert subject.source_map(patch).place(line + 2) == ("Cell In[2]", 15)
 
 
-def test_an_edit_of_our_own_lines_says_where_it_belongs(cells):
+def test_an_edit_of_our_own_lines_is_a_new_cell_in_the_users_names(cells):
     subject = subject_of(cells(IMPORTS, NET)["net"], args=X)
     draft = subject.draft()
-    patch = edited(draft, draft.script, "script(module)", "script(module.eval())").patch("")
-    assert patch.code == "model = torch.jit.script(module.eval())"
-    assert "stands for your own lines" in patch.costs[0]
+    patch = edited(draft, draft.script, "script(net)", "script(net.eval())").patch("")
+    assert subject.sources(patch) == {
+        "new cell": "import torch\n\nscripted_net = torch.jit.script(net.eval())"
+    }
 
 
 def test_constants_come_as_they_are_now(cells):
@@ -136,8 +115,7 @@ def test_constants_come_as_they_are_now(cells):
     compile(text, "replay.py", "exec")
     for own in ("WIDTH = 4", "SCALE = 1 / math", "import *", "    model = 3", "Uses.shown = shown"):
         assert own in text
-    assert re.findall(r"(?m)^(\w+) = torch.load", text) == ["LIMIT", "noise"]
-    assert "model_2 = torch.jit.script(module)" in text
+    assert re.findall(r"(?m)^(.+) = torch.load", text) == ["uses, calls, LIMIT, noise"]
 
 
 def test_the_latest_definition_counts_and_an_older_object_is_refused(cells):
@@ -174,7 +152,7 @@ class Broken(torch.nn.Module):
         return inputs[0]
 
 
-@pytest.mark.parametrize("function", [jitviz.replay, jitviz.diagnose, jitviz.show, jitviz.check])
+@pytest.mark.parametrize("function", [jitviz.replay, jitviz.show, jitviz.check])
 def test_the_other_functions_point_to_fix(function):
     with pytest.raises(JitvizError, match=r"could not be scripted.*jitviz\.fix"):
         function(Broken(), X)
@@ -227,3 +205,16 @@ def test_a_class_in_the_running_script_gets_a_diff_of_that_file(script, tmp_path
     assert re.fullmatch(r"not needed\ntrain.py:1[89]\n", done.stdout), done.stderr
     subprocess.run(["git", "apply", "fix.patch"], cwd=tmp_path, check=True)
     assert "times: int = 1" in path.read_text()
+
+
+def test_importing_a_models_module_again_writes_nothing(in_a_file, tmp_path):
+    with open(in_a_file.__file__, "a") as file:
+        file.write("open('imports.log', 'a').write('once')\n")
+    assert jitviz.diagnose(in_a_file.net, X, capture="trace").runs[0].outcome == "finished"
+    assert not (tmp_path / "imports.log").exists()
+
+
+def test_a_module_whose_file_cannot_be_imported_twice_is_diagnosed_all_the_same(in_a_file):
+    with open(in_a_file.__file__, "a") as file:
+        file.write("import os; os.mkdir('src')\n")
+    assert jitviz.diagnose(in_a_file.net, X, capture="trace").status == "healthy"

@@ -122,7 +122,7 @@ def test_a_model_that_cannot_be_saved_faithfully_is_refused(make, reason):
 @pytest.mark.parametrize(
     ("arguments", "keywords", "message"),
     [
-        ((scaled,), {}, "Compile it first"),
+        ((scaled,), {}, "say how to compile it"),
         ((Counting(), torch.ones(1)), {}, 'could not be scripted. Try capture="trace"'),
         ((nn.ReLU(),), {"capture": "trace"}, "needs example inputs"),
         ((nn.GRU(1, 1), torch.ones(1, 1)), {}, "no compiled forward"),

@@ -57,7 +57,6 @@ def test_an_error_is_diagnosed_and_its_patch_applied_copied_and_downloaded(noteb
     expect(cell.locator(".jv-status")).to_contain_text("run 5 finished")
     assert notebook.evaluate(f"{RUNS}[-1].patch.diff") == copied
 
-    fix.locator("summary").click()
     with notebook.page.expect_download() as started:
         fix.get_by_role("button", name="Download script").click()
     assert started.value.suggested_filename == "unannotated_patched.py"

@@ -25,7 +25,7 @@ def test_watch_the_stall_and_toggle_it_away(notebook_of):
     notebook.run(0)
     cell = notebook.run(1)
     expect(cell.locator(".jv-panel")).to_have_count(1)
-    expect(cell.locator('[data-rule="warmup-stall"]')).to_contain_text("cell.py:12")
+    expect(cell.locator('[data-rule="warmup-stall"]')).to_contain_text("Cell In[2]:12")
     expect(cell.locator(".jv-frame-title", has_text="layers.0–11 ×12")).to_be_visible()
     expect(cell.locator(".jv-arrow.jv-yes")).to_have_count(0)
     expect(cell.locator(".jv-snapshot")).to_be_hidden()

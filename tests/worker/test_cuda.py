@@ -400,3 +400,14 @@ def test_a_rehearsal_raises_for_a_bad_index_before_the_kernel_and_changes_nothin
     with Rehearsal():
         table.index_add_(0, good, torch.ones(2, 2))
     assert table[:, 0].tolist() == [3, 1, 1]
+
+
+@with_a_gpu
+@pytest.mark.parametrize("capture", ["script", "export", "compile"])
+def test_on_a_gpu_recorded_calls_are_profiled_and_the_model_comes_back_there(capture):
+    model = nn.Sequential(nn.Linear(4096, 4096), nn.ReLU()).cuda().eval()
+    with jitviz.record_calls(model) as calls, torch.no_grad():
+        model(torch.ones(1024, 4096, device="cuda"))
+    slowest = jitviz.profile(model, calls=calls, capture=capture).hotspots[0]
+    assert (slowest.module, slowest.operator) == ("0", "aten::linear")
+    assert jitviz.rebuild(model)[0].weight.is_cuda

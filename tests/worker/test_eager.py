@@ -224,7 +224,7 @@ NAN, INF = float("nan"), float("inf")
     ("mine", "theirs", "differs"),
     [
         ([1.0, NAN, -INF], [1.0001, NAN, -INF], False),
-        ([1e-8, 0.0], [-1e-8, 1e-9], False),
+        ([1e-8, 0.0], [-1e-8, 1e-9], True),
         ([1.0, 2.0, -1e9], [1.0, 2.1, -1e9], True),
         ([1.0, NAN], [1.0, 2.0], True),
         ([1.0, 2.0], [1.0, INF], True),

@@ -28,6 +28,8 @@ FRONTEND = Frontend(
     rules=tuple(f"{_CODE}.rules.{name}" for name in _RULES),
     reports_compilations=True,
     guards_constants=True,
+    inputs="guarded",
+    dialect="jitviz.frontends.export.dialect:FxDialect",
     stages={"compile": "as compiled", "recompile": "recompiled"},
     editor=f"{_CODE}.edits.keywords:CompileEditor",
 )

@@ -24,6 +24,8 @@ FRONTEND = Frontend(
     preloads=("torch._dynamo", "torch.export._trace"),
     rules=tuple(f"{_CODE}.rules.{name}" for name in _RULES),
     reports_compilations=True,
+    inputs="flattened",
+    dialect=f"{_CODE}.dialect:FxDialect",
     stages={"export": "as exported", "load": "as loaded", "run_decompositions": "decomposed"},
     model_file=ModelFile(
         frozenset({"archive_format", "serialized_exported_program.json"}),

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from jitviz.record.compilation import CallGraph, Compilation, Compiled, compilations_of
+from jitviz.record.compilation import Compilation, Compiled, compilations_of, graph_of
 from jitviz.record.finding import Finding
 from jitviz.record.graph import Site
 from jitviz.record.run import Run
@@ -59,6 +59,4 @@ def keys_of(compilations: Iterable[Compilation]) -> tuple[tuple[str, int], ...]:
 
 def placed(case: Case, finding: Finding, site: Site | None, call: Call) -> Finding:
     """At that line, in the graph that the call ran."""
-    own = (each for each in case.run.observed(CallGraph) if each.callable == call.callable)
-    graphs = [each.graph for each in own if each.index <= call.index]
-    return case.at_line(finding, site or call.location, graphs[-1] if graphs else None)
+    return case.at_line(finding, site or call.location, graph_of(case.run, call))

@@ -9,6 +9,7 @@ import json
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from jitviz.common.large_graphs import building_in_bulk
 from jitviz.common.units import size
 from jitviz.errors import JitvizError
 from jitviz.facts.frontend import Signature
-from jitviz.frontends.export.serialized import graph_of
+from jitviz.frontends.export.serialized import dense_bytes, graph_of
 from jitviz.record.graph import Graph
 
 MAX_JSON = 256 * 2**20
@@ -32,13 +33,13 @@ def read_program(path: Path) -> Graph:
     from jitviz.record.format.consistency import Inconsistent, check_graph
 
     try:
-        data = _json_in(path)
+        data, checksums = _json_in(path)
         if (schema := data["schema_version"]["major"]) not in _SCHEMAS:
             raise JitvizError(
                 f"{path} has version {schema:d} of torch.export's format, which jitviz cannot "
                 "draw from the file. Load it in a script, and give jitviz that."
             )
-        graph = graph_of(data, path.name)
+        graph = graph_of(data, path.name, checksums)
         check_graph(graph)
     except (Inconsistent, *_DAMAGE, *_NONSENSE) as error:
         raise _damaged(path) from error
@@ -48,7 +49,7 @@ def read_program(path: Path) -> Graph:
 def read_signature(path: Path) -> Signature:
     """A program takes each argument only as its example gave it: by position, or by keyword."""
     try:
-        module = _json_in(path)["graph_module"]
+        module = _json_in(path)[0]["graph_module"]
         call = module["module_call_graph"][0]["signature"]
         args, kwargs = json.loads(call["in_spec"])[1]["children_spec"]
         names = call.get("forward_arg_names") or _input_names(module, args["children_spec"])
@@ -70,7 +71,8 @@ def _damaged(path: Path) -> JitvizError:
     return JitvizError(f"{path} is cut short or damaged. Save or download it again.")
 
 
-def _json_in(path: Path) -> Any:
+def _json_in(path: Path) -> tuple[Any, dict[str, str]]:
+    """The program, and the checksums of its tensors."""
     with zipfile.ZipFile(path) as archive:
         members = [each for each in archive.infolist() if _PROGRAM.fullmatch(each.filename)]
         if not members:
@@ -83,14 +85,15 @@ def _json_in(path: Path) -> Any:
             raise JitvizError(
                 f"The graph in {path} is over {size(MAX_JSON)}. Export one of its submodules."
             )
-        _check_weights(archive)
-        return json.loads(archive.read(member))
+        return json.loads(archive.read(member)), dict(_checksums_in(archive))
 
 
-def _check_weights(archive: zipfile.ZipFile) -> None:
-    """Raises if one that is listed is missing. Their checksums would take too long."""
+def _checksums_in(archive: zipfile.ZipFile) -> Iterator[tuple[str, str]]:
+    """As the archive has them, so no weight is read. Raises if one that is listed is missing."""
     for listing in archive.infolist():
         if _WEIGHT_LIST.fullmatch(listing.filename) and listing.file_size <= MAX_JSON:
             folder = listing.filename.rpartition("/")[0]
-            for each in json.loads(archive.read(listing))["config"].values():
-                archive.getinfo(f"{folder}/{each['path_name']}")
+            for path, about in json.loads(archive.read(listing))["config"].items():
+                member = archive.getinfo(f"{folder}/{about['path_name']}")
+                if member.CRC and member.file_size == dense_bytes(about.get("tensor_meta")):
+                    yield path, f"#{member.CRC:08x}"

@@ -1,54 +1,92 @@
-"""The JSON that torch.export.save writes, as a Graph."""
+"""The JSON that torch.export.save writes, as a Graph. It follows torch/_export/serde/schema.py."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jitviz.graph.arguments import DTYPES
-from jitviz.record.graph import Block, Graph, Method, Module, Node, Site, Value
+from jitviz.graph.fx import graph_from_steps, kind_of
+from jitviz.record.graph import Graph, Site
 from jitviz.record.value_summary import ValueSummary
 
 _FRAME = re.compile(r'File "(.+)", line (\d{1,9}), in .*(?:\n {2,}(?!File ")(.*))?')
 _IN_TORCH = re.compile(r"(?:^|-packages[/\\])torch[/\\]|^<")
 _SYMBOL = re.compile(r"Symbol\('(\w+)'[^()]*\)|Integer\((-?\d+)\)")
+_UNBACKED = re.compile(r"Symbol\('(u|zuf?|zf)\d")
 _OPERATION = re.compile(r"(Mul|Add|FloorDiv)\(([^()]*)\)")
 _SIGNS = {"Mul": "*", "Add": "+", "FloorDiv": "//"}
-_DTYPES = dict(enumerate((*DTYPES[:12], "bfloat16"), start=1))
-_STATE = {
-    "parameter": "parameter_name",
-    "buffer": "buffer_name",
-    "tensor_constant": "tensor_constant_name",
+_DTYPES = {
+    **dict(enumerate((*DTYPES[:12], "bfloat16"), start=1)),
+    **dict(enumerate(("uint16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz"), start=28)),
+    **dict(enumerate(("float8_e5m2fnuz", "float8_e8m0fnu", "uint32", "uint64"), start=32)),
 }
+_LAYOUTS = (
+    "sparse_coo",
+    "sparse_csr",
+    "sparse_csc",
+    "sparse_bsr",
+    "sparse_bsc",
+    "_mkldnn",
+    "strided",
+)
+_FORMATS = ("contiguous_format", "channels_last", "channels_last_3d", "preserve_format")
 _ENUMS = {
     "as_scalar_type": _DTYPES,
-    "as_layout": {1: "sparse_coo", 2: "sparse_csr", 7: "strided"},
-    "as_memory_format": {1: "contiguous_format", 2: "channels_last", 4: "preserve_format"},
+    "as_layout": dict(enumerate(_LAYOUTS, start=1)),
+    "as_memory_format": dict(enumerate(_FORMATS, start=1)),
 }
+_STATE = ("parameter", "buffer", "tensor_constant", "custom_obj")
+_MUTATED = {
+    "buffer_mutation": "buffer_name",
+    "parameter_mutation": "parameter_name",
+    "user_input_mutation": "user_input_name",
+}
+_ITEMS = {
+    "as_nested_tensors": "as_tensors",
+    "as_int_lists": "as_ints",
+    "as_float_lists": "as_floats",
+    "as_optional_tensors": "as_optional_tensor",
+}
+"""For a list, the kind of its items, where that is not its own without the `s`."""
+_UNNAMED = ("", "Wrapper", "GraphModule")  # torch's own, around a graph
 _MAX_FORMULA = 200
 
 
-def graph_of(program: Any, file_name: str) -> Graph:
-    """Raises whatever the wrong kind of JSON leads to."""
-    reader = _Reader(program["graph_module"]["graph"])
-    nodes: list[Node] = []
-    inputs = [
-        position
-        for spec in program["graph_module"]["signature"]["input_specs"]
-        if (position := reader.input(*_only(spec), nodes)) is not None
-    ]
-    returns = reader.block(program["graph_module"]["graph"], nodes)
-    body = Block((0, *inputs), tuple(nodes), returns)
-    method = Method("forward", tuple(reader.values), body, defaults=reader.defaults)
-    is_named = reader.class_name not in (
-        "",
-        "Wrapper",
-        "GraphModule",
-    )  # torch's own, around a graph
-    name, entries = reader.class_name if is_named else file_name, {"forward": "forward"}
-    root = Module(name, {}, reader.attributes, tuple(reader.parameters), entries)
-    return Graph(name, "load", {"forward": method}, entries, (root,), frontend="export")
+def graph_of(program: Any, file_name: str, checksums: Mapping[str, str]) -> Graph:
+    """`checksums` is by an attribute's path. Raises whatever the wrong kind of JSON leads to."""
+    graph, signature = program["graph_module"]["graph"], program["graph_module"]["signature"]
+    reader = _Reader(graph)
+    inputs = [reader.input(*_only(spec), checksums) for spec in signature["input_specs"]]
+    nodes, outputs = reader.nodes(), []
+    names = {given.get("path", given["name"]): given["name"] for given in inputs}
+    for (kind, spec), output in zip(
+        map(_only, signature["output_specs"]), graph["outputs"], strict=True
+    ):
+        if kind in _MUTATED:  # as the program's module does it
+            arguments = [["self", names[spec[_MUTATED[kind]]]], ["src", reader.argument(output)]]
+            nodes.append({"kind": "aten::copy_", "arguments": arguments, "outputs": []})
+        elif kind != "token":
+            outputs.append(reader.argument(output))
+    inputs = [given for given in inputs if given["about"] != ["token"]]
+    name = file_name if reader.class_name in _UNNAMED else reader.class_name
+    step = {"graph": {"inputs": inputs, "nodes": nodes, "outputs": outputs}}
+    return graph_from_steps(name, "load", [step], frontend="export")
+
+
+def dense_bytes(tensor: Any) -> int | None:
+    """The size of a saved tensor, if its elements lie in order from the start of their file."""
+    if not tensor or _size(tensor["storage_offset"]) or tensor["dtype"] not in _DTYPES:
+        return None
+    elements = 1
+    for size, stride in reversed([*zip(tensor["sizes"], tensor["strides"], strict=True)]):
+        if size["as_int"] > 1 and stride["as_int"] != elements:
+            return None
+        elements *= size["as_int"]
+    return ValueSummary("tensor", dtype=_DTYPES[tensor["dtype"]], shape=(elements,)).byte_count
 
 
 def _only(union: dict[str, Any]) -> tuple[str, Any]:
@@ -57,180 +95,119 @@ def _only(union: dict[str, Any]) -> tuple[str, Any]:
 
 class _Reader:
     def __init__(self, graph: Any) -> None:
-        self.values = [Value("self", "Module")]
-        self.attributes: dict[str, ValueSummary] = {}
-        self.parameters: list[str] = []
-        self.defaults: dict[int, ValueSummary] = {}
-        """The inputs that are no tensors. The program takes only the example's values."""
         self.class_name = ""
         self._graph = graph
-        self._has_grad = True
-        self._known: dict[str, int] = {}
-        self._ids = itertools.count()
+        self._unnamed = itertools.count()
 
-    def input(self, kind: str, spec: Any, nodes: list[Node]) -> int | None:
-        """Its position, unless it is state."""
-        if kind == "user_input":
-            names = _tensors_in(spec["arg"])
-            return self._tensor(names[0], None) if names else None
+    def input(self, kind: str, spec: Any, checksums: Mapping[str, str]) -> dict[str, Any]:
         if kind == "constant_input":
-            constant = self._constant(*_only(spec["value"]))
-            self.values.append(Value(str(spec["name"]), constant.kind))
-            self.defaults[len(self.values) - 1] = constant
-            return len(self.values) - 1
-        if kind in _STATE:
-            path, made = str(spec[_STATE[kind]]), self._tensor(spec["arg"]["name"], None)
-            _, _, dtype, shape, device, needs_grad = self.values[made]
-            sizes = tuple(each for each in shape or () if isinstance(each, int))
-            self.attributes[path] = ValueSummary(
-                "tensor", None, (), dtype, sizes, device, needs_grad
-            )
-            self.parameters += [path] if kind == "parameter" else []
-            nodes.append(Node(next(self._ids), "prim::GetAttr", (0,), (made,), name=path))
-        return None
+            default = self.argument(spec["value"])["constant"]
+            return {"name": str(spec["name"]), "about": [default[0]], "default": default}
+        if kind == "token":
+            return {"name": spec["arg"]["name"], "about": ["token"]}
+        if kind not in _STATE:
+            return self._given(spec["arg"], True)
+        path, name = str(spec[f"{kind}_name"]), spec["arg"]["name"]
+        about = ["object"] if kind == "custom_obj" else self._about(name, True)
+        state = {"path": path, "is_parameter": kind == "parameter"}
+        value = {} if kind == "parameter" else {"value": checksums.get(path)}
+        return {"name": name, "about": about, **state, **value}
 
-    def block(self, graph: Any, nodes: list[Node]) -> tuple[int, ...]:
-        outer, self._graph = self._graph, graph
-        for node in graph["nodes"]:
-            self._operation(node, nodes)
-        returned = (name for each in graph["outputs"] for name in _tensors_in(each))
-        self._graph = outer
-        return tuple(self._known[name] for name in returned)
+    def nodes(self) -> list[dict[str, Any]]:
+        return [self._node(node) for node in self._graph["nodes"]]
 
-    def _operation(self, node: Any, nodes: list[Node]) -> None:
-        outputs = [name for each in node["outputs"] for name in _tensors_in(each)]
-        given = [(str(each["name"]), each["arg"]) for each in node["inputs"]]
-        bodies = [arg["as_graph"]["graph"] for _, arg in given if arg.get("as_graph")]
-        namespace, name = [*node["target"].removeprefix("torch.ops.").split("."), "call"][:2]
-        if not outputs:  # arithmetic on sizes, or an assertion
-            return
-        operands = [each for _, arg in given for each in self._positions_of(arg)]
-        about = {"sites": _sites_in(node["metadata"]), "scope": self._scope_in(node["metadata"])}
-        if len(bodies) == 1 and len(bodies[0]["inputs"]) == len(operands):  # as a no_grad block
-            had_grad = self._has_grad
-            self._has_grad = had_grad and given[0][1].get("as_bool") is not False
-            self._known.update(zip(outputs, self._inlined(bodies[0], operands, nodes), strict=True))
-            self._has_grad = had_grad
-            return
-        if name == "cond" and len(bodies) == 2:
-            inputs, number, blocks = [self._argument(given[0][1], nodes)], next(self._ids), []
-            operands = self._positions_of(given[3][1])
-            for body in bodies:
-                arm: list[Node] = []
-                returns = self._inlined(body, operands, arm)
-                blocks.append(Block((), tuple(arm), returns))
-            made = Node(number, "prim::If", tuple(inputs), (), tuple(blocks))
-        else:
-            inputs = [self._argument(arg, nodes) for _, arg in given]
-            is_in_place = name.endswith("_") and not name.endswith("__")
-            declared = (
-                f"{'Tensor(a!)' if is_in_place and not at else 'Any'} "
-                f"{re.sub(r'[^a-zA-Z0-9_]', '', each) or f'arg{at}'}"
-                for at, (each, _) in enumerate(given)
-            )
-            made = Node(
-                next(self._ids),
-                f"{namespace}::{name}",
-                tuple(inputs),
-                (),
-                schema=f"{name}({', '.join(declared)})",
-            )
-        # The file says of every computed value that it needs no grad.
-        needs_grad = (
-            self._has_grad
-            and name != "detach"
-            and any(self.values[each].annotated_grad for each in (*inputs, *operands))
+    def argument(self, argument: dict[str, Any]) -> Any:
+        return self._of_a_kind(*_only(argument))
+
+    def _given(self, argument: dict[str, Any], has_its_flag: bool = False) -> dict[str, Any]:
+        name, about = next(
+            self._made(argument, has_its_flag), (f"arg{next(self._unnamed)}", ["Any"])
         )
-        results = tuple(self._tensor(each, needs_grad) for each in outputs)
-        nodes.append(made._replace(outputs=results, **about))  # type: ignore[arg-type]
+        return {"name": name, "about": about}
 
-    def _positions_of(self, argument: Any) -> list[int]:
-        """torch lists the sizes that a branch uses among its tensors."""
-        sizes = self._graph["sym_int_values"]
-        return [self._known[name] for name in _tensors_in(argument) if name not in sizes]
+    def _node(self, node: Any) -> dict[str, Any]:
+        outputs = [made for output in node["outputs"] for made in self._made(output)]
+        if node["target"].endswith(".with_effects"):  # its first result is a token
+            outputs = [made for output in node["outputs"][1:] for made in self._made(output)]
+        class_name, scope = _scope_in(node["metadata"].get("nn_module_stack", ""))
+        self.class_name = self.class_name or class_name
+        return {
+            "kind": kind_of(node["target"]),
+            "arguments": [
+                (str(each["name"]), self.argument(each["arg"])) for each in node["inputs"]
+            ],
+            "outputs": outputs,
+            "sites": _sites_in(node["metadata"].get("stack_trace", "")[:20_000]),
+            "scope": scope,
+        }
 
-    def _inlined(self, body: Any, operands: list[int], nodes: list[Node]) -> tuple[int, ...]:
-        outer = self._known
-        names = (name for each in body["inputs"] for name in _tensors_in(each))
-        names = (name for name in names if name not in body["sym_int_values"])
-        self._known = dict(zip(names, operands, strict=True))
-        returns, self._known = self.block(body, nodes), outer
-        return returns
+    def _made(self, argument: Any, has_its_flag: bool = False) -> Iterator[tuple[str, list[Any]]]:
+        """The name and the type of each value that an input or a result stands for."""
+        kind, value = _only(argument)
+        if kind == "as_tensor":
+            yield value["name"], self._about(value["name"], has_its_flag)
+        elif kind == "as_custom_obj":
+            yield value["name"], ["object"]
+        elif kind in ("as_sym_int", "as_sym_bool", "as_sym_float") and value.get("as_name"):
+            yield value["as_name"], [kind.removeprefix("as_sym_")]
+        elif kind == "as_optional_tensor":
+            yield from self._made(value)
+        elif isinstance(value, list):
+            for item in value:
+                yield from self._made({_ITEMS.get(kind, kind[:-1]): item})
 
-    def _argument(self, argument: Any, nodes: list[Node]) -> int:
-        tensors = tuple(self._positions_of(argument))
-        if len(tensors) == 1 and argument.get("as_tensor"):
-            return tensors[0]
-        needs_grad = any(self.values[each].annotated_grad for each in tensors)
-        kind = "List[Tensor]" if tensors else "Any"
-        self.values.append(Value(str(len(self.values)), kind, annotated_grad=needs_grad))
-        made = (len(self.values) - 1,)
-        if tensors:
-            nodes.append(Node(next(self._ids), "prim::ListConstruct", tensors, made))
-        else:
-            nodes.append(
-                Node(
-                    next(self._ids),
-                    "prim::Constant",
-                    (),
-                    made,
-                    constant=self._constant(*_only(argument)),
-                )
-            )
-        return made[0]
-
-    def _constant(self, kind: str, value: Any) -> ValueSummary:
-        if kind == "as_none":
-            return ValueSummary("none")
-        if kind in _ENUMS:
-            return ValueSummary("object", _ENUMS[kind].get(value, f"{value:d}"))
-        if kind == "as_device":
-            return ValueSummary("device", _device(value))
+    def _of_a_kind(self, kind: str, value: Any) -> Any:
+        if kind in ("as_tensor", "as_custom_obj"):
+            return str(value["name"])
+        if kind == "as_optional_tensor":
+            return self.argument(value)
         if isinstance(value, list):
-            items = tuple(self._constant(kind.removesuffix("s"), each) for each in value[:16])
-            return ValueSummary("list", len(value), items)
+            return [self._of_a_kind(_ITEMS.get(kind, kind[:-1]), item) for item in value]
+        if kind == "as_string_to_argument":
+            return [self.argument(item) for item in value.values()]
+        if kind == "as_graph":
+            inner = _Reader(value["graph"])
+            inputs = [inner._given(given) for given in value["graph"]["inputs"]]
+            outputs = [*map(inner.argument, value["graph"]["outputs"])]
+            return {"body": {"inputs": inputs, "nodes": inner.nodes(), "outputs": outputs}}
+        if kind == "as_operator":
+            return {"operator": kind_of(value), "constant": ["object", kind_of(value)]}
         if kind.startswith("as_sym_"):
-            kind, value = _only(value)
-            if kind == "as_name":
-                size = self._graph["sym_int_values"].get(value)
-                return ValueSummary("object", str(_size(size) if size else value))
-        if kind == "as_float":
-            return ValueSummary("float", float(value))
-        is_plain = isinstance(value, bool | int | str)
-        return (
-            ValueSummary(type(value).__name__, value)
-            if is_plain
-            else ValueSummary("object", kind[3:])
-        )
+            return self._symbol(kind.removeprefix("as_"), *_only(value))
+        return {"constant": _constant(kind, value)}
 
-    def _tensor(self, name: str, needs_grad: bool | None) -> int:
-        about = self._graph["tensor_values"][name]
-        dtype = _DTYPES.get(about["dtype"])
-        is_float = (dtype or "float").startswith(("float", "bfloat", "complex"))
-        flag = bool(about["requires_grad"]) if needs_grad is None else needs_grad and is_float
-        shape = tuple(map(_size, about["sizes"]))
-        self.values.append(Value(str(name), "Tensor", dtype, shape, _device(about["device"]), flag))
-        self._known[name] = len(self.values) - 1
-        return self._known[name]
+    def _symbol(self, table: str, kind: str, value: Any) -> Any:
+        """A size that follows from the inputs' shapes is given as its formula."""
+        if kind != "as_name":
+            return {"constant": _constant(kind, value)}
+        known = self._graph[f"{table}_values"].get(value) if table == "sym_int" else None
+        if known is None or _UNBACKED.search(str(known.get("as_expr"))):
+            return str(value)
+        return {"constant": ["object", str(_size(known))]}
 
-    def _scope_in(self, metadata: Any) -> tuple[tuple[str, str], ...]:
-        found, above = [], ""
-        for entry in filter(None, metadata.get("nn_module_stack", "").split(";")):
-            path, kind = [*entry.split(","), "", ""][1:3]
-            if not path:
-                self.class_name = self.class_name or kind.rpartition(".")[2]
-            elif not path.startswith("_empty_nn_module_stack"):
-                found.append((path.removeprefix(f"{above}."), kind.rpartition(".")[2]))
-                above = path
-        return tuple(found)
+    def _about(self, name: str, has_its_flag: bool) -> list[Any]:
+        """The file says of every computed value that it needs no grad."""
+        about = self._graph["tensor_values"].get(name)
+        if about is None:  # a token
+            return ["token"]
+        flag = bool(about["requires_grad"]) if has_its_flag else None
+        sizes = [*map(_size, about["sizes"])]
+        return ["Tensor", _DTYPES.get(about["dtype"]), sizes, _device(about["device"]), flag]
 
 
-def _tensors_in(argument: dict[str, Any]) -> list[str]:
-    kind, value = _only(argument)
-    if kind == "as_optional_tensors":
-        return [name for each in value for name in _tensors_in(each)]
-    given = {"as_tensor": [value], "as_tensors": value}.get(kind, [])
-    return [each["name"] for each in given]
+def _constant(kind: str, value: Any) -> list[Any]:
+    if kind == "as_none":
+        return ["none"]
+    if kind in _ENUMS:
+        return ["object", _ENUMS[kind].get(value, f"{value:d}")]
+    if kind == "as_device":
+        return ["device", _device(value)]
+    if kind == "as_float":
+        return ["float", float(value)]
+    if kind == "as_complex":
+        return ["object", str(complex(float(value["real"]), float(value["imag"])))]
+    is_plain = isinstance(value, bool | int | str)
+    return [type(value).__name__, value] if is_plain else ["object", kind[3:]]
 
 
 def _device(device: Any) -> str:
@@ -238,13 +215,16 @@ def _device(device: Any) -> str:
 
 
 def _size(size: dict[str, Any]) -> int | str:
-    """A formula is respelled as text: `2*s77` for `Mul(Integer(2), Symbol('s77', ...))`."""
     kind, value = _only(size)
-    if kind == "as_int":
-        return int(value)
-    if len(value["expr_str"]) > 50 * _MAX_FORMULA:
+    return int(value) if kind == "as_int" else _formula(value["expr_str"])
+
+
+@functools.lru_cache(maxsize=1024)
+def _formula(expression: str) -> int | str:
+    """`2*s77` for `Mul(Integer(2), Symbol('s77', ...))`."""
+    if len(expression) > 50 * _MAX_FORMULA:
         return "?"
-    text, count = _SYMBOL.sub(lambda found: found[1] or found[2], value["expr_str"]), 1
+    text, count = _SYMBOL.sub(lambda found: found[1] or found[2], expression), 1
     while count:
         text, count = _OPERATION.subn(lambda f: f"<{_SIGNS[f[1]].join(f[2].split(', '))}>", text)
     text = text[1:-1] if text.startswith("<") else text
@@ -252,11 +232,25 @@ def _size(size: dict[str, Any]) -> int | str:
     return int(text) if text.isdecimal() else text[:_MAX_FORMULA]
 
 
-def _sites_in(metadata: Any) -> tuple[Site, ...]:
-    frames = _FRAME.findall(metadata.get("stack_trace", "")[:20_000])[::-1]
+@functools.lru_cache(maxsize=1024)
+def _sites_in(stack_trace: str) -> tuple[Site, ...]:
     own = (
         Site(file, int(line), text.strip()[:300])
-        for file, line, text in frames
+        for file, line, text in _FRAME.findall(stack_trace)[::-1]
         if not _IN_TORCH.search(file)
     )
     return tuple(itertools.islice(own, 6))
+
+
+@functools.lru_cache(maxsize=1024)
+def _scope_in(module_stack: str) -> tuple[str, tuple[tuple[str, str], ...]]:
+    """The root's class, and the modules below it."""
+    found, above, root = [], "", ""
+    for entry in filter(None, module_stack.split(";")):
+        path, kind = [*entry.split(","), "", ""][1:3]
+        if not path:
+            root = root or kind.rpartition(".")[2]
+        elif not path.startswith("_empty_nn_module_stack"):
+            found.append((path.removeprefix(f"{above}."), kind.rpartition(".")[2]))
+            above = path
+    return root, tuple(found)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from jitviz.graph.arguments import NamedArgument, named_arguments
 from jitviz.graph.frames import OUTPUT, PASS_THROUGH, Frame, Place, Result
 from jitviz.graph.guards import fallback_of
-from jitviz.record.graph import Block, Node
+from jitviz.record.graph import START_OF_GRAPH, Block, Node
 
 _WINDOW = 600
 
@@ -59,7 +59,9 @@ def _rows(frame: Frame, block: Block, owner: Node | None, ending: str) -> Iterat
             test = frame.method.producers.get(node.inputs[0], node)
             yield AlignedNode(frame, node, test.kind, [])
             yield from _rows(frame, node.blocks[0], node, "")
-        elif node.kind not in PASS_THROUGH and not _is_named_by_its_users(frame, node):
+        elif node.kind not in (*PASS_THROUGH, START_OF_GRAPH) and not _is_named_by_its_users(
+            frame, node
+        ):
             op = f"{node.kind}[{node.name}]" if node.name else node.kind
             yield AlignedNode(frame, node, op, named_arguments(frame, node))
             for inner in node.blocks:

@@ -65,7 +65,7 @@ class ArgumentDiff:
         is_learned = name in _STATISTICS or old.requires_grad or new.requires_grad
         if is_attribute and (is_learned or not self._compares_buffers):
             self.not_compared[_WEIGHTS] = None
-        elif old.value is None or new.value is None:
+        elif None in (old.value, new.value) or old.has_checksum != new.has_checksum:
             what = _WEIGHTS if is_attribute else "the numbers in some constants"
             self.not_compared[what] = None
         elif old.value.strip("[]") != new.value.strip("[]"):  # IR text has no brackets

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -12,7 +12,7 @@ from jitviz.facts.registry import frontend_named
 from jitviz.graph.arguments import NamedArgument
 from jitviz.graph.diff.alignment import AlignedNode, partners_of, rows_of
 from jitviz.graph.diff.argument_diff import ArgumentDiff
-from jitviz.graph.frames import OUTPUT, Frame, Place, Result
+from jitviz.graph.frames import OUTPUT, Frame, Place, Result, place_of_input
 from jitviz.record.graph import UNREADABLE
 from jitviz.record.value_summary import tensor_text
 
@@ -84,8 +84,9 @@ def diff(
         change.places.append(places[1])
         change.modules[row.frame.module_of(row.node)] = None
 
-    for text in _of_inputs(before, after):
-        note("changed", AlignedNode(after, None, "inputs", []), text, True, (OUTPUT, OUTPUT))
+    for op, text, values in _of_inputs(before, after):
+        was, now = (OUTPUT if value is None else place_of_input(value) for value in values)
+        note("changed", AlignedNode(after, None, op, []), text, True, (was, now))
     for first, second in old.partners.items():
         is_drawn = old.is_drawn(first) or new.is_drawn(second)
         for text, is_wiring in _of_arguments(first, old, new, arguments):
@@ -157,24 +158,41 @@ def _of_arguments(
             yield f"{name}: {text}", is_wiring
 
 
-def _of_inputs(before: Frame, after: Frame) -> Iterator[str]:
+def _of_inputs(before: Frame, after: Frame) -> Iterator[tuple[str, str, Iterable[int | None]]]:
+    """What changed, how, and the input in each graph on which to mark that."""
+    firsts = [next(iter(frame.inputs), None) for frame in (before, after)]
+    conditions = before.graph.conditions, after.graph.conditions
     if len(before.inputs) != len(after.inputs):
-        yield f"count: {len(before.inputs)} → {len(after.inputs)}"
-    is_specialized = all(
-        frontend_named(each.graph.frontend).reports_compilations for each in (before, after)
-    )
-    for first, second in zip(before.inputs, after.inputs, strict=False):
-        was, now = before.method.values[first], after.method.values[second]
-        if is_specialized and (was.dtype, was.shape) != (now.dtype, now.shape):
-            yield (
-                f"{now.stem}: {tensor_text(was.dtype, was.shape)} → "
-                f"{tensor_text(now.dtype, now.shape)}"
-            )
-        if is_specialized and was.annotated_grad != now.annotated_grad:
+        yield "inputs", f"count: {len(before.inputs)} → {len(after.inputs)}", firsts
+    for name in ("grad mode", "autocast"):
+        if change := _change_of(name, *conditions):
+            yield "compiled for", change, firsts
+    for pair in zip(before.inputs, after.inputs, strict=False):
+        for text in _of_an_input(before, after, *pair):
+            yield "inputs", text, pair
+
+
+def _of_an_input(before: Frame, after: Frame, first: int, second: int) -> Iterator[str]:
+    was, now = before.method.values[first], after.method.values[second]
+    if all(frontend_named(f.graph.frontend).inputs != "as called" for f in (before, after)):
+        strides = f"strides of {now.name}"
+        if (was.dtype, was.shape) != (now.dtype, now.shape):
+            types = (tensor_text(value.dtype, value.shape) for value in (was, now))
+            yield f"{now.stem}: {' → '.join(types)}"
+        elif change := _change_of(strides, before.graph.conditions, after.graph.conditions):
+            yield change
+        if was.device != now.device and was.device and now.device:
+            yield f"device of {now.stem}: {was.device} → {now.device}"
+        if {was.annotated_grad, now.annotated_grad} == {True, False}:
             yield f"requires_grad of {now.stem}: {was.annotated_grad} → {now.annotated_grad}"
-        old, new = before.method.defaults.get(first), after.method.defaults.get(second)
-        if old and new and str(old) != str(new):  # text and saved functions keep no defaults
-            yield f"default of {after.method.values[second].stem}: {old} → {new}"
+    old, new = before.method.defaults.get(first), after.method.defaults.get(second)
+    if old and new and str(old) != str(new):  # text and saved functions keep no defaults
+        yield f"default of {now.stem}: {old} → {new}"
+
+
+def _change_of(name: str, old: Mapping[str, str], new: Mapping[str, str]) -> str:
+    is_known = name in old and name in new
+    return f"{name}: {old[name]} → {new[name]}" if is_known and old[name] != new[name] else ""
 
 
 def _unseen_code(row: AlignedNode) -> str:

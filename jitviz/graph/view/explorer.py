@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Mapping
 
 from jitviz.common.large_graphs import deep_recursion
 from jitviz.graph.assumptions import Assumptions
-from jitviz.graph.dialect import flow_through
+from jitviz.graph.flow.flow import Flow
 from jitviz.graph.frames import OUTPUT, Frame, Place
 from jitviz.graph.view.inspection import Inspection, inspect
 from jitviz.graph.view.items import Item
@@ -19,6 +19,10 @@ from jitviz.record.graph import Graph
 FIRST_VIEW_BOXES = 20
 MAX_BOXES = 300
 _BARE_VIEW_BOXES = 3
+_HYPOTHETICAL = (
+    "This graph was compiled for the other grad mode. A no_grad or enable_grad block that changed "
+    "nothing there is not in it."
+)
 _MAJOR_SHARE = 0.05
 
 
@@ -35,7 +39,7 @@ class Explorer:
         """Each operator's share of the steady time, by which the boxes are coloured."""
         self.shows_times = True
         self.compared_with: Graph | None = None
-        self._flow = flow_through(self.frame, assumed or Assumptions())
+        self._flow = Flow(self.frame, assumed or Assumptions())
         self._outlines: dict[bool, Outline] = {}
         self.outline = self._outline(False)
         if not self.outline.root.op_count and self.outline.root.hidden_count:
@@ -57,7 +61,8 @@ class Explorer:
         )
         others = self.compared_with.warnings if self.compared_with else ()
         of_other = [f"In the graph compared with: {' '.join(others)}"] if others else []
-        return [*self.frame.graph.warnings, *gave_up, *of_other, *filter(None, [self.notice])]
+        notices = [self.notice, _HYPOTHETICAL * self._flow.is_hypothetical]
+        return [*self.frame.graph.warnings, *gave_up, *of_other, *filter(None, notices)]
 
     @property
     def work(self) -> Container[Place]:
@@ -94,7 +99,7 @@ class Explorer:
 
     def assume(self, assumed: Assumptions) -> None:
         if assumed != self._flow.assumptions:
-            self._flow = flow_through(self.frame, assumed)
+            self._flow = Flow(self.frame, assumed)
             self._outlines.clear()
             self.show_plumbing(self.outline.shows_plumbing)
 

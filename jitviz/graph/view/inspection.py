@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jitviz.graph.arguments import NamedArgument, constant_text, named_arguments, variable
-from jitviz.graph.flow import Candidate, Flow
+from jitviz.graph.flow.causes import Cause
+from jitviz.graph.flow.flow import Flow
 from jitviz.graph.frames import Attribute, Constant, Frame
 from jitviz.graph.view import labels
 from jitviz.graph.view.items import Item
@@ -127,7 +128,7 @@ def _explain(outline: Outline, frame: Frame, value: int) -> Explained:
     return Explained(name, labels.type_text(about), flag, steps, ids)
 
 
-def _step(outline: Outline, cause: Candidate) -> PathStep:
+def _step(outline: Outline, cause: Cause) -> PathStep:
     frame = cause.frame
     node = frame.method.producers.get(cause.value)
     item = outline.by_place.get(frame.place(node)) if node else None

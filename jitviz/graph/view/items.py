@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from jitviz.graph.arguments import NamedArgument, named_arguments
-from jitviz.graph.frames import Attribute, Frame, Place
+from jitviz.graph.frames import Attribute, Frame, Place, place_of_input
 from jitviz.record.graph import Node
 
 Kind = Literal[
@@ -46,6 +46,8 @@ class Item:
 
     @property
     def place(self) -> Place | None:
+        if self.kind == "input":
+            return place_of_input(self.values[0])
         is_the_node = self.node is not None and self.kind not in ("arm", "head", "merge")
         return self.frame.place(self.node) if is_the_node and self.node else None
 

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 
 from jitviz.common.units import counted
 from jitviz.graph.arguments import constant_text, variable
-from jitviz.graph.flow import Flag, Flow
+from jitviz.graph.flow.causes import Flag
+from jitviz.graph.flow.flow import Flow
 from jitviz.graph.frames import Attribute, Constant
 from jitviz.graph.view.items import Item
 from jitviz.graph.view.parameters import trainable_count

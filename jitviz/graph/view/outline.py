@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from jitviz.common.large_graphs import building_in_bulk
 from jitviz.graph import derivatives
-from jitviz.graph.flow import Flow
+from jitviz.graph.flow.flow import Flow
+from jitviz.graph.flow.operations import changes_its_input
 from jitviz.graph.frames import CONSTRUCTORS, PASS_THROUGH, UNPACKS, Constant, Frame
 from jitviz.graph.guards import is_fallback
 from jitviz.graph.view.folding import fold, join_early_return
@@ -136,7 +137,7 @@ class Outline:
                 wires[value] = Wire((Source(item, value),), is_size=is_size)
                 if title in derivatives.VIEWS and node.inputs:
                     wires[value].base = node.inputs[0]
-            if node.writes_first_input:
+            if node.writes_first_input or changes_its_input(node):
                 written = Source(item, (node.outputs or node.inputs)[0])
                 self._wires.rewire(frame, node.inputs[0], (written,))
             return [item]
@@ -153,7 +154,11 @@ class Outline:
             return not (
                 is_list_chore and node.kind in ("aten::slice", "aten::list", "aten::values")
             )
-        has_effect = node.kind in ("prim::SetAttr", "aten::backward") or node.writes_first_input
+        is_custom = not node.kind.startswith(("aten::", "prim::"))  # it may write to anything
+        has_effect = (
+            is_custom or changes_its_input(node) or node.kind in ("prim::SetAttr", "aten::backward")
+        )
+        has_effect = has_effect or node.writes_first_input
         return has_effect and any(values[value].holds_tensor for value in node.inputs)
 
     def _is_size_arithmetic(self, frame: Frame, node: Node, inputs: list[Wire]) -> bool:
@@ -269,7 +274,7 @@ class Outline:
         trips = frame.origin(node.inputs[0]) if node.inputs else None
         count = trips.summary.value if isinstance(trips, Constant) else None
         is_while = type(count) is int and count >= _ENDLESS
-        title = "while loop" if is_while else "for loop"
+        title = node.name or ("while loop" if is_while else "for loop")
         subtitle = f"{count} iterations" if type(count) is int and not is_while else ""
         head = self._item("head", "each turn", "", frame, node, "h")
         head.values = body.params[1:]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from jitviz.graph.flow import Flow
+from jitviz.graph.flow.flow import Flow
 from jitviz.graph.frames import CONSTRUCTORS, UNPACKS, Attribute, Origin, Result
 from jitviz.graph.view.items import Item
 from jitviz.record.graph import Graph

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
-from jitviz.graph.flow import Flag, any_of
+from jitviz.graph.flow.causes import Flag, any_of
 from jitviz.graph.frames import Constant
 from jitviz.graph.view import labels
 from jitviz.graph.view.items import Item, Source

@@ -57,7 +57,7 @@ _OBJECTS: dict[type, str] = {
     Check: "name result detail",
     Patch: "title files costs folder",
     FilePatch: "name is_script checksum hunks newline encoding",
-    Graph: "name frontend origin methods entries modules warnings provenance",
+    Graph: "name frontend origin methods entries modules warnings provenance conditions",
     Method: "name values body defaults",
     Module: "class_name children attributes parameters methods",
 }
@@ -73,7 +73,11 @@ _ARRAYS: dict[type, str] = {
 
 OBJECTS = {kind: tuple(names.split()) for kind, names in _OBJECTS.items()}
 """What is stored as a JSON object, with these keys."""
-ADDED = {Record: ("gate",), Remedy: ("release", "leaves", "checks", "grade", "gives_up")}
+ADDED = {
+    Record: ("gate",),
+    Remedy: ("release", "leaves", "checks", "grade", "gives_up"),
+    Graph: ("conditions",),
+}
 """The keys that came after the version did. They are written only where they have a value."""
 ARRAYS = {kind: tuple(names.split()) for kind, names in _ARRAYS.items()}
 """What is stored as an array, in this order. There are millions of these, so they are the record's

@@ -29,10 +29,13 @@ _LABEL_WIDTH = 56
 
 
 def latency_figure(
-    record: Record, ringed: Collection[tuple[int, str, int]] = (), with_memory: bool = False
+    record: Record,
+    ringed: Collection[tuple[int, str, int]] = (),
+    with_memory: bool = False,
+    with_trials: bool = False,
 ) -> dict[str, Any]:
     """`ringed` are the (run, callable, index) of calls to point out."""
-    series = plotted_series(record)
+    series = plotted_series(record, with_trials)
     is_told = (run.baseline is None or run.outcome == "running" for run in record.runs)
     latest = max((at for at, told in enumerate(is_told) if told), default=0)
     powers = decades(series)

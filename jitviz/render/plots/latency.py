@@ -33,6 +33,8 @@ class Series:
     calls: Sequence[Call]
     colour: str
     symbol: str
+    is_a_trial: bool = False
+    """Whether it is of a remedy other than the cure, and has ended."""
 
 
 def run_label(position: int, run: Run) -> str:
@@ -43,12 +45,26 @@ def series_of(record: Record) -> list[Series]:
     groups = [_by_variant(run) for run in record.runs]
     names = {name for each in groups for name in each}
     found: list[Series] = []
-    for position, run in enumerate(record.runs):
+    trials = _trials(record)
+    # The trials come last, so that those which are always shown get colours of their own.
+    for position in sorted(range(len(record.runs)), key=trials.__contains__):
+        run = record.runs[position]
         for name, calls in groups[position].items() if run.purpose != "comparison" else ():
             label = run_label(position, run) + (f" · {name}" if len(names) > 1 else "")
             colour, symbol = (each[len(found) % len(each)] for each in (COLOURS, SYMBOLS))
-            found.append(Series(label, position, name, calls, colour, symbol))
+            found.append(Series(label, position, name, calls, colour, symbol, position in trials))
     return found
+
+
+def _trials(record: Record) -> set[int]:
+    cures = {cure.run for cure in map(record.cure_of, record.findings) if cure}
+    ended = (at for at, run in enumerate(record.runs) if run.outcome != "running")
+    return {at for at in ended if record.runs[at].baseline is not None} - cures
+
+
+def has_hidden_trials(record: Record) -> bool:
+    runs = (record.runs[at] for at in _trials(record))
+    return any(run.calls and run.purpose != "comparison" for run in runs)
 
 
 def _by_variant(run: Run) -> dict[str, Sequence[Call]]:
@@ -64,8 +80,9 @@ def _by_variant(run: Run) -> dict[str, Sequence[Call]]:
     }
 
 
-def plotted_series(record: Record) -> list[Series]:
-    return [replace(each, calls=thinned(each.calls)) for each in series_of(record)]
+def plotted_series(record: Record, with_trials: bool = False) -> list[Series]:
+    shown = (each for each in series_of(record) if with_trials or not each.is_a_trial)
+    return [replace(each, calls=thinned(each.calls)) for each in shown]
 
 
 def thinned(calls: Sequence[Call], limit: int = MAX_POINTS) -> Sequence[Call]:

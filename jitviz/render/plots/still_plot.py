@@ -19,6 +19,8 @@ def still_plot(record: Record) -> str:
     powers = decades(series)
     last = max([2, *(call.index for each in series for call in each.calls)])
 
+    labelled = {0, *range(len(series))[1 - _MAX_LABELS :]}  # the first run, and the latest
+
     def x(index: int) -> float:
         return round(_LEFT + 12 + (_RIGHT - _LEFT - 24) * (index - 1) / (last - 1), 1)
 
@@ -35,7 +37,7 @@ def still_plot(record: Record) -> str:
         columns=[(x(index), index) for index in range(1, last + 1, -(-last // 12))],
         lines=[
             {
-                "label": clipped(each.label, 40) if len(series) - number <= _MAX_LABELS else "",
+                "label": clipped(each.label, 40) if number in labelled else "",
                 "colour": each.colour,
                 "dashes": ("none", "7 3", "2 3")[number % 3],
                 "labels": [

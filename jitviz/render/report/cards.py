@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from markupsafe import Markup
 
 from jitviz.record.finding import Finding, is_fault
+from jitviz.record.patch import Patch
 from jitviz.record.profile import Profile
 from jitviz.record.record import Record
 from jitviz.record.run import Run
@@ -114,18 +115,27 @@ def findings_html(
 def verdict_html(record: Record, position: int | None, is_live: bool = True) -> str:
     """Only a live view can invite Diagnose."""
     report = run_report(record, position)
-    return fill("verdict.html", verdict=verdict_of(report), checks=report.checks, is_live=is_live)
+    return fill(
+        "verdict.html",
+        verdict=verdict_of(report),
+        checks=report.checks,
+        is_live=is_live,
+        run=position,
+    )
 
 
 def fixes_html(
-    record: Record, position: int | None, is_live: bool = True, can_download: bool = True
+    record: Record,
+    position: int | None,
+    is_live: bool = True,
+    can_download: bool = True,
+    cells_of: Callable[[Patch], Mapping[str, str]] = lambda patch: {},
 ) -> str:
     """What would cure that run, or else the patch that it ran with."""
     fixes = fixes_for(record, position)
     applied = None if fixes or position is None else applied_fix(record, position)
-    return fill(
-        "fixes.html", fixes=fixes, applied=applied, is_live=is_live, can_download=can_download
-    )
+    buttons = {"is_live": is_live, "can_download": can_download, "cells_of": cells_of}
+    return fill("fixes.html", fixes=fixes, applied=applied, **buttons)
 
 
 def remedies_html(record: Record, position: int | None) -> str:

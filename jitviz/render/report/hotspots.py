@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from jitviz.record.hotspots import Hotspot, SteadyProfile
 from jitviz.record.record import Record
 
 MAX_ROWS = 6
+MAX_MODULES = 12
 _NOTABLE = 1.15
 
 
@@ -21,12 +23,14 @@ class HotRow:
     key: str
     name: str
     hint: str
-    """For a line, its text."""
+    """A line's text, or a module's whole path."""
     time: str
     share: float
     eager: str
     places: tuple[Place, ...]
     """The slowest first."""
+    depth: int = 0
+    """In the tree of modules. Its `name` goes on from that of the row that it is in."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ def profile_view(record: Record, position: int | None) -> ProfileView | None:
     profile, run = profiles[-1], record.runs[position]
     name = variant_names(run).get(profile.callable, profile.callable)
     tables = {
-        "module": _rows(profile, "module", lambda each: each.module),
+        "module": _module_tree(profile),
         "line": _rows(profile, "line", lambda each: each.location),
         "operator": _rows(profile, "operator", lambda each: each.operator),
     }
@@ -83,6 +87,44 @@ def _against_eager(profile: SteadyProfile) -> str:
     return f", against {duration(profile.eager)} in eager mode: compiling {effect}"
 
 
+def _module_tree(profile: SteadyProfile) -> list[HotRow]:
+    """The modules that take longest, each with all that is inside it."""
+    inside: dict[str, list[Hotspot]] = defaultdict(list)
+    for hotspot in profile.hotspots:
+        for path in _lineage(hotspot.module):
+            inside[path].append(hotspot)
+    shares = {path: sum(hotspot.share for hotspot in own) for path, own in inside.items()}
+    # A container with one child at work would only repeat that child's row.
+    passed = {p.rpartition(".")[0] for p in inside if "." in p and _is_all(p, inside)}
+    ranked = sorted(inside.keys() - passed, key=lambda path: (-shares[path], path.count("."), path))
+    shown = {*ranked[:MAX_MODULES]}
+    rows: list[HotRow] = []
+    for path in sorted(shown, key=lambda path: [(-shares[p], p) for p in _lineage(path)]):
+        above, own = [p for p in _lineage(path)[:-1] if p in shown], inside[path]
+        eager = sum(s for p, s in profile.eager_modules.items() if path in _lineage(p))
+        rows.append(
+            HotRow(
+                f"module/{len(rows)}",
+                path.removeprefix(f"{above[-1]}." if above else "") or "(the model itself)",
+                path,
+                duration(sum(hotspot.seconds for hotspot in own)),
+                shares[path],
+                duration(eager) if eager else "",
+                tuple(place for hotspot in own for place in hotspot.places),
+                len(above),
+            )
+        )
+    return rows
+
+
+def _lineage(path: str) -> list[str]:
+    return list(itertools.accumulate(path.split("."), lambda outer, name: f"{outer}.{name}"))
+
+
+def _is_all(path: str, inside: dict[str, list[Hotspot]]) -> bool:
+    return len(inside[path]) == len(inside[path.rpartition(".")[0]])
+
+
 def _rows(
     profile: SteadyProfile, title: str, name_of: Callable[[Hotspot], str | None]
 ) -> list[HotRow]:
@@ -90,10 +132,9 @@ def _rows(
     for each in profile.hotspots:
         groups[name_of(each)].append(each)
     slowest = sorted(groups.items(), key=lambda group: -sum(each.share for each in group[1]))
-    unnamed = {"module": "(the model itself)", "line": "(torch's own layers)"}.get(title, "")
+    unnamed = "(torch's own layers)" if title == "line" else ""
     rows = []
     for number, (name, own) in enumerate(slowest[:MAX_ROWS]):
-        eager = profile.eager_modules.get(name or "") if title == "module" else None
         rows.append(
             HotRow(
                 f"{title}/{number}",
@@ -101,7 +142,7 @@ def _rows(
                 own[0].source_line if title == "line" else "",
                 duration(sum(each.seconds for each in own)),
                 sum(each.share for each in own),
-                duration(eager) if eager else "",
+                "",
                 tuple(place for each in own for place in each.places),
             )
         )

@@ -22,6 +22,7 @@ from jitviz.record.repair import Repair
 from jitviz.record.run import Run
 from jitviz.record.settings import overrides
 from jitviz.record.shrunk import Shrunk
+from jitviz.record.source_map import where
 from jitviz.record.span import Call
 from jitviz.record.value_summary import ValueSummary
 from jitviz.render.report import summary
@@ -65,7 +66,7 @@ def _run(run: Run) -> dict[str, Any]:
     return _fields(run, "outcome seconds environment peak_memory exit notes output") | {
         "settings": overrides(run.settings),
         "effects": {name: dataclasses.asdict(effect) for name, effect in run.effects.items()},
-        "calls": list(map(_call, run.calls)),
+        "calls": [_call(call, run) for call in run.calls],
         "builds": [_fields(build, "kind name seconds finished raised") for build in run.builds],
         "compilations": [
             _fields(each.call, "callable index")
@@ -103,12 +104,12 @@ def _remedy(remedy: Remedy) -> dict[str, Any]:
     return {"settings": settings, "checks": checks} | _fields(remedy, plain + " release status")
 
 
-def _call(call: Call) -> dict[str, Any]:
+def _call(call: Call, run: Run) -> dict[str, Any]:
     plain = "callable index origin seconds finished raised grad cudnn optimize memory cuda_memory"
     return _fields(call, plain) | {
         "inputs": list(map(_datum, call.inputs)),
         "input_names": call.input_names,
-        "location": call.location and str(call.location),
+        "location": where(call, run) or None,
     }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import functools
 import itertools
+from collections.abc import Mapping
 
 from markupsafe import Markup
 
@@ -57,7 +58,11 @@ def first_picture(record: Record, position: int | None = None) -> str:
 
 
 def record_bundle(
-    record: Record, picture: str = "", behind_widget: bool = False, doing: str = ""
+    record: Record,
+    picture: str = "",
+    behind_widget: bool = False,
+    doing: str = "",
+    cells: Mapping[str, str] | None = None,
 ) -> MimeBundle:
     """`behind_widget` hides it for as long as the live view above it is there."""
     from jitviz.render.report.terminal import (
@@ -75,6 +80,7 @@ def record_bundle(
     body = fill(
         "report.html",
         record=record,
+        cells=cells or {},
         run=last,
         report=report,
         verdict=verdict_of(report),
@@ -95,7 +101,7 @@ def record_bundle(
         profiles=[(n, summary.gist_of(p)) for n, p in summary.longest_profiles(last)]
         if last
         else [],
-        remarks=dict.fromkeys(each for at in shown for each in summary.remarks(record, at)),
+        remarks=summary.all_remarks(record),
         improvements=improvements(record, shown[-1])
         if shown and shown[-1] != report.patched
         else [],

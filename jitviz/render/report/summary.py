@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from jitviz.analysis.contention import contention_remark
+from jitviz.analysis.gaps import was_replaced
 from jitviz.analysis.releases import faults_of
 from jitviz.analysis.variants import variant_remarks
 from jitviz.common.units import counted, duration, listed
@@ -96,6 +97,21 @@ def remarks(record: Record, position: int, with_comparison: bool = True) -> list
     return list(dict.fromkeys([*found, *notes, *variant_remarks(run)]))
 
 
+def all_remarks(record: Record) -> list[str]:
+    """Each once. One that is not about every run says which it is about."""
+    runs = [at for at in shown_runs(record) if not was_replaced(record, at)]
+    about: dict[str, list[int]] = {}
+    for at in runs:
+        for remark in remarks(record, at):
+            about.setdefault(remark, []).append(at + 1)
+    return [
+        remark
+        if len(numbers) == len(runs) or remark.startswith("In run")
+        else f"{'Runs' if numbers[1:] else 'Run'} {listed(numbers)}: {remark}"
+        for remark, numbers in about.items()
+    ]
+
+
 def _caught_errors(run: Run) -> Iterator[str]:
     """What no rule judges, and "no findings" must not hide."""
     for name, calls in run.calls_by_callable.items():
@@ -157,6 +173,7 @@ def telling_run(record: Record) -> int | None:
     """The one to show a stranger: the first with a fault, if possible diagnosed; else the last."""
     current = [at for at in shown_runs(record) if is_of_the_latest_script(record, at)]
     faulty = [at for at in current if faults_of(record, at)]
+    faulty.sort(key=lambda at: was_replaced(record, at))
     diagnosed = [at for at in faulty if any(each.baseline == at for each in record.remedies)]
     complete = [at for at in current if record.runs[at].outcome != "stopped"]
     return next(iter(diagnosed or faulty or (complete or current or shown_runs(record))[-1:]), None)

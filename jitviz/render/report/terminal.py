@@ -146,8 +146,9 @@ def _hotspots(view: ProfileView) -> Iterator[RenderableType]:
         for column in ("time", "share", "eager" if rows[0].eager else ""):
             table.add_column(column, justify="right" if column else "left")
         for row in rows:
+            last = row.eager if title == "module" else row.hint
             table.add_row(
-                *map(_text, (row.name, row.time, f"{row.share:.0%}", row.eager or row.hint))
+                *map(_text, ("  " * row.depth + row.name, row.time, f"{row.share:.0%}", last))
             )
         yield from ("", table)
     yield from ("", _text(view.overhead, "dim"))

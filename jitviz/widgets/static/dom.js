@@ -20,6 +20,11 @@ export function mount(el, className, markup) {
     "data-lm-suppress-shortcuts": "true",
   });
   root.innerHTML = markup;
+  // JupyterLab 4.1 and later bind bare keys, such as x to cut the cell, to whatever has the focus.
+  root.addEventListener("keydown", (event) => {
+    const runsTheCell = event.key === "Enter" && event.shiftKey;
+    if (!(event.ctrlKey || event.metaKey || runsTheCell)) event.stopPropagation();
+  });
   el.style.minWidth = "0";
   el.append(root);
   return root;
@@ -67,7 +72,7 @@ export function follow(model, signal, traits, show) {
 export function onAction(root, act) {
   root.addEventListener("click", (event) => {
     const source = event.target.closest("[data-action]");
-    if (source && !source.disabled) act(source.dataset.action, source.dataset.value ?? null, source);
+    if (source && !source.disabled) act(source.dataset.action, source.dataset.value ?? null, source, event);
   });
 }
 

@@ -106,11 +106,15 @@ function render({ model, el }) {
 
   showConnection(root, life.signal, LOCAL_CONTROLS);
   part(".jv-legend").innerHTML = model.get("_legend");
-  onAction(root, (action, value) => {
+  onAction(root, (action, value, source, event) => {
     wantsDownload ||= action === "download";
     if (local[action]) local[action]();
     else send(action, value);
-    if (document.activeElement?.closest(".jv-crumbs, .jv-side") || !root.contains(document.activeElement)) focusGraph();
+    const isClicked = event.detail > 0; // whoever came by Tab stays where they are
+    if (isClicked || document.activeElement?.closest(".jv-crumbs, .jv-side") || !root.contains(document.activeElement)) focusGraph();
+  });
+  root.addEventListener("click", ({ target, detail }) => {
+    if (detail && target.closest("label")) setTimeout(focusGraph);
   });
   root.addEventListener("change", ({ target }) => {
     const value = target.type === "checkbox" ? target.checked : target.value;
@@ -155,7 +159,6 @@ function render({ model, el }) {
     const hadFocus = root.contains(document.activeElement);
     fillMenus(view);
     for (const name of ["time", "grad", "constants", "plumbing"]) part(`[data-send="${name}"]`).checked = view[name];
-    part('[data-send="grad"]').parentElement.hidden = view.hasGradMode === false;
     part('[data-send="time"]').parentElement.hidden = view.time === null;
     part(".jv-plumbing-label").textContent = view.plumbingLabel;
     part(".jv-warnings").textContent = view.warnings;

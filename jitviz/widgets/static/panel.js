@@ -1,12 +1,13 @@
 import { kernelOf, sendAction, showConnection, watchConnection } from "./connection.js";
 import { controlRow, onSetting, showSettings } from "./controls.js";
 import { follow, mount, onAction } from "./dom.js";
-import { copyFrom, patchedDownloads } from "./patches.js";
-import { keepPlot } from "./plot.js";
+import { copyFrom, insertFrom, notebookOf, patchedDownloads } from "./patches.js";
+import { keepPlot, takePlotly } from "./plot.js";
 import { keepSavedCopy } from "./saved_copy.js";
 import { offerExports, SHARING } from "./sharing.js";
 
 const TICK_MS = 100;
+const STOP_MS = 700;
 const LOST_TICK_MS = 30000;
 
 const PANEL = `
@@ -45,6 +46,7 @@ ${SHARING}
   <div class="jv-chart">
     <div class="jv-plot"></div>
     <button class="jv-corner" data-action="memory" aria-pressed="false">memory</button>
+    <button class="jv-corner" data-action="trials" aria-pressed="false" title="Also plot the remedies that are not the cure" hidden>trials</button>
   </div>
   <div class="jv-findings"></div>
 </div>
@@ -61,11 +63,12 @@ ${SHARING}
   <details><summary class="jv-source-title"></summary><pre class="jv-source"></pre></details>
 </div>`;
 
-const LOCAL_CONTROLS = '[data-action="more"], [data-action="copy"]';
+const LOCAL_CONTROLS = '[data-action="more"], [data-action="copy"], [data-action="insert"]';
 let isCopyOutdated = () => false;
 
 function initialize({ model }) {
   watchConnection(model);
+  takePlotly(model);
   isCopyOutdated = keepSavedCopy(model);
   return keepTicking(model);
 }
@@ -100,6 +103,7 @@ function render({ model, el }) {
   for (const row of model.get("_controls")) {
     part(row.folded ? ".jv-more" : ".jv-rows").append(controlRow(row));
   }
+  root.classList.toggle("jv-no-notebook", !notebookOf(model));
   offerExports(model, root, life.signal);
   onSetting(root, (assignment) => send("set", assignment));
   part(".jv-timeout").addEventListener("change", ({ target }) => send("timeout", target.value));
@@ -111,7 +115,9 @@ function render({ model, el }) {
     // While a cell runs, no message is answered, but an interrupt is, and means Stop.
     else if (action === "stop" && model.get("_state").blocking) interrupt();
     else if (action === "keep") part('[data-format=".jitviz"]').click();
+    else if (action === "stop") stop();
     else if (action === "copy") copyFrom(source);
+    else if (action === "insert") insertFrom(source, model);
     else if (action === "download-patched") downloadPatched(value);
     else send(action, value);
   });
@@ -126,6 +132,16 @@ function render({ model, el }) {
   function interrupt() {
     kernel.interrupt();
     part(".jv-status").textContent = "stopping…";
+  }
+
+  function stop() {
+    send("stop");
+    const isBusy = kernel?.status === "busy";
+    part(".jv-status").textContent = "stopping…";
+    setTimeout(() => {
+      if (!isBusy || part(".jv-status").textContent !== "stopping…") return;
+      part(".jv-status").textContent = "Stop waits for the running cell. An interrupt ends both.";
+    }, STOP_MS);
   }
 
   function showMore(isShown) {
@@ -173,9 +189,10 @@ function render({ model, el }) {
     part(".jv-status").title = state.status;
     button("run").disabled = state.running || state.received?.canRun === false;
     button("diagnose").disabled = button("profile").disabled = state.running || Boolean(state.received);
-    button("profile").hidden = state.unfitting.includes("optimize"); // it knows only TorchScript
     button("sharing").disabled = state.blocking || !state.hasResults;
     button("memory").setAttribute("aria-pressed", String(state.memory));
+    button("trials").hidden = state.trials === null;
+    button("trials").setAttribute("aria-pressed", String(state.trials));
     button("stop").disabled = !state.running || (state.blocking && !kernel?.interrupt);
     button("reset").disabled = state.blocking || !(state.patch || Object.keys(state.settings).length);
     showSettings(root, state);

@@ -51,7 +51,7 @@ class CompileAdapter(Adapter):
 
     def finish(self) -> None:
         for callee in self._callees.values():
-            if callee.index and not callee.parts and self._log.has_compiled(callee.code):
+            if callee.index and not callee.has_compiled and self._log.has_compiled(callee.code):
                 self.watcher.channel.observe("shared graphs", callable=callee.name)
 
     def _overriding(self, original: Any) -> Any:
@@ -151,7 +151,7 @@ class CompileAdapter(Adapter):
         def watched(*args: Any, **kwargs: Any) -> Any:
             if thread.in_call or thread.span is not None:
                 return (given.function if speed.is_eager else made)(*args, **kwargs)
-            state.callee = callee
+            state.callee, state.ran = callee, []
             try:
                 return timed(made, *args, **kwargs)
             except Exception as error:
@@ -159,7 +159,7 @@ class CompileAdapter(Adapter):
                 raise
             finally:
                 state.callee = None
-                if log.has_news:
+                if state.ran != callee.ran or callee.next_key is not None:
                     log.call_ended(callee)
 
         return hooks.stand_in(watched, compiled)

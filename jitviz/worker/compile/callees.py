@@ -8,6 +8,7 @@ from typing import Any, Callable
 
 from ..callee import Callee
 from . import guards
+from .fx_times import TimedGraphs
 from .hooks import Compiled, eager_function, tensor_guard
 
 FRONTEND = "compile"
@@ -15,6 +16,8 @@ _ENOUGH_STEADY_CALLS = 3
 
 
 class CompiledCallee(Callee):
+    timed_graphs = TimedGraphs
+
     def __init__(
         self, name: str, given: Compiled, on_call: Callable[[CompiledCallee], None]
     ) -> None:
@@ -23,14 +26,15 @@ class CompiledCallee(Callee):
         self.code = code_of(given)
         self.index = 0
         """Of the latest call that took no short cut, or that compiled."""
-        self.parts: dict[Any, tuple[Any, list[Any]]] = {}
-        """For each frame in it, the latest graph and breaks."""
-        self.sent_parts: dict[Any, tuple[Any, list[Any]]] = {}
-        self.graph_count = 0
+        self.ran: list[Any] = []
+        """The pieces that its latest call ran."""
+        self.graphs: dict[Any, int | None] = {}
+        """The key of the graph that was sent for each way through its pieces."""
+        self.noted_graphs = 0
         self.next_key: int | None = None
         self.failure: dict[str, Any] = {}
         """What its latest failed compilation raised."""
-        self.is_recompiled = self.has_raised = False
+        self.has_compiled = self.is_recompiled = self.has_raised = False
         self._module = None if given.module is None else weakref.ref(given.module)
         self._on_call = on_call
         self._last_compiling = 0
@@ -61,16 +65,20 @@ class CompiledCallee(Callee):
     def matcher_of(self, args: Any) -> Callable[..., bool]:
         return tensor_guard(args) or super().matcher_of(args)
 
+    @property
+    def latest_index(self) -> int:
+        """A short cut takes its number without a word, and only its repr tells where a count is."""
+        return int(re.sub(r"\D", "", repr(self.indices))) - 1
+
     def note_compiling(self) -> None:
-        # A short cut takes its number without a word, and a count tells only its repr where it is.
-        self.index = self._last_compiling = int(re.sub(r"\D", "", repr(self.indices))) - 1
+        self.index = self._last_compiling = self.latest_index
 
     def path_of(self, address: int) -> str | None:
-        return self._paths().get(address)
+        return self.paths().get(address)
 
     def scope_reader(self, within: str | None) -> Callable[[Any], Any]:
         """For the nodes of a frame of the module at that path."""
-        paths = self._paths()
+        paths = self.paths()
         outer = [[within, type(self.module.get_submodule(within)).__name__]] if within else []
 
         def scope(node: Any) -> Any:
@@ -91,7 +99,7 @@ class CompiledCallee(Callee):
 
         return scope
 
-    def _paths(self) -> dict[int, str]:
+    def paths(self) -> dict[int, str]:
         module = self.module
         return {} if module is None else {id(each): path for path, each in module.named_modules()}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import sys
@@ -14,6 +15,7 @@ import torch
 from .. import fx_graph, sites
 from . import guards, hooks, loops, wrong_node
 from .callees import FRONTEND, CompiledCallee
+from .pieces import MAX_PIECES, Piece, drawn
 from .wrong_line import LineValues
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 _MAX_GRAPHS = 12
 """Of one callable."""
+_MAX_NOTED_GRAPHS = 1000
 _RESUMED = re.compile(r"^(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+$")
 _RANDOM = re.compile(r"^(rand\w*|\w*dropout\w*|(bernoulli|normal|uniform|multinomial|poisson)_?)$")
 _HALVES = ("half", "bfloat16", "float16")
@@ -31,6 +34,10 @@ class _State(threading.local):
     """The one whose call this thread is making."""
     compilation: _Compilation | None = None
 
+    def __init__(self) -> None:
+        self.ran: list[tuple[Piece, int | None]] = []
+        """In that call so far, each with the id of its module."""
+
 
 class _Compilation:
     def __init__(self, callee: CompiledCallee, span: int, code: Any, variables: Any) -> None:
@@ -38,8 +45,8 @@ class _Compilation:
         self.variables = variables
         self.module = callee.path_of(id(variables.get("self")))
         self.is_at_the_limit = False
-        self.graph: fx_graph.FxGraph | None = None
-        self.breaks: list[dict[str, Any]] = []
+        self.piece = Piece(self.module, variables.get("self"))
+        self.breaks = self.piece.breaks
         self.fixed_sizes: list[dict[str, Any]] = []
 
 
@@ -48,8 +55,6 @@ class CompileLog:
 
     def __init__(self, watcher: Watcher, cache: str) -> None:
         self.thread = _State()
-        self.has_news = False
-        """Whether `call_ended` has anything to do."""
         self.latest: CompiledCallee | None = None
         self.line_values: LineValues | None = None
         self._watcher, self._channel, self._cache = watcher, watcher.channel, cache
@@ -82,7 +87,7 @@ class CompileLog:
         if self._cache:  # the script may have named its own
             os.environ[hooks.CACHE_VARIABLE] = self._cache
         callee.note_compiling()
-        self.latest, self.has_news, failure = callee, True, None
+        self.latest, failure = callee, None
         name = _RESUMED.sub(r"the rest of \1", code.co_name)
         with self._watcher.spans.timed(FRONTEND, "compile", "", name) as span:
             own = self.thread.compilation = _Compilation(callee, span, code, variables)
@@ -101,9 +106,11 @@ class CompileLog:
                     self._note_failure(own, error)
             finally:
                 self.thread.compilation = None
-                callee.parts[code] = own.graph, own.breaks
-                if own.is_at_the_limit:
-                    callee.parts[code] = callee.sent_parts.get(code, (None, []))
+                callee.has_compiled = True
+                if (
+                    own.breaks and not own.piece.has_operations
+                ):  # nothing of it will tell that it runs
+                    self.thread.ran.append((own.piece, None))
         if failure is not None:
             try:
                 raise failure
@@ -168,14 +175,26 @@ class CompileLog:
             },
             static_sizes=_static_sizes(module.graph, own.fixed_sizes),
         )
-        callee = own.callee
-        if self._watcher.job["graphs"] and callee.graph_count < _MAX_GRAPHS:
-            inputs = (node for node in module.graph.nodes if node.op == "placeholder")
-            names = {node: _name_of(hooks.source_of(node), own.module) for node in inputs}
-            own.graph = fx_graph.FxGraph().read(module, names, callee.scope_reader(own.module))
-            if not callee.graph_count and not any(graph for graph, _ in callee.parts.values()):
-                callee.parts[own.code] = own.graph, own.breaks
-                self._send_graph(callee)  # the backend may never return
+        callee, own.piece.has_operations = own.callee, True
+        if self._watcher.job["graphs"] and len(callee.graphs) < _MAX_GRAPHS:
+            own.piece.read(module, callee.scope_reader(own.module))
+            if not callee.graphs and callee.next_key is None:  # the backend may never return
+                self._send_graph(callee, [*self.thread.ran, (own.piece, None)])
+
+    def noting_its_runs(self, compiled: Any) -> Any:
+        """`compiled` is what the frame that is being compiled will call for its graph."""
+        own, state = self.thread.compilation, self.thread
+        if own is None or not self._watcher.job["graphs"]:
+            return compiled
+        piece = own.piece
+
+        @functools.wraps(compiled)
+        def run(*args: Any) -> Any:
+            if state.callee is not None and len(state.ran) < MAX_PIECES:
+                state.ran.append((piece, piece.running_module() if piece.module else None))
+            return compiled(*args)
+
+        return run
 
     def in_the_backend(self, module: Any, compile_it: Callable[[], Any]) -> Any:
         own, lines = self.thread.compilation, self.line_values
@@ -194,16 +213,16 @@ class CompileLog:
         )
 
     def call_ended(self, callee: CompiledCallee) -> None:
-        self.has_news = False
-        has_changed = any(
-            part[0] is not callee.sent_parts.get(code, (None,))[0]
-            for code, part in callee.parts.items()
-        )
-        if has_changed and callee.graph_count < _MAX_GRAPHS:
+        """It is needed only if the call ran other pieces than the one before."""
+        ran = callee.ran = list(self.thread.ran)
+        way = tuple(step for step in ran if step[0].has_operations)
+        if way in callee.graphs:
+            self._note_graph(callee, callee.graphs[way])
+        elif len(callee.graphs) < _MAX_GRAPHS:
             with self.guarding(hooks.GRAPHS):
-                self._send_graph(callee)
-            callee.graph_count += 1
-        callee.sent_parts, callee.next_key, callee.is_recompiled = dict(callee.parts), None, False
+                if self._send_graph(callee, ran):
+                    callee.graphs[way] = callee.next_key
+        callee.next_key, callee.is_recompiled = None, False
 
     def _note_failure(self, own: _Compilation, error: Exception) -> None:
         about = hooks.about_error(error)
@@ -226,40 +245,28 @@ class CompileLog:
             stack=about["stack"],
         )
 
-    def _send_graph(self, callee: CompiledCallee) -> None:
-        """All that the call ran: the latest graph of each part, with the breaks between them."""
-        whole = fx_graph.FxGraph()
-        for graph, breaks in callee.parts.values():
-            if graph is not None:
-                if whole.nodes:
-                    whole.add_break("back in Python", ())
-                whole.append(graph)
-            for each in breaks[:1]:
-                reason = re.sub(r"^Unsupported | with \w+=False$", "", each["kind"] or each["type"])
-                whole.add_break(reason, each["stack"])
+    def _send_graph(self, callee: CompiledCallee, ran: list[tuple[Piece, int | None]]) -> bool:
+        data = drawn(ran, callee.paths())
+        if data is None:
+            return False
         if callee.next_key is None:
             callee.next_key = next(self._watcher.spans.graph_keys)
-        name = f"{callee.name.replace('.forward', '')} in call {callee.index}"
-        data = whole.as_data(name, "recompile" if callee.is_recompiled else "compile")
+        name = f"{callee.name.replace('.forward', '')} in call {callee.latest_index}"
+        data.update(name=name, origin="recompile" if callee.is_recompiled else "compile")
         self._channel.send("graph", key=callee.next_key, frontend=FRONTEND, data=data)
-        self._channel.observe(
-            "call graph", callable=callee.name, index=callee.index, graph=callee.next_key
-        )
+        self._note_graph(callee, callee.next_key)
+        return True
+
+    def _note_graph(self, callee: CompiledCallee, key: int | None) -> None:
+        if callee.noted_graphs < _MAX_NOTED_GRAPHS:
+            callee.noted_graphs += 1
+            index = callee.latest_index
+            self._channel.observe("call graph", callable=callee.name, index=index, graph=key)
 
     def _observe(self, what: str, **data: Any) -> None:
         assert self.thread.compilation is not None
         data["span"] = self.thread.compilation.span
         self._channel.send("observation", kind=what, data=data)
-
-
-def _name_of(source: str, module: str | None) -> tuple[str, bool]:
-    """And whether it is state, and not an input."""
-    name = guards.readable(source)
-    for owner in ("self.", "fn."):  # torch calls a built-in layer `fn`
-        if name.startswith(owner):
-            return ".".join(filter(None, [module, name[len(owner) :]])), True
-    is_state = source.startswith("G[") or bool(re.search(r"\._(parameters|buffers)\[", source))
-    return re.sub(r"^___stack(\d+)", r"value\1", name), is_state
 
 
 def _static_sizes(graph: Any, fixed: list[dict[str, Any]]) -> list[int]:

@@ -80,6 +80,13 @@ def eager_function(compiled: Any) -> Any:
     return getattr(compiled, "_torchdynamo_orig_callable", compiled)
 
 
+def captured_anew(compiled: Any, backend: Any) -> Any:
+    """The same function with another backend. All that was compiled before is forgotten."""
+    dynamo = sys.modules[DYNAMO]
+    dynamo.reset()
+    return dynamo.optimize(backend)(eager_function(compiled))
+
+
 def intercept_calls(module: Any, wrap: Callable[[Any], Any]) -> None:
     """As `module.compile()` does, so that the module keeps its type and can be pickled."""
     module._compiled_call_impl = stand_in(wrap(module._call_impl), module._call_impl)
@@ -156,10 +163,16 @@ def options_of(context: Any) -> dict[str, Any]:
     }
 
 
-def uncompiled(module: Any) -> tuple[Any, dict[str, Any]] | None:
-    """For what torch.compile made of a module: that module, and the options."""
-    context = vars(module).get("dynamo_ctx") if isinstance(module, torch.nn.Module) else None
-    return None if context is None else (module._orig_mod, options_of(context))
+def uncompiled(target: Any) -> tuple[Any, dict[str, Any]] | None:
+    """For what torch.compile made of a module or a function: that, and the options."""
+    if isinstance(target, torch.nn.Module):
+        context = vars(target).get("dynamo_ctx")
+        return None if context is None else (target._orig_mod, options_of(context))
+    if not inspect.isfunction(target) or eager_function(target) is target:
+        return None
+    known = inspect.getclosurevars(target).nonlocals.values()
+    context = next((value for value in known if hasattr(value, "callback")), None)
+    return None if context is None else (eager_function(target), options_of(context))
 
 
 def events(log: Any) -> dict[str, Callable[[], None]]:
@@ -244,7 +257,15 @@ def _watch_graphs(log: Any) -> None:
 
         return call_backend
 
+    def installing(original: Any) -> Any:
+        def install(output: Any, name: str, value: Any) -> Any:
+            is_a_graph = log.is_listening and name.startswith("__compiled_fn")
+            return original(output, name, log.noting_its_runs(value) if is_a_graph else value)
+
+        return install
+
     _replace(_module("output_graph").OutputGraph, "call_user_compiler", make)
+    _replace(_module("output_graph").OutputGraph, "install_global_unsafe", installing)
 
 
 def _watch_limit(log: Any) -> None:

@@ -20,6 +20,7 @@ from ..calls import directly
 from ..compare.copies import copied, copy_sharing_parameters
 from ..compare.state import state_of
 from ..compile import hooks
+from ..compile.fx_times import TimedGraphs
 from ..failures import describe_error
 from ..watch import Watcher
 from . import programs
@@ -43,6 +44,7 @@ class _Program:
 
 class _ExportedCallee(Callee):
     has_modes = False
+    timed_graphs = TimedGraphs
 
     def __init__(self, name: str, program: _Program) -> None:
         super().__init__(FRONTEND, name, model=program)
@@ -115,7 +117,8 @@ class ExportAdapter(Adapter):
         if self._asked["uncompiled"] == "all":
             return EagerProgram(self.watcher, module, inputs)
         name = getattr(module, "__name__", type(module).__name__)
-        is_compared = self._asked["twin"] or self._asked["original"]
+        is_timed = self.watcher.job["task"].get("name") == "profile"  # beside its eager twin
+        is_compared = self._asked["twin"] or self._asked["original"] or is_timed
         eager, example = (
             (copy_sharing_parameters(module), copied(inputs)) if is_compared else (None, None)
         )

@@ -1,7 +1,7 @@
 """Turn the script's model into an exported program, and check that in a process of its own.
 
 `Conversion` is given the paths of the program and of its cases. For a live module it is also given
-the files with that module, its inputs and any TorchScript model that it is the source of.
+its variable, and the files with its inputs and any TorchScript model that it is the source of.
 """
 
 from __future__ import annotations
@@ -94,8 +94,8 @@ class Conversion(Probe):
 
     def _subject(self) -> Subject | None:
         files = self._asked["files"]
-        if "module" in files:
-            source = torch.load(files["module"], weights_only=False)[0]
+        if "variable" in files:
+            source = getattr(sys.modules["__main__"], files["variable"])
             calls = torch.load(files["inputs"], weights_only=False)
             path = files["torchscript"]
             model = compat.jit("load")(path) if path else None

@@ -12,6 +12,8 @@ from typing import Any, Iterator
 
 import torch
 
+from .. import modes
+from ..compare import values
 from ..compare.state import left_as_found
 from ..describe import describe, detached_copy, map_tensors
 from ..jit import compat
@@ -28,6 +30,8 @@ def kind_of(target: Any) -> str | None:
         return "compiled"
     if isinstance(target, torch.nn.Module):
         return "module"
+    if inspect.isfunction(target):
+        return "function"
     return "graph" if isinstance(target, torch._C.Graph) else None
 
 
@@ -56,8 +60,24 @@ def defaults_as_code() -> list[str]:
     return [f"import torch\n{line}\n" for line, is_changed in changes.items() if is_changed]
 
 
-def detached(values: Any) -> Any:
-    return map_tensors(values, detached_copy)
+def call_modes() -> tuple[str, tuple[tuple[str, str], ...]]:
+    """The grad mode, and the device and dtype of each autocast region."""
+    return modes.current()["grad"], tuple((at, str(dtype)) for at, dtype in modes.autocasts())
+
+
+def kind_of_inputs(args: Any, kwargs: Any) -> str:
+    """The same for two calls that differ only in the numbers of their tensors."""
+    leaves = (leaf for _, leaf in values.leaves((args, kwargs)))
+    plain = (bool, int, float, str)
+    return repr([leaf if isinstance(leaf, plain) else describe(leaf) for leaf in leaves])
+
+
+def is_being_compiled() -> bool:
+    return bool(getattr(torch, "compiler", None) and torch.compiler.is_compiling())
+
+
+def detached(given: Any) -> Any:
+    return map_tensors(given, detached_copy)
 
 
 def is_tensor(value: Any) -> bool:

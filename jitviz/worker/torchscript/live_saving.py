@@ -8,15 +8,16 @@ import os
 import pickle
 import pickletools
 import shutil
-import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from ..describe import detached_copy
 from ..jit import compat
 from .live import is_tensor, without_deprecations
+from .live_copies import tensors_in
 
 _BUFFERED_BYTES = 128 * 2**20
 
@@ -33,19 +34,13 @@ def save_program(program: Any, path: str) -> None:
 
 
 def storages_in(value: Any) -> dict[int, bool]:
-    """Of each tensor that pickling would reach: its storage, and whether it has a history."""
+    """Of each tensor in it: its storage, and whether it has a history."""
     found: dict[int, bool] = {}
-
-    class Finder(pickle.Pickler):
-        def persistent_id(self, each: Any) -> int | None:
-            if not is_tensor(each):
-                return None
-            if each.layout == torch.strided and each.numel():
-                storage = each.data_ptr() - each.storage_offset() * each.element_size()
-                found[storage] = found.get(storage, False) or each.grad_fn is not None
-            return 0
-
-    Finder(io.BytesIO()).dump(value)
+    for tensor in tensors_in(value):
+        if tensor.layout == torch.strided and not is_lazy(tensor) and tensor.numel():
+            storage = tensor.data_ptr() - tensor.storage_offset() * tensor.element_size()
+            found[storage] = found.get(storage, False) or tensor.grad_fn is not None
+    found.pop(0, None)  # on the meta device
     return found
 
 
@@ -55,16 +50,19 @@ def save_values(values: Any, path: str) -> None:
     Path(path).write_bytes(content.getbuffer())
 
 
-def save_pickle(value: Any, path: str) -> set[tuple[str, str]]:
-    """Gives the Python module and the name of each class and function that the file refers to."""
+class _WithoutNumbers(pickle.Pickler):
+    def persistent_id(self, value: Any) -> int | None:
+        return 0 if torch.is_storage(value) else None
+
+
+def references_of(value: Any) -> set[tuple[str, str]]:
+    """The Python module and the name of each class and function that its pickle would refer to."""
+    file = io.BytesIO()
     try:
-        save_values(value, path)
-    except OSError:
-        raise
+        _WithoutNumbers(file, 2).dump(value)
     except Exception as error:  # pickling raises whatever it meets
         raise Refusal(str(error).strip().split("\n")[0].rstrip(".")) from error
-    with zipfile.ZipFile(path) as archive:
-        content = archive.read(next(n for n in archive.namelist() if n.endswith("/data.pkl")))
+    content = file.getvalue()
     names = (str(name) for op, name, _ in pickletools.genops(content) if op.name == "GLOBAL")
     return {(module, name) for module, _, name in (each.partition(" ") for each in names)}
 

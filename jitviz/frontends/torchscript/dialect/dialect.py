@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jitviz.frontends.torchscript.dialect.flow import GradFlow
 from jitviz.frontends.torchscript.dialect.text import looks_like_ir, parse_text
 from jitviz.graph.decoding import known_site, value_summary
 from jitviz.graph.dialect import Dialect
@@ -14,8 +13,6 @@ from jitviz.record.value_summary import ValueSummary
 
 
 class TorchScriptDialect(Dialect):
-    flow = GradFlow
-
     def decode(self, data: dict[str, Any]) -> Graph:
         return _graph_from_texts(data) if "texts" in data else super().decode(data)
 

@@ -14,8 +14,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jitviz.frontends.torchscript.dialect.facts import SCALAR, Fact, Known, Memory, Tensor, truth
-from jitviz.frontends.torchscript.dialect.flow_ops import scalar_result
+from jitviz.graph.flow.facts import SCALAR, Fact, Known, Memory, Tensor, truth
+from jitviz.graph.flow.operations import scalar_result
 from jitviz.graph.frames import CONSTRUCTORS, PASS_THROUGH, Attribute, Frame, Spot
 from jitviz.record.graph import Block, Node
 from jitviz.record.value_summary import SCALAR_KINDS, ValueSummary

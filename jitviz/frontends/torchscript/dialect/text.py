@@ -150,6 +150,8 @@ class _Reader:
             self._read_line(line)
         while len(self._open) > 1:
             self._close_block(())
+            self._add_a_lost_arm()
+        self._add_a_lost_arm()
         if self._unreadable:
             self.warnings.append(f"{counted(self._unreadable, 'line')} could not be read.")
         returns = self._uses(lines[-1]) if returned else ()
@@ -180,6 +182,13 @@ class _Reader:
         elif line != "}" and not block:
             self._open[-1].nodes.append(self._node(line))
             self._node_count += 1
+
+    def _add_a_lost_arm(self) -> None:
+        """An If with one block would be drawn as a branch that can go only that way."""
+        last = next(iter(self._open[-1].nodes[-1:]), None)
+        if last and last.kind == "prim::If" and len(last.blocks) == 1:
+            self._open.append(_OpenBlock([]))
+            self._close_block(())
 
     def _close_block(self, returns: tuple[int, ...]) -> None:
         done = self._open.pop()

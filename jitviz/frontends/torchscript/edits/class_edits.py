@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from jitviz.frontends.torchscript.edits.later_writes import later_write
 from jitviz.frontends.torchscript.edits.problem import Spot
+from jitviz.patches import built_modules
 from jitviz.patches.annotations import spelled
 from jitviz.patches.source import Edit, assignments_to, locals_of, names_in, nodes_in, parameters_of
 
@@ -15,10 +16,7 @@ READ_ONCE = "{} is read once, when the module is built."
 
 
 def init_of(spot: Spot) -> ast.FunctionDef | None:
-    """None also where an edit of it would have no effect."""
-    methods = spot.owner.body if spot.owner and spot.problem.draft.builds_its_model else ()
-    inits = (each for each in methods if isinstance(each, ast.FunctionDef))
-    return next((each for each in inits if each.name == "__init__"), None)
+    return built_modules.init_of(spot.owner) if spot.owner else None
 
 
 def initial_values(spot: Spot, attribute: str) -> list[ast.expr]:
@@ -61,7 +59,7 @@ def in_init(spot: Spot, code: str) -> list[Edit]:
         return [spot.source.after(init.body[-1], code)]
     owner = spot.owner
     bases = [spot.source.dotted(each) for each in owner.bases] if owner else []
-    if not owner or bases != ["torch.nn.Module"] or not spot.problem.draft.builds_its_model:
+    if not owner or bases != ["torch.nn.Module"]:
         return []
     first = next(each for each in owner.body if isinstance(each, ast.FunctionDef))
     body = "".join(f"    {line}\n" for line in ["super().__init__()", *code.split("\n")])

@@ -26,8 +26,8 @@ from collections.abc import Iterator
 
 from jitviz.analysis.endings import gist
 from jitviz.common.units import counted, listed
-from jitviz.frontends.torchscript.dialect.flow_ops import is_floating
 from jitviz.frontends.torchscript.rules import scripting_instead
+from jitviz.graph.flow.operations import is_floating
 from jitviz.record.finding import Finding
 from jitviz.record.span import Call
 from jitviz.rules.case import Case, keys_of

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from jitviz.frontends.torchscript.dialect.facts import (
+from jitviz.graph.flow.causes import Flag, any_of
+from jitviz.graph.flow.facts import (
     SCALAR,
     SOME_LENGTH,
     SOME_TEXT,
@@ -18,8 +19,7 @@ from jitviz.frontends.torchscript.dialect.facts import (
     is_some_text,
     truth,
 )
-from jitviz.frontends.torchscript.dialect.flow_ops import scalar_result
-from jitviz.graph.flow import Flag, any_of
+from jitviz.graph.flow.operations import scalar_result
 from jitviz.record.graph import Method, Node
 
 _EXAMPLES: dict[Fact, Known] = {SOME_TEXT: Known("a"), SOME_LENGTH: Known(1)}

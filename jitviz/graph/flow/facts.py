@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from jitviz.graph.flow import Candidate, Flag
+from jitviz.graph.flow.causes import Cause, Flag
 
 Roots = frozenset[Hashable]
 
@@ -23,7 +23,7 @@ class Tensor:
     floating: Flag = None
     roots: Roots = ANYWHERE
     """Tensors with a root in common may be one tensor, or views of one."""
-    cause: Candidate | None = None
+    cause: Cause | None = None
     may_be_none: bool = False
     base: Tensor | None = None
     """What it is certainly a view of."""

@@ -8,11 +8,15 @@ It also learns which branches cannot run, given the module's attributes.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from jitviz.common.large_graphs import building_in_bulk
-from jitviz.frontends.torchscript.dialect.conditions import any_fact, scalar_fact
-from jitviz.frontends.torchscript.dialect.facts import (
+from jitviz.facts.registry import frontend_named
+from jitviz.graph.assumptions import Assumptions
+from jitviz.graph.flow.causes import Cause, Flag, any_of
+from jitviz.graph.flow.conditions import any_fact, scalar_fact
+from jitviz.graph.flow.facts import (
     ANYWHERE,
     SCALAR,
     UNKNOWN,
@@ -30,15 +34,14 @@ from jitviz.frontends.torchscript.dialect.facts import (
     truth,
     unshared,
 )
-from jitviz.frontends.torchscript.dialect.flow_ops import Operation, is_floating
-from jitviz.graph.assumptions import Assumptions
-from jitviz.graph.flow import Candidate, Flag, Flow, any_of
+from jitviz.graph.flow.operations import Operation, changes_its_input, is_floating
 from jitviz.graph.frames import PASS_THROUGH, Attribute, Frame
 from jitviz.graph.guards import fallback_of
-from jitviz.record.graph import Block, Node
+from jitviz.record.graph import BREAK, GRAD_MODE, START_OF_GRAPH, Block, Node
 from jitviz.record.value_summary import SCALAR_KINDS, ValueSummary
 
 MAX_STEPS = 3_000_000
+_FX_MODES = (GRAD_MODE, START_OF_GRAPH, "aten::_enter_inference_mode", "aten::_exit_inference_mode")
 _TRACKED = (Tensor, Container)
 
 # Two inputs, or an input and a buffer, may be one tensor.
@@ -49,7 +52,7 @@ _STATE: Roots = _OUTSIDE | {"state"}
 @dataclass
 class _Findings:
     facts: dict[int, Fact] = field(default_factory=dict)
-    flags: dict[int, tuple[Flag, Candidate | None]] = field(default_factory=dict)
+    flags: dict[int, tuple[Flag, Cause | None]] = field(default_factory=dict)
     arms: dict[int, set[int]] = field(default_factory=dict)
     loops: dict[int, list[tuple[int, Flag, Flag]]] = field(default_factory=dict)
 
@@ -58,11 +61,16 @@ class _OutOfSteps(Exception):
     pass
 
 
-class GradFlow(Flow):
-    depends_on_grad_mode = True
-
+class Flow:
     def __init__(self, root: Frame, assumptions: Assumptions) -> None:
-        super().__init__(root, assumptions)
+        self.root, self.assumptions, self.gave_up = root, assumptions, False
+        self.result_flags: list[Flag] = []
+        """Of the tensors that the graph returns, as they are at its end."""
+        inputs = frontend_named(root.graph.frontend).inputs
+        self._has_dtypes, self._is_guarded = inputs != "as called", inputs == "guarded"
+        self._compiled_with = root.graph.conditions.get("grad mode", "enabled") == "enabled"
+        self.is_hypothetical = self._is_guarded and assumptions.grad != self._compiled_with
+        """Whether torch.compile would make another graph for the grad mode that is assumed."""
         self._assigned = root.graph.assigned
         self._steps = 0
         self._memory = Memory()
@@ -82,6 +90,7 @@ class GradFlow(Flow):
             self.result_flags = [None]
 
     def flag(self, frame: Frame, value: int) -> Flag:
+        """When the value is made. For a list or tuple: whether any tensor in it requires grad."""
         return self._of(frame).flags.get(value, (None, None))[0]
 
     def is_tensor(self, frame: Frame, value: int) -> bool:
@@ -91,7 +100,8 @@ class GradFlow(Flow):
             return value in found.flags
         return frame.method.values[value].holds_tensor
 
-    def why(self, frame: Frame, value: int) -> list[Candidate]:
+    def why(self, frame: Frame, value: int) -> list[Cause]:
+        """The way from a value back to the source of its flag."""
         steps = []
         cause = self._of(frame).flags.get(value, (None, None))[1]
         while cause is not None:
@@ -100,9 +110,11 @@ class GradFlow(Flow):
         return steps
 
     def live_arms(self, frame: Frame, node: Node) -> set[int]:
+        """The blocks of an If that can run and not end in a raise."""
         return self._of(frame).arms.get(node.id, set(range(len(node.blocks))))
 
     def carried(self, frame: Frame, loop: Node) -> list[tuple[int, Flag, Flag]]:
+        """Each tensor that a loop carries, with its flag going in and coming out of the body."""
         return self._of(frame).loops.get(loop.id, [])
 
     def _of(self, frame: Frame) -> _Findings:
@@ -111,6 +123,7 @@ class GradFlow(Flow):
     def _run(self) -> None:
         self._frames: dict[Frame, _Findings] = {}
         self._mode: Flag = self.assumptions.grad
+        self._earlier_modes: list[Flag] = []
         self._modes_outside: dict[tuple[Frame, int], Flag] = {}
         root = self.root
         given = self.assumptions.given_inputs(root)
@@ -128,7 +141,7 @@ class GradFlow(Flow):
 
     def _input(self, frame: Frame, value: int, given: Mapping[int, ValueSummary]) -> Fact:
         if value in given:
-            fact = _fact_of(given[value], _OUTSIDE, Candidate(frame, value, "is an input"))
+            fact = _fact_of(given[value], _OUTSIDE, Cause(frame, value, "is an input"))
             # Its number may differ at the next call, and the picture is to hold for that too.
             return SCALAR if isinstance(fact, Known) and fact.value is not None else fact
         return self._unseen(frame, value, "is an input, and no call has shown its flag", _OUTSIDE)
@@ -139,10 +152,10 @@ class GradFlow(Flow):
             return UNKNOWN if about.holds_tensor or about.type == "Any" else SCALAR
         flag, floating = about.annotated_grad, is_floating(about.dtype)
         if flag is not None:
-            reason = "is annotated so in the text"
+            reason = "is so in the example" if self._has_dtypes else "is annotated so in the text"
         elif floating is False:
             flag, reason = False, "is not floating point"
-        return Tensor(flag, floating, roots, Candidate(frame, value, reason))
+        return Tensor(flag, floating, roots, Cause(frame, value, reason))
 
     def _block(self, frame: Frame, block: Block, params: list[Fact]) -> list[Fact] | None:
         """The facts of what it returns, or None if it always raises."""
@@ -164,8 +177,54 @@ class GradFlow(Flow):
                 return None
             for position, value in enumerate(node.outputs):
                 fact = results[position] if position < len(results) else UNKNOWN
+                if self._has_dtypes and isinstance(fact, Tensor):
+                    fact = self._as_captured(frame, node, value, fact)
                 self._define(frame, found, value, fact)
         return [facts.get(value, UNKNOWN) for value in block.returns]
+
+    def _as_captured(self, frame: Frame, node: Node, value: int, fact: Tensor) -> Tensor:
+        """With what an FX graph knows: the dtype, and with torch.compile torch's own flag."""
+        about = frame.method.values[value]
+        if is_floating(about.dtype) is False and (fact.grad, fact.floating) != (False, False):
+            return Tensor(False, False, fact.roots, Cause(frame, value, "is not floating point"))
+        inner = (used for block in node.blocks for part in block.walk() for used in part.inputs)
+        if fact.grad is False and about.dtype and any(self.flag(frame, used) for used in inner):
+            reason = (
+                "comes from control flow, all of whose results torch may take for differentiable"
+            )
+            fact = replace(fact, grad=None, cause=Cause(frame, value, reason))
+        # The flag is read once all is traced, when a later write may have changed it.
+        is_trusted = self._is_guarded and not self.is_hypothetical and not self._writes_in_place
+        if fact.grad is None and about.annotated_grad is not None and is_trusted:
+            cause = Cause(frame, value, "is so in the graph that torch made")
+            return replace(fact, grad=about.annotated_grad, cause=cause, may_be_none=False)
+        return fact
+
+    @cached_property
+    def _writes_in_place(self) -> bool:
+        method = self.root.method
+        state = {n.outputs[0] for n in method.nodes if n.kind == "prim::GetAttr"}
+        return any(changes_its_input(node) and node.inputs[0] not in state for node in method.nodes)
+
+    def _switch_fx_mode(self, node: Node, argument: Fact) -> None:
+        wanted = truth(argument)
+        if node.kind.endswith("_enter_inference_mode"):
+            self._earlier_modes.append(self._mode)
+            self._mode = self._mode and not wanted
+        elif node.kind.endswith("_exit_inference_mode") or argument == Known(None):
+            self._mode = self._earlier_modes.pop() if self._earlier_modes else None
+        else:  # Dynamo ends a block by setting the mode that it compiled for
+            self._earlier_modes.append(self._mode)
+            is_the_callers = self._is_guarded and wanted == self._compiled_with
+            self._mode = self.assumptions.grad if is_the_callers else wanted
+
+    def _after_a_break(self, frame: Frame, value: int) -> Fact:
+        fact = self._unseen(frame, value, "comes from Python, after a graph break", _OUTSIDE)
+        if not isinstance(fact, Tensor) or fact.grad is None:
+            return fact
+        is_sure = not self.is_hypothetical or not (fact.grad or self.assumptions.grad)
+        cause = Cause(frame, value, "is so as Python hands it on, after a graph break")
+        return replace(fact, grad=fact.grad if is_sure else None, cause=cause)
 
     def _define(self, frame: Frame, found: _Findings, value: int, fact: Fact) -> None:
         may_be_tensor = value in frame.method.tensor_values
@@ -178,7 +237,7 @@ class GradFlow(Flow):
                 fact = SCALAR
         found.facts[value] = fact
 
-    def _flag_of(self, fact: Fact) -> tuple[Flag, Candidate | None]:
+    def _flag_of(self, fact: Fact) -> tuple[Flag, Cause | None]:
         tensors = self._memory.tensors_in(fact)
         flag = any_of(tensor.grad for tensor in tensors)
         cause = next((tensor.cause for tensor in tensors if tensor.grad is flag), None)
@@ -187,9 +246,7 @@ class GradFlow(Flow):
     def _node(self, frame: Frame, node: Node, inputs: list[Fact]) -> list[Fact] | None:
         kind, values = node.kind, frame.method.values
         if node.constant is not None:
-            return [
-                _fact_of(node.constant, _STATE, Candidate(frame, node.outputs[0], "is a constant"))
-            ]
+            return [_fact_of(node.constant, _STATE, Cause(frame, node.outputs[0], "is a constant"))]
         if kind == "prim::GetAttr":
             return [self._attribute(frame, node, value) for value in node.outputs]
         if fallback := fallback_of(frame, node):
@@ -208,6 +265,11 @@ class GradFlow(Flow):
         if kind in ("prim::Enter", "prim::Exit", "aten::set_grad_enabled") and inputs:
             self._switch_mode(frame, node, inputs[0])
             return []
+        if kind in _FX_MODES and inputs:
+            self._switch_fx_mode(node, inputs[0])
+            return []
+        if kind == BREAK:
+            return [self._after_a_break(frame, value) for value in node.outputs]
         if callee := frame.callee(node):
             passed = inputs[kind == "prim::CallFunction" :]
             results = self._block(callee, callee.method.body, passed)
@@ -219,7 +281,8 @@ class GradFlow(Flow):
             return [any_fact(frame.method, node, self._frames[frame].facts)]
         touches = not frame.method.tensor_values.isdisjoint(node.outputs)
         if touches or kind in PASS_THROUGH or _may_write(node, inputs):
-            return Operation(frame, node, inputs, self._mode, self._memory).results()
+            operation = Operation(frame, node, inputs, self._mode, self._memory, self._has_dtypes)
+            return operation.results()
         return [scalar_fact(kind.partition("::")[2], inputs, self._mode, self._memory)]
 
     def _attribute(self, frame: Frame, node: Node, value: int) -> Fact:
@@ -228,7 +291,7 @@ class GradFlow(Flow):
             return self._unseen(frame, value, "is an attribute that the graph assigns", ANYWHERE)
         if origin.summary is None:
             return self._unseen(frame, value, f"is self.{origin.path}, which was not seen", _STATE)
-        return _fact_of(origin.summary, _STATE, Candidate(frame, value, f"is self.{origin.path}"))
+        return _fact_of(origin.summary, _STATE, Cause(frame, value, f"is self.{origin.path}"))
 
     def _switch_mode(self, frame: Frame, node: Node, argument: Fact) -> None:
         key = frame, node.inputs[0]
@@ -275,7 +338,7 @@ class GradFlow(Flow):
         self._mode = agree(mode_a, mode_b)
         self._memory.certain = {k: v for k, v in certain_a.items() if k in certain_b}
         return [
-            _merged(first, second, Candidate(frame, value, "depends on which branch runs"))
+            _merged(first, second, Cause(frame, value, "depends on which branch runs"))
             for value, first, second in zip(node.outputs, *settled, strict=False)
         ]
 
@@ -298,7 +361,7 @@ class GradFlow(Flow):
             self._mode = agree(before[1], self._mode)
             merged = [
                 _merged(
-                    first, second, Candidate(frame, value, "differs from one iteration to the next")
+                    first, second, Cause(frame, value, "differs from one iteration to the next")
                 )
                 for value, first, second in zip(body.params[1:], carried, leaving, strict=False)
             ]
@@ -316,7 +379,7 @@ class GradFlow(Flow):
         return [unshared(fact) for fact in (leaving if surely_runs else carried)]
 
 
-def _fact_of(summary: ValueSummary, roots: Roots, cause: Candidate) -> Fact:
+def _fact_of(summary: ValueSummary, roots: Roots, cause: Cause) -> Fact:
     if summary.kind == "tensor":
         return Tensor(summary.requires_grad, is_floating(summary.dtype), roots, cause)
     if summary.is_container:
@@ -332,7 +395,7 @@ def _fact_of(summary: ValueSummary, roots: Roots, cause: Candidate) -> Fact:
     return SCALAR
 
 
-def _merged(first: Fact, second: Fact, cause: Candidate) -> Fact:
+def _merged(first: Fact, second: Fact, cause: Cause) -> Fact:
     joined = join(first, second)
     if isinstance(first, Tensor) and isinstance(second, Tensor) and first.grad is not second.grad:
         assert isinstance(joined, Tensor)
@@ -348,5 +411,5 @@ def _is_torchs(class_name: str) -> bool:
 def _may_write(node: Node, inputs: list[Fact]) -> bool:
     is_unseen = node.kind.startswith(("prim::Python", "prim::Call"))
     is_custom = not node.kind.startswith(("aten::", "prim::"))
-    may_write = is_unseen or is_custom or "!" in node.schema
+    may_write = is_unseen or is_custom or "!" in node.schema or changes_its_input(node)
     return may_write and any(isinstance(fact, _TRACKED) for fact in inputs)

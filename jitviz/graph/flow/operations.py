@@ -7,7 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from jitviz.frontends.torchscript.dialect.facts import (
+from jitviz.graph import derivatives
+from jitviz.graph.arguments import DTYPES, argument_names
+from jitviz.graph.flow.causes import Cause, Flag, any_of
+from jitviz.graph.flow.facts import (
     ANYWHERE,
     SCALAR,
     UNKNOWN,
@@ -21,9 +24,6 @@ from jitviz.frontends.torchscript.dialect.facts import (
     truth,
     unshared,
 )
-from jitviz.graph import derivatives
-from jitviz.graph.arguments import DTYPES, argument_names
-from jitviz.graph.flow import Candidate, Flag, any_of
 from jitviz.graph.frames import CONSTRUCTORS, PASS_THROUGH, Frame
 from jitviz.graph.schema import schema_arguments
 from jitviz.record.graph import Node
@@ -42,6 +42,16 @@ _TORCH_NAMESPACES = ("aten", "prim", "quantized")
 
 def is_floating(dtype: str | None) -> Flag:
     return None if dtype is None else "float" in dtype or "complex" in dtype
+
+
+def _operator_of(node: Node) -> str:
+    name = node.kind.partition("::")[2]
+    return derivatives.IN_PYTHON.get(name, name)
+
+
+def changes_its_input(node: Node) -> bool:
+    name = _operator_of(node)
+    return bool(node.inputs) and name.endswith("_") and not name.endswith("__")
 
 
 def scalar_result(name: str, inputs: list[Fact], mode: Flag, memory: Memory) -> Fact:
@@ -76,14 +86,22 @@ class Operation:
     """One node that takes or gives tensors, with the facts of its inputs."""
 
     def __init__(
-        self, frame: Frame, node: Node, inputs: list[Fact], mode: Flag, memory: Memory
+        self,
+        frame: Frame,
+        node: Node,
+        inputs: list[Fact],
+        mode: Flag,
+        memory: Memory,
+        has_dtypes: bool = False,
     ) -> None:
+        self._has_dtypes = has_dtypes
         self._frame = frame
         self._node = node
         self._inputs = inputs
         self._mode = mode
         self._memory = memory
         self._namespace, _, self._name = node.kind.partition("::")
+        self._meant = _operator_of(node) if has_dtypes else self._name
         self._fresh: Roots = frozenset({(id(frame), node.id)})
 
     def results(self) -> list[Fact]:
@@ -117,7 +135,7 @@ class Operation:
                 self._memory.handed_to.update(dict.fromkeys(tensor.roots, code))
         reason = f"comes from {code}, which jitviz cannot see into"
         return [
-            replace(UNKNOWN, cause=Candidate(self._frame, value, reason))
+            replace(UNKNOWN, cause=Cause(self._frame, value, reason))
             for value in self._node.outputs
         ]
 
@@ -167,7 +185,7 @@ class Operation:
         return [] if isinstance(fact, Known) and fact.value is not None else [fact]
 
     def _set_flag(self) -> Fact:
-        flag = truth(self._inputs[1]) if len(self._inputs) > 1 else False
+        flag = truth(self._inputs[1]) if self._inputs[1:] else self._name == "requires_grad_"
         tensor = self._inputs[0] if isinstance(self._inputs[0], Tensor) else UNKNOWN
         self._memory.certain.clear()
         if flag is not False:
@@ -180,18 +198,24 @@ class Operation:
 
     def _from_tensors(self) -> list[Fact]:
         given = dict(zip(argument_names(self._node), self._inputs, strict=True))
-        in_place = self._name.endswith("_") and not self._name.endswith("__")
-        name = self._name[:-1] if in_place else self._name
+        in_place = self._meant.endswith("_") and not self._meant.endswith("__")
+        name = self._meant[:-1] if in_place else self._meant
+        in_place |= bool(truth(given.get("inplace")))
         carriers = [
             tensor
             for position, (argument, fact) in enumerate(given.items())
-            if argument not in derivatives.CARRY_NO_GRAD
-            and not (position and name in derivatives.SHAPE_ONLY_OTHER)
+            if self._has_dtypes
+            or (
+                argument not in derivatives.CARRY_NO_GRAD
+                and not (position and name in derivatives.SHAPE_ONLY_OTHER)
+            )
             for tensor in self._memory.tensors_in(fact)
         ]
         flags = [None if tensor.grad and tensor.may_be_none else tensor.grad for tensor in carriers]
         source = max(zip(flags, carriers, strict=True), key=_telling, default=(False, None))[1]
-        floating = self._floating(name, given, carriers)
+        made = (self._frame.method.values[value].dtype for value in self._node.outputs)
+        floating = is_floating(next(made, None)) if self._has_dtypes else None
+        floating = self._floating(name, given, carriers) if floating is None else floating
         if in_place and self._inputs:
             return [self._written(name, any_of(flags), source)] * len(self._node.outputs)
         flag, reason = self._flag(name, given, any_of(flags), floating)
@@ -295,11 +319,9 @@ class Operation:
             changed = changed.base
         return Tensor(flag, target.floating, target.roots, cause, base=given)
 
-    def _cause(
-        self, position: int, reason: str, previous: Candidate | None = None
-    ) -> Candidate | None:
+    def _cause(self, position: int, reason: str, previous: Cause | None = None) -> Cause | None:
         outputs = self._node.outputs
-        return Candidate(self._frame, outputs[position], reason, previous) if outputs else None
+        return Cause(self._frame, outputs[position], reason, previous) if outputs else None
 
 
 def _telling(pair: tuple[Flag, Tensor | None]) -> int:

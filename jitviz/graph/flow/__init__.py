@@ -1,0 +1,1 @@
+"""Which values require grad, and why, for the graphs of every front end."""
