@@ -4,6 +4,7 @@ Netron is no dependency: `pip install netron` first.
 """
 
 import logging
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -39,14 +40,16 @@ def netron_seconds(browser, address):
     return seconds
 
 
-def jitviz_seconds(lab, openings):
-    """In a new kernel each time, after `import jitviz`. Loading the widget stack counts."""
+def jitviz_seconds(lab, live, openings):
+    """In a new kernel each time, after `import jitviz`. A plain picture comes first."""
     notebook = lab.new_notebook(SET_UP, "jitviz.show(model)")
     notebook.run(0)
     started = time.perf_counter()
     notebook.start(1)
-    notebook.page.evaluate(PAINTED, [".jv-box", "self_attn"])
+    notebook.page.evaluate(PAINTED, [".jv-snapshot img", ""])
     seconds = time.perf_counter() - started
+    notebook.page.evaluate(PAINTED, [".jv-box", "self_attn"])
+    live.append(time.perf_counter() - started)
     toggle = notebook.page.locator(".jv-box", has_text="self_attn").last.locator(".jv-toggle")
     place = toggle.bounding_box()
     started = time.perf_counter()
@@ -58,19 +61,20 @@ def jitviz_seconds(lab, openings):
 
 
 with tempfile.TemporaryDirectory() as scratch, offline_browser() as browser:
-    folder, port, openings = Path(scratch), free_port(), []
+    folder, port, live, openings = Path(scratch), free_port(), [], []
     torch.jit.script(encoder()).save(folder / "encoder.pt")
     logging.getLogger("netron").setLevel(logging.ERROR)
     netron.start(str(folder / "encoder.pt"), ("127.0.0.1", port), browse=False)
     try:
         with jupyterlab(folder, browser) as lab:
             ours, theirs = side_by_side(
-                lambda: jitviz_seconds(lab, openings),
+                lambda: jitviz_seconds(lab, live, openings),
                 lambda: netron_seconds(browser, f"http://127.0.0.1:{port}"),
                 rounds=7,
             )
     finally:
         netron.stop()
-report("show(model), to a picture", ours, "Netron", theirs, 0.3)
-report("Opening a module", sorted(openings)[len(openings) // 2], "Netron's picture", theirs, 0.1)
+report("show(model), to a picture", ours, "Netron", theirs, 0.1)
+report("show(model), to the live view", statistics.median(live), "Netron", theirs, 0.1)
+report("Opening a module", statistics.median(openings), "Netron's picture", theirs, 0.1)
 finish()

@@ -44,7 +44,7 @@ def gather_graphs(
         return choices_of_graph("text", graph, assumed)
     if received := target.received():
         return _saved_choices(received.bundle.record)
-    spec = RunSpec(purpose="drawing", plans=plans, samples=False)
+    spec = RunSpec(purpose="drawing", plans=plans, samples=False, ends_early=not plans)
     record = run_for_graphs(target.replayable(repeat=0), settings, options, paint, spec)
     if record.subject.kind == "model":
         return choices_of_graph("saved", _with_first(record, target.method), assumed)

@@ -33,6 +33,7 @@ from jitviz.runner.supervisor import Supervisor
 from jitviz.runner.trials import ServerStart, Trials
 from jitviz.runner.workspace import Workspace
 from jitviz.subjects.model import Model
+from jitviz.subjects.received import Received
 from jitviz.subjects.replayable import Replayable, Script
 
 if TYPE_CHECKING:
@@ -403,7 +404,7 @@ class Session:
         if step.spec.patch and (draft := replayable.draft()):
             texts = {**launch.sources, **draft.with_patch(step.spec.patch).texts}
             launch = dataclasses.replace(launch, sources=texts)
-        if isinstance(replayable, Script):
+        if isinstance(replayable, Script | Received):
             launch = dataclasses.replace(launch, source_map=replayable.source_map(step.spec.patch))
         # Launching reads a script again, which may have been edited.
         subject = self.replayable.subject

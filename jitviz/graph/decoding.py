@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 from jitviz.graph.notebook_cells import in_its_cell
@@ -45,12 +47,13 @@ def graph_from_nodes(data: dict[str, Any]) -> Graph:
         )
         for module in data["modules"]
     )
-    methods = {key: _method(method) for key, method in data["methods"].items()}
+    site_of = functools.cache(known_site)
+    methods = {key: _method(method, site_of) for key, method in data["methods"].items()}
     return Graph(data["name"], data["origin"], methods, data["entries"], modules)
 
 
-def _method(data: dict[str, Any]) -> Method:
-    stacks = [tuple(map(known_site, stack)) for stack in data["sites"]]
+def _method(data: dict[str, Any], site_of: Callable[[Any], Site]) -> Method:
+    stacks = [tuple([site_of(tuple(row)) for row in stack]) for stack in data["sites"]]
     ids = itertools.count()
 
     def block(row: Any) -> Block:

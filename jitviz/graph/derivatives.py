@@ -84,7 +84,7 @@ SHAPE_ONLY_OTHER = _names("expand_as reshape_as to type_as view_as")
 """Their second tensor lends a shape or a dtype, and nothing else."""
 
 CARRY_NO_GRAD = _names("""
-    batch_sizes condition index indices lengths offsets repeats running_mean running_var
+    batch_sizes condition index indices lengths mask offsets repeats running_mean running_var
 """)
 """Names of arguments that pass no gradient on."""
 

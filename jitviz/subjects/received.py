@@ -16,16 +16,20 @@ from jitviz.common.units import listed
 from jitviz.common.writing import current_folder, writing_errors
 from jitviz.environments import pins
 from jitviz.errors import JitvizError
+from jitviz.patches.diffs import original_line
 from jitviz.patches.draft import Draft
 from jitviz.record.bundle import Bundle
 from jitviz.record.format.archive import read_bundle
 from jitviz.record.model_files import EXPECTED, INPUTS, MODEL, loading, retraced_file, trace_flags
+from jitviz.record.patch import Patch
 from jitviz.record.record import Record
 from jitviz.record.run import Effect, Run
 from jitviz.record.settings import Settings
+from jitviz.record.source_map import SourceMap, source_map_of
 from jitviz.runner.job import DEFAULT_TIMEOUT, Launch, Options
 from jitviz.subjects.model import model_launch
 from jitviz.subjects.replayable import script_launch, shareable
+from jitviz.subjects.stitched import loads
 
 
 def recorded_release(run: Run) -> str | None:
@@ -49,8 +53,10 @@ class Received:
         if self.bundle.record.checked:
             return "This graph was only checked, so there is no script to replay."
         missing = self.bundle.left_out
-        if self.subject.kind != "model" or not missing:
-            return ""  # for a script, they may be in the current folder
+        if self.subject.kind != "model":  # a script's own data may be in the current folder
+            missing = [name for name in missing if loads(self.subject.source, name)]
+        if not missing:
+            return ""
         return (
             f"It was saved without {listed(missing)}, so it cannot be replayed. "
             "Ask the sender for the weights: they go in with weights=True."
@@ -76,6 +82,17 @@ class Received:
         # Of the texts as they were saved: unpacking may change a line that names a coding.
         script, folder = self.bundle.dependencies.script, str(self._unpacked.path)
         return Draft.of_texts(self.bundle.sources, script, folder)
+
+    def source_map(self, patch: Patch | None) -> SourceMap | None:
+        """Lines keep the names that they had in the sender's notebook."""
+        unpatched = (run for run in self.bundle.record.runs if run.patch is None)
+        sent, draft = next(filter(None, map(source_map_of, unpatched)), None), self.draft()
+        if sent is None or draft is None:
+            return None
+        before = self.subject.source
+        after = draft.with_patch(patch).texts.get(os.path.realpath(draft.script), before)
+        lines = (original_line(before, after, at + 1) for at in range(after.count("\n")))
+        return SourceMap.of_lines(draft.script, map(sent.place, lines))
 
     def refresh(self) -> None:
         """Nothing to do: a received subject never changes."""

@@ -52,6 +52,10 @@ def loading(names: Sequence[str], file: str) -> str:
     return f"{variables} = torch.load({path}, weights_only=False)"
 
 
+def loads(script: str, file: str) -> bool:
+    return any(f'"{file}"' in line for line in _LOADING.findall(script))
+
+
 @dataclass(frozen=True, eq=False)
 class Origin:
     """A notebook cell, the file that runs as `__main__`, or lines that jitviz wrote."""

@@ -64,6 +64,11 @@ def is_a_size(value: Any) -> bool:
     return isinstance(value, (torch.SymInt, torch.SymBool)) and not _UNBACKED.search(str(value))
 
 
+def hint(size: Any) -> Any:
+    """A free size as it was in this call. `int()` would make torch guard on it."""
+    return size if type(size) is int else size.node.hint
+
+
 def read(module: Any, about_input: Callable[[Any], Any], scope: Scope) -> dict[str, Any]:
     """`int()` of a symbolic size would add a guard, so none is taken.
 

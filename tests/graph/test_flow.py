@@ -53,6 +53,43 @@ def test_random_programs_are_never_judged_wrongly(tmp_path):
     assert tally["decided"] > 6 * tally["unknown"], "saying unknown is safe, but no use"
 
 
+class Writing(nn.Module):
+    def forward(self, x, kept):
+        return kept.add_(x)
+
+
+class Thrice(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.writes = nn.Linear(2, 2), nn.ModuleList(Writing() for _ in range(3))
+
+    def forward(self, x):
+        h, out = self.linear(x), [x]
+        for write in self.writes:
+            kept = torch.zeros(2, 2)
+            write(h, kept)
+            out.append(kept * 2)
+        return out
+
+
+@pytest.mark.parametrize("frozen", [[], [0, 1], [2]])
+def test_skipping_equal_layers_changes_no_flag_no_branch_and_no_reason(frozen):
+    encoder = models.encoder(5)
+    for at in frozen:
+        encoder.layers[at].requires_grad_(False)
+    for model, skips in ((encoder, True), (Thrice(), False)):
+        quick = explore(torch.jit.script(model), (torch.ones(2, 2, 32),)).outline.flow
+        full = flow.Flow(quick.root, quick.assumptions, skips_repeats=False)
+        assert bool(quick._repeats) == skips
+        for frame, node in quick.root.walk():
+            assert quick.live_arms(frame, node) == full.live_arms(frame, node)
+            for value in node.outputs:
+                assert quick.flag(frame, value) is full.flag(frame, value)
+                assert quick.is_tensor(frame, value) == full.is_tensor(frame, value)
+        last = quick.root.method.body.returns[0]
+        assert quick.why(quick.root, last) == full.why(quick.root, last)
+
+
 @pytest.mark.parametrize("how", ["script", "trace"])
 @pytest.mark.parametrize("name", models.real_models())
 @pytest.mark.parametrize("state", ["trainable", "frozen stem", "frozen", "no_grad"])

@@ -1,6 +1,7 @@
 """Graphs of exported and compiled models, against autograd and against what really ran."""
 
 import collections
+import itertools
 import os
 import random
 import runpy
@@ -258,7 +259,7 @@ def test_the_operators_drawn_for_a_call_are_those_that_it_ran(seed, script):
         assert [".".join(name for name, _ in node.scope) for node in linear] == layers
         assert len(graph.modules[0].parameters) == 12
         kinds = [node.kind for node in graph.methods["forward"].nodes]
-        assert kinds[-1] != BREAK and (BREAK, BREAK) not in zip(kinds, kinds[1:], strict=False)
+        assert kinds[-1] != BREAK and (BREAK, BREAK) not in itertools.pairwise(kinds)
 
 
 RECOMPILES = """
@@ -353,7 +354,8 @@ def test_effects_custom_operators_and_loops(both_ways, function, drawn, loop, de
         item = next(i for i in explorer.outline.root.walk() if i.title.startswith(drawn))
         around = [outer.title for outer in item.ancestors() if outer.kind == "loop"]
         assert around == [loop] * bool(loop) and "output" in titles(explorer)
-        assert not any(style == "risky" for box in explorer.scene().boxes for _, style in box.lines)
+        lines = (line for box in explorer.scene().boxes for line in box.lines)
+        assert {text for text, style in lines if style == "risky"} <= {"▲ device=cpu"}
 
 
 def operators_in(module):

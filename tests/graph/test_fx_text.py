@@ -41,7 +41,7 @@ def exported():
 
 def table_of(graph):
     rows = ([n.op, n.name, n.target, n.args, n.kwargs] for n in graph.nodes)
-    lines = ("  ".join(f"{str(cell):<24}" for cell in row).rstrip() for row in rows)
+    lines = ("  ".join(f"{cell!s:<24}" for cell in row).rstrip() for row in rows)
     return "opcode  name  target  args  kwargs\n------  ----\n" + "\n".join(lines)
 
 

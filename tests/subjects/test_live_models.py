@@ -309,3 +309,18 @@ def test_a_file_that_is_no_longer_the_models_code_is_refused(cells, script, monk
             jitviz.fix(net, args=torch.ones(8))
     finally:
         del sys.modules["own_edited"]
+
+
+def test_a_receiver_sees_the_senders_cells_or_is_told_that_the_weights_are_missing(cells, tmp_path):
+    found = cells(*live.FIVE_ERRORS, "found = jitviz.diagnose(net, args=X[:4])")["found"]
+    with pytest.warns(UserWarning, match="lacks"):
+        bare = found.save(tmp_path / "bare.jitviz")
+    assert "Ask the sender for the weights" in json.dumps(jitviz.investigate(bare)._panel._state)
+    with pytest.warns(UserWarning, match="reveals"):
+        bench = jitviz.load_investigation(found.save(tmp_path / "a.jitviz", weights=True))
+    bench = jitviz.investigate(bench)
+    ask(bench, "run")
+    record = bench._session.record
+    (again,) = (each for each in record.findings if each.run == len(record.runs) - 1)
+    assert again.location == found.findings[0].location and "Cell In" in again.location
+    assert "as in run 1, which has a remedy" in json.dumps(bench._panel.get_state(), default=str)

@@ -156,7 +156,7 @@ def _row_of(line: str, is_in_a_graph: bool) -> _Row | None:
     if row := _ROW.match(line):
         return _Row(row[2], row[1], _target(row[3]), _arguments(row[4], row[5]))
     code = re.sub(r"; +(?:\w+ = )+None$", "", line)
-    if not is_in_a_graph and not _CODE.search(line):
+    if (not is_in_a_graph and not _CODE.search(line)) or "= self._guards_fn(" in line:
         return None
     if written := re.match(r"(\w+)\[(.*)\] = ([^;]+)", code):
         return _Row("setitem", "call_function", "setitem", [*written.groups()])

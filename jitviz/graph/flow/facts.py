@@ -153,6 +153,11 @@ class Memory:
         self.version = 0
         self._added: dict[Hashable, Fact] = {}
 
+    @property
+    def has_shared_changes(self) -> bool:
+        """Whether more was written to than lists that the graph itself made."""
+        return bool(self.gained or self.lost) or any(isinstance(root, str) for root in self._added)
+
     def mark(self, marks: set[Hashable], roots: Roots) -> None:
         if not roots <= marks:
             marks |= roots

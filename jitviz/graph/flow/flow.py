@@ -35,6 +35,7 @@ from jitviz.graph.flow.facts import (
     unshared,
 )
 from jitviz.graph.flow.operations import Operation, changes_its_input, is_floating
+from jitviz.graph.flow.repeats import Repeats
 from jitviz.graph.frames import PASS_THROUGH, Attribute, Frame
 from jitviz.graph.guards import fallback_of
 from jitviz.record.graph import BREAK, GRAD_MODE, START_OF_GRAPH, Block, Node
@@ -62,7 +63,7 @@ class _OutOfSteps(Exception):
 
 
 class Flow:
-    def __init__(self, root: Frame, assumptions: Assumptions) -> None:
+    def __init__(self, root: Frame, assumptions: Assumptions, skips_repeats: bool = True) -> None:
         self.root, self.assumptions, self.gave_up = root, assumptions, False
         self.result_flags: list[Flag] = []
         """Of the tensors that the graph returns, as they are at its end."""
@@ -76,7 +77,10 @@ class Flow:
         self._memory = Memory()
         try:
             with building_in_bulk():
-                self._run()
+                self._run(skips_repeats)
+                if self._repeats and self._memory.has_shared_changes:
+                    self._memory = Memory()
+                    self._run()
                 gained, lost = self._memory.gained, self._memory.lost
                 if {"state", "anywhere"} & (gained | lost):  # the next call starts from that
                     handed_to, self._memory = self._memory.handed_to, Memory()
@@ -102,6 +106,8 @@ class Flow:
 
     def why(self, frame: Frame, value: int) -> list[Cause]:
         """The way from a value back to the source of its flag."""
+        if self._repeats:  # a skipped call's results have the causes of another's
+            return self._in_full.why(frame, value)
         steps = []
         cause = self._of(frame).flags.get(value, (None, None))[1]
         while cause is not None:
@@ -118,9 +124,15 @@ class Flow:
         return self._of(frame).loops.get(loop.id, [])
 
     def _of(self, frame: Frame) -> _Findings:
-        return self._frames.get(frame) or _Findings()
+        found = self._frames.get(frame)
+        return found or self._frames.get(self._repeats.followed(frame)) or _Findings()
 
-    def _run(self) -> None:
+    @cached_property
+    def _in_full(self) -> Flow:
+        return Flow(self.root, self.assumptions, skips_repeats=False)
+
+    def _run(self, skips_repeats: bool = False) -> None:
+        self._repeats, self._skips_repeats = Repeats(self.root.graph), skips_repeats
         self._frames: dict[Frame, _Findings] = {}
         self._mode: Flag = self.assumptions.grad
         self._earlier_modes: list[Flag] = []
@@ -257,7 +269,10 @@ class Flow:
             picked = {True: inputs[1:2], False: inputs[2:], None: inputs[1:]}[truth(inputs[0])]
             return [join_all(map(self._memory.now, picked))]
         if kind == "prim::Loop" and node.blocks and len(inputs) >= 2:
-            return self._loop(frame, node, inputs)
+            skips, self._skips_repeats = self._skips_repeats, False  # each turn has other facts
+            results: list[Fact] | None = self._loop(frame, node, inputs)
+            self._skips_repeats = skips
+            return results
         if kind == "prim::RaiseException":
             return None
         if kind == "prim::Uninitialized":
@@ -271,8 +286,7 @@ class Flow:
         if kind == BREAK:
             return [self._after_a_break(frame, value) for value in node.outputs]
         if callee := frame.callee(node):
-            passed = inputs[kind == "prim::CallFunction" :]
-            results = self._block(callee, callee.method.body, passed)
+            results = self._call(callee, inputs[kind == "prim::CallFunction" :])
             return [] if kind == "prim::fork" else results
         if kind == "prim::CallMethod" and inputs and not _is_torchs(values[node.inputs[0]].type):
             self._memory.mark(self._memory.gained, ANYWHERE)  # the object may hold any tensor
@@ -284,6 +298,15 @@ class Flow:
             operation = Operation(frame, node, inputs, self._mode, self._memory, self._has_dtypes)
             return operation.results()
         return [scalar_fact(kind.partition("::")[2], inputs, self._mode, self._memory)]
+
+    def _call(self, callee: Frame, passed: list[Fact]) -> list[Fact] | None:
+        mode = self._mode
+        key = self._repeats.key(callee, passed, mode) if self._skips_repeats else None
+        if (results := self._repeats.results(key, callee)) is None:
+            results = self._block(callee, callee.method.body, passed)
+            if key and results is not None and mode is self._mode:
+                self._repeats.note(key, callee, results)
+        return results
 
     def _attribute(self, frame: Frame, node: Node, value: int) -> Fact:
         origin = frame.origin(value)

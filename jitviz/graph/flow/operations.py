@@ -201,23 +201,22 @@ class Operation:
         in_place = self._meant.endswith("_") and not self._meant.endswith("__")
         name = self._meant[:-1] if in_place else self._meant
         in_place |= bool(truth(given.get("inplace")))
-        carriers = [
-            tensor
+        carrying = [
+            (position, tensor)
             for position, (argument, fact) in enumerate(given.items())
-            if self._has_dtypes
-            or (
-                argument not in derivatives.CARRY_NO_GRAD
-                and not (position and name in derivatives.SHAPE_ONLY_OTHER)
-            )
+            if argument not in derivatives.CARRY_NO_GRAD
+            and not (position and name in derivatives.SHAPE_ONLY_OTHER)
             for tensor in self._memory.tensors_in(fact)
         ]
+        carriers = [tensor for _, tensor in carrying]
         flags = [None if tensor.grad and tensor.may_be_none else tensor.grad for tensor in carriers]
         source = max(zip(flags, carriers, strict=True), key=_telling, default=(False, None))[1]
         made = (self._frame.method.values[value].dtype for value in self._node.outputs)
         floating = is_floating(next(made, None)) if self._has_dtypes else None
         floating = self._floating(name, given, carriers) if floating is None else floating
         if in_place and self._inputs:
-            return [self._written(name, any_of(flags), source)] * len(self._node.outputs)
+            others = any_of(tensor.grad for position, tensor in carrying if position)
+            return [self._written(name, any_of(flags), others, source)] * len(self._node.outputs)
         flag, reason = self._flag(name, given, any_of(flags), floating)
         is_known = name in derivatives.DIFFERENTIABLE or name in derivatives.NEVER
         roots = self._fresh
@@ -290,18 +289,15 @@ class Operation:
             return True
         return None
 
-    def _written(self, name: str, carried: Flag, source: Tensor | None) -> Fact:
+    def _written(self, name: str, carried: Flag, others: Flag, source: Tensor | None) -> Fact:
         given = self._inputs[0] if isinstance(self._inputs[0], Tensor) else UNKNOWN
         target = self._memory.now(given)
         assert isinstance(target, Tensor)
         reason = f"is written by {self._name}"
-        others = [
-            tensor.grad for fact in self._inputs[1:] for tensor in self._memory.tensors_in(fact)
-        ]
         if (
             target.grad
             or self._mode is False
-            or any_of(others) is False
+            or others is False
             or (target.floating is False and name == "copy")
         ):
             return replace(target, cause=self._cause(0, reason, target.cause), base=given)

@@ -36,6 +36,9 @@ _ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "floor_divide", "remainder", 
 _ENDLESS = 2**31 - 1
 _MAX_SPLICED = 2
 
+_Step = tuple[Node, tuple[int, ...] | None]
+"""A node, and if it is plumbing wherever its method runs, the values whose links it hands on."""
+
 
 class Outline:
     def __init__(self, flow: Flow, show_plumbing: bool = False) -> None:
@@ -44,6 +47,8 @@ class Outline:
         self.links: list[Link] = []
         self._wires = Wiring()
         self._scalar_branches: dict[tuple[Method, int], tuple[list[int], int] | None] = {}
+        self._steps: dict[int, list[_Step]] = {}
+        self._sizes: dict[int, int] = {}
         self._hidden = 0
         self._dead = False
         with building_in_bulk():
@@ -79,8 +84,10 @@ class Outline:
 
     def _block(self, frame: Frame, block: Block) -> list[Item]:
         items: list[Item] = []
-        for node in block.nodes:
-            if node.kind in _NEVER_DRAWN:
+        wires = self._wires[frame]
+        for node, passed in self._steps_of(frame, block):
+            if passed is not None and wires.keys().isdisjoint(passed):  # no link goes through it
+                self._hidden += 1
                 continue
             if node.blocks and not self.shows_plumbing and self._pass_over(frame, node):
                 continue
@@ -95,6 +102,21 @@ class Outline:
                 items += self._operation(frame, node)
         return items
 
+    def _steps_of(self, frame: Frame, block: Block) -> list[_Step]:
+        if id(block) not in self._steps:
+            self._steps[id(block)] = [
+                (node, self._passed_through(frame, node))
+                for node in block.nodes
+                if node.kind not in _NEVER_DRAWN
+            ]
+        return self._steps[id(block)]
+
+    def _passed_through(self, frame: Frame, node: Node) -> tuple[int, ...] | None:
+        is_special = node.blocks or node.kind in CONSTRUCTORS or node.kind == "prim::NumToTensor"
+        if self.shows_plumbing or is_special or not self._is_scalar(frame, node):
+            return None
+        return () if _is_metadata(node) else node.inputs
+
     def _pass_over(self, frame: Frame, node: Node) -> bool:
         """Hide a branch that computes no tensor at all, without going through it."""
         key = frame.method, node.id
@@ -108,7 +130,7 @@ class Outline:
         if found is not None:
             wires = self._wires[frame]
             wire = bundle([wires[value] for value in found[0] if value in wires])
-            wires.update(dict.fromkeys(node.outputs, wire))
+            wires.update(dict.fromkeys(node.outputs if wire is not NOTHING else (), wire))
             self._hidden += found[1]
         return found is not None
 
@@ -142,7 +164,8 @@ class Outline:
                 self._wires.rewire(frame, node.inputs[0], (written,))
             return [item]
         self._hidden += 1
-        wires.update(zip(node.outputs, self._through(frame, node, inputs, is_size), strict=False))
+        passed = zip(node.outputs, self._through(frame, node, inputs, is_size), strict=False)
+        wires.update(pair for pair in passed if pair[1] is not NOTHING)
         return []
 
     def _is_work(self, frame: Frame, node: Node) -> bool:
@@ -190,12 +213,12 @@ class Outline:
 
     def _call(self, frame: Frame, node: Node, callee: Frame) -> list[Item]:
         wires = self._wires[frame]
-        inner = {param: handed(wires.get(value)) for param, value in callee.passed.items()}
+        inner = {p: handed(wires[value]) for p, value in callee.passed.items() if value in wires}
         self._wires[callee] = inner
         hidden_before, passed = self._hidden, dict(inner)
         children = self._block(callee, callee.method.body)
         for param, value in callee.passed.items():
-            if inner[param] is not passed[param]:
+            if inner.get(param) is not passed.get(param):
                 self._wires.rewire(frame, value, inner[param].sources)
         returned = [handed(inner.get(value)) for value in callee.method.body.returns]
         wires.update(zip(node.outputs, returned, strict=False))
@@ -226,7 +249,7 @@ class Outline:
         arms, returned, written = [], [], []
         for position, block in enumerate(node.blocks):
             if position not in positions:
-                self._hidden += _size(block)
+                self._hidden += self._size(block)
                 continue
             self._dead = was_dead or position not in live
             title = ("then", "else")[position] if is_if and position < 2 else f"block {position}"
@@ -239,7 +262,7 @@ class Outline:
             written.append(self._wires.undo_writes(frame, writes_before))
         self._dead = was_dead
         for value in {value for changed in written for value in changed}:
-            after = bundle([changed.get(value, wires[value]) for changed in written])
+            after = bundle([changed.get(value, wires.get(value, NOTHING)) for changed in written])
             self._wires.rewire(frame, value, after.sources)
         if arms:
             wires.update(zip(node.outputs, map(either, *returned), strict=False))
@@ -263,10 +286,10 @@ class Outline:
     def _only_arm(self, frame: Frame, node: Node, position: int) -> list[Item]:
         """A branch that can go only one way is no branch."""
         wires, taken = self._wires[frame], node.blocks[position]
-        self._hidden += 1 + sum(_size(block) for block in node.blocks if block is not taken)
+        self._hidden += 1 + sum(self._size(block) for block in node.blocks if block is not taken)
         items = self._block(frame, taken)
-        returned = [wires.get(value, NOTHING) for value in taken.returns]
-        wires.update(zip(node.outputs, returned, strict=False))
+        returned = zip(node.outputs, taken.returns, strict=False)
+        wires.update([(value, wires[inner]) for value, inner in returned if inner in wires])
         return items
 
     def _loop(self, frame: Frame, node: Node) -> list[Item]:
@@ -331,9 +354,10 @@ class Outline:
             for source in wires.get(value, NOTHING).sources:
                 self.links.append(Link(source, target, is_tensor, goes_back))
 
-
-def _size(block: Block) -> int:
-    return sum(node.kind not in _NEVER_DRAWN for node in block.walk())
+    def _size(self, block: Block) -> int:
+        if id(block) not in self._sizes:
+            self._sizes[id(block)] = sum(node.kind not in _NEVER_DRAWN for node in block.walk())
+        return self._sizes[id(block)]
 
 
 def _is_metadata(node: Node) -> bool:

@@ -77,12 +77,25 @@ def _of_faults(report: Report, is_busy: bool) -> Verdict:
         state = f", {share}cured by {by}"
     elif cured:
         state = ", with a workaround" if status == "workaround" else ", with an unchecked patch"
+    elif at is not None and (earlier := _cured_before(record, at, faults)) is not None:
+        state, is_undiagnosed = f", as in run {earlier + 1}, which has a remedy", False
     elif is_busy or not is_a_replay:
         state = ""
     else:
         state = ", not diagnosed yet" if is_undiagnosed else ", with no verified cure"
     invites = is_undiagnosed and not is_busy
     return Verdict(_tone(faults), _count(faults) + state, _first_of(faults), invites)
+
+
+def _cured_before(record: Record, at: int, faults: Sequence[Finding]) -> int | None:
+    """An earlier run of the same text and conditions, whose same faults all have a remedy."""
+    wanted = {(fault.rule, fault.location) for fault in faults}
+    for earlier, run in enumerate(record.runs[:at]):
+        cured = (f for f in record.findings if f.run == earlier and record.cure_of(f))
+        is_alike = run.is_like(record.runs[at]) and run.settings == record.runs[at].settings
+        if is_alike and wanted <= {(fault.rule, fault.location) for fault in cured}:
+            return earlier
+    return None
 
 
 def _without_faults(report: Report) -> Verdict:

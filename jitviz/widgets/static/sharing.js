@@ -4,7 +4,7 @@ const FORMATS = [
   [".jitviz", "Everything", "reopens here"],
   [".html", "Page", "works offline"],
   [".md", "Issue", "to paste on GitHub"],
-  [".py", "Script", "needs only torch"],
+  [".py", "Script", "runs without jitviz"],
   [".ipynb", "Notebook", "for Colab or Binder"],
   [".zip", "Repository", "to push"],
   [".min.py", "Make it minimal", "same fault"],

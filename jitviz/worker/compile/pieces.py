@@ -56,7 +56,9 @@ class Piece:
             return {"path": path, "is_parameter": isinstance(example, torch.nn.Parameter)}
         label = re.sub(r"^___stack(\d+)", r"value\1", name).replace(".", "_")
         if torch.is_tensor(example) and example.layout == torch.strided and not example.is_nested:
-            self.conditions[f"strides of {label}"] = str(example.stride())
+            self.conditions[f"strides of {label}"] = str(
+                tuple(map(fx_graph.hint, example.stride()))
+            )
         return {"label": label}
 
 

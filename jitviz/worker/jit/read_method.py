@@ -26,9 +26,15 @@ _HIERARCHY_STEP = re.compile(r"([^.()]*)\(([^()]*)\)")
 
 
 class MethodReader:
-    """`link` is given each node that runs a function or subgraph, and returns the callee's key."""
+    """`link` is given each node that runs a function or subgraph, and returns the callee's key.
 
-    def __init__(self, link: Callable[[Any], str], flat: bool, checksums: Checksums) -> None:
+    `stacks` keeps the sites of each source range, which the layers of a trace have in common.
+    """
+
+    def __init__(
+        self, link: Callable[[Any], str], flat: bool, checksums: Checksums, stacks: Any
+    ) -> None:
+        self._stacks = stacks
         self._checksums = checksums
         self._link = link
         self._flat = flat
@@ -39,10 +45,10 @@ class MethodReader:
 
     def read(self, name: str, graph: Any) -> dict[str, Any]:
         body = self._block(graph)
-        stacks = [
-            sites.of_assignment(text, assigned) if assigned else sites.of_source_range(text)
-            for text, assigned in self._source_ranges
-        ]
+        for text, assigned in self._source_ranges.keys() - self._stacks.keys():
+            found = sites.of_assignment(text, assigned) if assigned else sites.of_source_range(text)
+            self._stacks[text, assigned] = found
+        stacks = [self._stacks[key] for key in self._source_ranges]
         return {"name": name, "values": self._values, "body": body, "sites": stacks}
 
     def _block(self, block: Any) -> list[Any]:
@@ -73,7 +79,7 @@ class MethodReader:
         else:
             self._add_references(kind, node, extra)
         if kind != "prim::GetAttr":
-            text = node.sourceRange()
+            text = node.sourceRange().partition("\nSerialized ")[0]
             is_lost = kind == "prim::SetAttr" and not text  # torch gives these no line
             key = (self._last_range, extra["name"]) if is_lost else (text, "")
             self._last_range = text if text and kind != "prim::Constant" else self._last_range

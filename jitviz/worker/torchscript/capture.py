@@ -27,6 +27,7 @@ class Capture:
         self._keys: dict[Any, str] = {}
         self._attributes_read: dict[str, set[str]] = collections.defaultdict(set)
         self._checksums = Checksums()
+        self._stacks: dict[Any, Any] = {}
 
     def read(self, compiled: Any) -> dict[str, Any]:
         """`compiled` is a C++ module, a function or a bare graph."""
@@ -147,7 +148,7 @@ class Capture:
             calls.append(self._callee(node, unit, flat))
             return calls[-1]
 
-        reader = MethodReader(link, flat, self._checksums)
+        reader = MethodReader(link, flat, self._checksums, self._stacks)
         self._methods[key] = dict(reader.read(name, graph), calls=calls)
         for node in graph.findAllNodes("prim::GetAttr"):
             self._attributes_read[str(node.input().type())].add(node.s("name"))
