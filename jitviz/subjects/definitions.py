@@ -142,10 +142,10 @@ class Definitions:
         changes = [each for each in later if sets_an_attribute_of(each.node) == name]
         for change in changes:
             self._choose(change)
-        known = " ".join(ast.unparse(each.node) for each in (definition, *changes))
+        known = {used for change in (definition, *changes) for used in names_in(change.node)}
         for member, value in vars(kind).items() if is_latest else ():
             is_foreign = _is_defined_in_main(value) and "." not in value.__qualname__
-            if is_foreign and not re.search(rf"\b{re.escape(value.__name__)}\b", known):
+            if is_foreign and value.__name__ not in known:
                 raise JitvizError(
                     f"{name}.{member} was replaced in a way that jitviz cannot repeat. Write it "
                     f"in the class, or as `{name}.{member} = {value.__name__}`."

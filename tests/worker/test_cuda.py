@@ -295,11 +295,11 @@ def test_an_exported_timer_does_not_wait_during_a_capture(fake_gpu, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("is_cuda", "graph", "expected"),
-    [(1, "", "meta"), (0, "device=cuda:0", "cuda"), (0, "", "cpu")],
+    ("is_cuda", "is_frozen_there", "expected"),
+    [(1, 0, "meta"), (0, 1, "cuda:1"), (0, 0, "cpu")],
 )
 def test_inputs_from_the_command_line_go_to_the_weights(
-    fake_gpu, monkeypatch, is_cuda, graph, expected
+    fake_gpu, monkeypatch, is_cuda, is_frozen_there, expected
 ):
     torch.jit.script(nn.ReLU()).save("model.pt")
     source = Target("model.pt", from_specs(["3"])).replayable(1).subject.source
@@ -309,7 +309,11 @@ def test_inputs_from_the_command_line_go_to_the_weights(
             pass
 
     weights = {"weight": SimpleNamespace(is_cuda=is_cuda, device="meta")}
-    model = Loaded(state_dict=lambda: weights, graph=graph)
+    constant = SimpleNamespace(is_cuda=is_frozen_there, device="cuda:1")
+    node = SimpleNamespace(output=lambda: SimpleNamespace(toIValue=lambda: constant))
+    graph = SimpleNamespace(findAllNodes=lambda kind: [node])
+    model = Loaded(state_dict=lambda: weights, graph=graph, code="")
+    monkeypatch.setattr(torch, "is_tensor", lambda value: value is constant)
     monkeypatch.setattr(torch.jit, "load", lambda *_, **__: model)
     monkeypatch.setattr(torch, "manual_seed", lambda seed: None)
     exec(source, names := {})

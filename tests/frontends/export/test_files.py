@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 import jitviz
 from jitviz import JitvizError
 from jitviz.frontends.export import archive
+from jitviz.graph.assumptions import Assumptions
 from jitviz.graph.choices import choices_of_check
+from jitviz.graph.flow.flow import Flow
 from jitviz.graph.frames import Frame
 from jitviz.render.report.snapshot import explorer_of
 from jitviz.subjects.input_files import from_options
@@ -58,8 +60,9 @@ def test_the_graph_has_modules_lines_shapes_and_flags(saved):
     assert linear.sites[0].text.startswith("first, second = self.body(x)")
     rows = values[root.inputs[0]].shape[0]
     assert values[nodes["aten::reshape"].outputs[0]].shape == (f"3*{rows}",)
-    assert values[linear.outputs[0]].annotated_grad  # which the file denies
-    assert not values[nodes["aten::to"].outputs[0]].annotated_grad
+    flow = Flow(root, Assumptions())
+    assert flow.flag(root, linear.outputs[0]) is True  # which the file denies
+    assert flow.flag(root, nodes["aten::to"].outputs[0]) is False
     assert len(nodes["prim::If"].blocks) == 2
 
 
