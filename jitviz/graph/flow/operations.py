@@ -220,7 +220,7 @@ class Operation:
         flag, reason = self._flag(name, given, any_of(flags), floating)
         is_known = name in derivatives.DIFFERENTIABLE or name in derivatives.NEVER
         roots = self._fresh
-        if name in derivatives.MAY_RETURN_INPUT or not is_known or "out" in given:
+        if self._may_return_its_input(name) or not is_known or "out" in given:
             roots = roots.union(*(tensor.roots for tensor in carriers))
         previous = source.cause if source and not reason else None
         first = self._inputs[0] if self._inputs else None
@@ -259,7 +259,7 @@ class Operation:
         if floating is False:
             return False, "is not floating point"
         if self._mode is False:
-            if name in derivatives.MAY_RETURN_INPUT:
+            if self._may_return_its_input(name):
                 return None, f"comes from {name} with grad off, which may hand back its argument"
             return False, "is computed with grad off"
         if self._mode is None:
@@ -267,6 +267,12 @@ class Operation:
         if carried and floating is None:
             return None, "is converted to a dtype that is not known"
         return carried, ""
+
+    def _may_return_its_input(self, name: str) -> bool:
+        """A result of another dtype is a copy."""
+        values, node = self._frame.method.values, self._node
+        dtypes = {values[at].dtype for at in (*node.inputs[:1], *node.outputs[:1])} - {None}
+        return name in derivatives.MAY_RETURN_INPUT and not (self._has_dtypes and len(dtypes) > 1)
 
     def _floating(self, name: str, given: dict[str, Fact], carriers: list[Tensor]) -> Flag:
         is_listed = name in derivatives.DIFFERENTIABLE or name in derivatives.NEVER
