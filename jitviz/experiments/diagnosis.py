@@ -39,7 +39,8 @@ def diagnosis(
         baseline = yield from replay(ledger, Step(settings, first, doing, precedes_trials=True))
         serving = serving_spec(ledger, baseline, recording)
         yield from comparison(ledger, baseline, serving, bool(settings_for(ledger, baseline)))
-        originals = Originals(ledger.record.runs[baseline], serving, folders)
+        run = ledger.record.runs[baseline]
+        originals = Originals(run, serving, folders, ledger.draft_of(run))
         yield from find_stage(ledger, baseline, serving, originals)
         search = Search(ledger, baseline, serving, originals)
         for proposer in proposers_for(ledger, baseline, options):

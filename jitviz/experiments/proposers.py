@@ -13,9 +13,12 @@ from jitviz.experiments.search import Attempt, Proposal, Proposer
 from jitviz.patches.annotations import SeenTypes, TypeReport
 from jitviz.patches.candidates import Candidate, Evidence, editors
 from jitviz.patches.draft import Draft
+from jitviz.patches.edits.library_flags import other_flags
+from jitviz.patches.edits.rewrites import rewrites_at
 from jitviz.patches.switches import switch_edits, with_switches
 from jitviz.record.departure import Departure, FaultPlace, Variation
 from jitviz.record.finding import Finding, is_fault
+from jitviz.record.graph import Site
 from jitviz.record.observation import Explanation
 from jitviz.record.remedy import Remedy
 from jitviz.record.run import Run
@@ -27,6 +30,7 @@ from jitviz.runner.job import Options
 MAX_FAULTS = 4
 MAX_SETTINGS = 10
 _TRIAL_CALLS = 200
+_MAX_TRIALS_FOR_BLOCKERS = 30
 _FIRST_WITHOUT_TORCHSCRIPT = "2.16"
 
 
@@ -44,7 +48,7 @@ def proposers_for(ledger: Ledger, baseline: int, options: Options) -> Iterator[P
 
     for fault in [f for f in faults() if rule_named(f.rule).edits][:MAX_FAULTS]:
         if is_open([fault]):
-            yield OfARule([fault])
+            yield OfARule(fault, ledger.draft_of(run))
     wrong = [f for f in faults("wrong outputs", "error") if not rule_named(f.rule).edits]
     comparing = ledger.record.comparison_for(baseline)
     if is_open(wrong) and comparing and _places_in(comparing):
@@ -75,33 +79,63 @@ def settings_for(ledger: Ledger, baseline: int) -> dict[Settings, list[Finding]]
 
 
 class OfARule(Proposer):
-    """The edits that a fault's own rule names, and then those for an error that they uncover."""
+    """The edits for a fault that its own rule explains, and then those for what they uncover."""
+
+    def __init__(self, fault: Finding, start: Draft | None) -> None:
+        super().__init__([fault])
+        self._start = start
+        self._found: list[tuple[Attempt, Finding]] = []
+        rule = rule_named(fault.rule)
+        self.reads_the_original = rule.reads_types or rule.blocked_at is not None
+        self.max_trials = _MAX_TRIALS_FOR_BLOCKERS if rule.blocked_at else self.max_trials
 
     def proposals(self, attempt: Attempt) -> Iterator[Proposal]:
         fault, draft, run = self._fault_at(attempt), attempt.draft, attempt.run
-        propose = rule_named(fault.rule).edits if fault else None
-        if fault is None or propose is None or draft is None:
+        if fault is None or draft is None:
             return
+        self._found.append((attempt, fault))
         # The toggles of the run are written in too, since a patch runs with no override.
         toggles = switch_edits(draft, run, run.settings) if overrides(run.settings) else []
-        case = Case(attempt.record, attempt.position, rule_named(fault.rule).frontend)
-        for cause in propose(case, fault, draft) if toggles is not None else ():
+        for cause in self._candidates(attempt, fault, draft) if toggles is not None else ():
             own = cause.edits
             others = [t for t in toggles or () if not any(t.start == e.start < e.end for e in own)]
             if own and (edited := draft.with_edits([*others, *own], [cause.cost])):
-                title = ", ".join([*_reasons_in(attempt), cause.reason])
+                title = ", ".join(dict.fromkeys([*_reasons_in(attempt), cause.reason]))
                 yield Proposal(title=title, candidates=[cause], draft=edited)
 
+    def _candidates(self, attempt: Attempt, fault: Finding, draft: Draft) -> Iterator[Candidate]:
+        rule, types = rule_named(fault.rule), _types_at(attempt, self._start)
+        case = Case(attempt.record, attempt.position, rule.frontend, types=types)
+        stack = rule.blocked_at(case, fault) if rule.blocked_at else None
+        if stack is not None:
+            yield from rewrites_at(case.code(draft), stack)
+            yield from other_flags(case.code(draft), stack)
+        yield from rule.edits(case, fault, draft) if rule.edits else ()
+
     def _fault_at(self, attempt: Attempt) -> Finding | None:
+        """None where the latest step has got no further."""
         if attempt.before is None:
             return self.faults[0]
-        last = self._fault_at(attempt.before)
-        found = findings_of(attempt.record, attempt.position) if last else []
+        if self.faults[0].severity != "error":
+            return None
+        found = findings_of(attempt.record, attempt.position)
         errors = (f for f in found if f.severity == "error" and rule_named(f.rule).edits)
-        others = (
-            f for f in errors if last and (f.rule, f.source_line) != (last.rule, last.source_line)
+        on_the_way = [
+            found for found in self._found if found[0].steps == attempt.steps[: len(found[0].steps)]
+        ]
+        earlier = [self._identity(*found) for found in on_the_way]
+        return next((f for f in errors if self._identity(attempt, f) not in earlier), None)
+
+    def _identity(self, attempt: Attempt, fault: Finding) -> object:
+        """An edit moves lines and changes their text, so the line is that of the first draft."""
+        if attempt.draft is None or self._start is None:
+            return None
+        name, _, line = (fault.location or ":0").rpartition(":")
+        paths = (path for path in attempt.draft.texts if str(Site(path, 0)) == f"{name}:0")
+        first = next(
+            (attempt.draft.line_in(self._start, path, int(line)) for path in paths), int(line)
         )
-        return next(others, None) if last and last.severity == "error" else None
+        return fault.rule, name, first, fault.message if self.reads_the_original else ""
 
 
 class OfPlaces(Proposer):
@@ -132,9 +166,9 @@ class OfPlaces(Proposer):
 class OfErrors(Proposer):
     """All the edits that a build's error calls for at once, or else another way to compile."""
 
-    max_trials = 60
+    max_trials = 200
     is_likely = False
-    reads_the_original = surveys = True
+    reads_the_original = is_about_build_errors = surveys = True
 
     def __init__(self, faults: Sequence[Finding], ledger: Ledger, baseline: int) -> None:
         super().__init__(faults)
@@ -152,7 +186,9 @@ class OfErrors(Proposer):
             or (attempt.is_bypassed and error.failure.span not in attempt.run.builds)
         ):
             return
-        evidence = self._evidence(attempt, draft)
+        start = self._ledger.draft_of(self._ledger.record.runs[self._baseline])
+        original = attempt.original.run if attempt.original else None
+        evidence = Evidence(attempt.run, draft, original, _types_at(attempt, start))
         first_step = attempt.steps[0][1] if attempt.steps else None
         is_another_way = first_step is not None and not first_step.title[0].isdecimal()
         causes = causes_in(evidence)
@@ -173,18 +209,10 @@ class OfErrors(Proposer):
                 yield Proposal(
                     title="0 edits, to see what is hidden", draft=edited, is_a_bypass=True
                 )
-        ways = (editor.other_way(evidence) for editor in editors_for(attempt.run))
-        way = None if attempt.steps else next(filter(None, ways), None)
-        if way and (other := draft.with_edits(way.edits, [way.cost])):
-            yield Proposal(title=way.reason, candidates=[way], draft=other)
-
-    def _evidence(self, attempt: Attempt, draft: Draft) -> Evidence:
-        run = attempt.original.run if attempt.original else None
-        report = next(iter(run.observed(TypeReport)), None) if run else None
-        recorded = attempt.intended or self._ledger.draft_of(
-            self._ledger.record.runs[self._baseline]
-        )
-        return Evidence(attempt.run, draft, run, SeenTypes(recorded or draft, report))
+        for editor in () if attempt.steps else editors_for(attempt.run):
+            for way in editor.other_ways(evidence):
+                if other := draft.with_edits(way.edits, [way.cost]):
+                    yield Proposal(title=way.reason, candidates=[way], draft=other)
 
     def _explain(self, causes: Sequence[Candidate], draft: Draft) -> None:
         start = self._ledger.draft_of(self._ledger.record.runs[self._baseline]) or draft
@@ -261,6 +289,11 @@ class OfANewerTorch(Proposer):
         if release is not None and release > pins.release_of(run.environment["torch"]):
             newer = self._options.on(str(release), pinned=False)
             yield Proposal(title=f"torch {release}", settings=run.settings, options=newer)
+
+
+def _types_at(attempt: Attempt, start: Draft | None) -> SeenTypes:
+    reports = attempt.original.run.observed(TypeReport) if attempt.original else []
+    return SeenTypes(attempt.intended or start, next(iter(reports), None))
 
 
 def _reasons_in(attempt: Attempt) -> list[str]:

@@ -6,9 +6,10 @@ One fault may hide another. So what a candidate's run uncovers is proposed for i
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from jitviz.experiments.device_check import device_check
 from jitviz.experiments.ledger import Ledger
@@ -17,7 +18,9 @@ from jitviz.experiments.steps import NOT_STARTED, Experiment, Step, attempt, tri
 from jitviz.facts.registry import frontend_named
 from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
+from jitviz.record.comparison import Comparison
 from jitviz.record.finding import Finding, is_fault
+from jitviz.record.observation import Observation
 from jitviz.record.record import Record
 from jitviz.record.remedy import STOPPED_EARLY, Remedy
 from jitviz.record.run import Run
@@ -29,6 +32,13 @@ from jitviz.verify.edited_lines import callers, edited_lines
 from jitviz.verify.judge import Change, Judge
 
 _CHANGES_OUTPUTS = "It gives other outputs than the original, on purpose."
+
+
+@dataclass(frozen=True)
+class Diagnosed:
+    """Marks a remedy's run that looked for all that a diagnosis of its text would."""
+
+    KIND: ClassVar = "diagnosed"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +90,7 @@ class Proposer:
     """Whether its first proposal is worth a new process at once. Others begin in a fork."""
     reads_the_original = False
     """Whether it needs the types that the original met, before it can propose."""
+    is_about_build_errors = False
     trial_calls: int | None = None
     """How many calls show whether a trial has got any further."""
     surveys = False
@@ -117,13 +128,17 @@ class Search:
             original=original,
         )
         yield from self._go_on(proposer, start)
+        if self._trials >= proposer.max_trials and not self._is_over:
+            words = f"The search for a patch ended at its limit of {proposer.max_trials} trials."
+            self._ledger.add_note(self._baseline, words)
 
     def _go_on(self, proposer: Proposer, before: Attempt) -> Experiment[bool]:
         """Tells whether the record got a remedy that builds on that attempt."""
         has_added = False
         for proposal in sorted(proposer.proposals(before), key=lambda each: each.gives_up):
-            if self._is_over or self._trials >= proposer.max_trials:
-                break
+            is_a_last_resort = proposal.gives_up and not before.steps
+            if self._is_over or (self._trials >= proposer.max_trials and not is_a_last_resort):
+                continue
             if (proposal.gives_up and self._has_a_usable) or self._was_tried(proposal):
                 continue
             now, judge = yield from self._try(proposer, before, proposal)
@@ -136,7 +151,8 @@ class Search:
                 self._add(now.run, judge, remedy)
                 has_added = True
                 self._has_a_usable |= remedy.is_usable
-                self._is_over |= remedy.verdict == "cure"
+                is_the_best = proposal.gives_up or not remedy.gives_up
+                self._is_over |= remedy.verdict == "cure" and is_the_best
         return has_added
 
     def _was_tried(self, proposal: Proposal) -> bool:
@@ -167,7 +183,12 @@ class Search:
             return not is_bypassed and judge.remedy(*with_run(run)).is_usable
 
         self._trials += 1
-        if proposer.is_likely and self._trials == 1:
+        rehearsed = yield from self._originals.rehearsal.of(
+            step, None if proposal.settings or proposal.options else proposal.draft
+        )
+        if rehearsed and (rehearsed.failure or is_bypassed):
+            run = rehearsed
+        elif rehearsed or (proposer.is_likely and self._trials == 1):
             run = yield from attempt(step)
         else:
             run = yield from trial(step, self._run.outcome, counts, proposer.trial_calls)
@@ -175,6 +196,10 @@ class Search:
             check := (yield from device_check(self._ledger.record, run))
         ):
             run = dataclasses.replace(run, observations=(*run.observations, check))
+        if change.is_diagnosed:
+            run = dataclasses.replace(
+                run, observations=(*run.observations, Observation(Diagnosed.KIND, {}, False))
+            )
         record, position = with_run(run)
         now = Attempt(
             record=record,
@@ -240,7 +265,11 @@ class Search:
         taken = [(draft, candidate) for draft, step in steps for candidate in step.candidates]
         given_up = [candidate.gives_up for _, candidate in taken]
         given_up += [_given_up_by(last.settings)] if last.settings else []
-        if intended and original and any(c.verdict == "differs" for c in original.run.comparisons):
+        if (
+            intended
+            and original
+            and any(_is_noticed(c, intended) for c in original.run.comparisons)
+        ):
             given_up += [c.cost or _CHANGES_OUTPUTS for _, c in taken if c.changes_outputs]
         edited = [
             line
@@ -261,6 +290,9 @@ class Search:
             edited=edited,
             drafts=(self._start, last.draft) if self._start and last.draft else None,
             original=original and original.run,
+            is_diagnosed=self._originals.rehearsal.is_set_up_slow
+            and not any(given_up)
+            and not last.settings,
         )
 
     def _step(
@@ -274,7 +306,7 @@ class Search:
         rules = [rule_named(fault.rule) for fault in self._known_faults()]
         titles = [self._run.patch.title] if self._run.patch else []
         patch = proposal.draft and proposal.draft.patch(", ".join([*titles, proposal.title]))
-        is_about_errors = proposer.reads_the_original
+        is_about_errors = proposer.is_about_build_errors
         needs_twin = self._needs_eager(proposer, proposal) and not is_about_errors
         # Where constants are guarded, unlike calls would only try the unchanged Python.
         is_guarded = all(frontend_named(name).guards_constants for name in self._run.frontends)
@@ -283,7 +315,8 @@ class Search:
             earlier="" if original else self._serving.compares.earlier,
             original=original.folder if original else "",
             unlike=unlike if original and (change.edited or not is_guarded) else "",
-            twin=needs_twin and self._ledger.has_eager,
+            twin=(needs_twin or change.is_diagnosed) and self._ledger.has_eager,
+            as_a_diagnosis=change.is_diagnosed,
             branches=not change.is_a_switch,
         )
         reads_graphs = any(r.looks_at == "graph" or r.needs_graphs or r.edits for r in rules)
@@ -292,7 +325,9 @@ class Search:
             purpose="remedy",
             patch=patch or self._run.patch,
             compares=compares,
-            graphs=reads_graphs or not (change.is_a_switch or is_about_errors),
+            graphs=reads_graphs
+            or change.is_diagnosed
+            or not (change.is_a_switch or is_about_errors),
             surveys=proposer.surveys,
         )
         # A patch runs with no override, unless those are what make the fault show.
@@ -305,6 +340,15 @@ class Search:
 
     def _known_faults(self) -> list[Finding]:
         return [f for f in self._ledger.record.findings if f.run == self._baseline and is_fault(f)]
+
+
+def _is_noticed(comparison: Comparison, draft: Draft) -> bool:
+    """An output that is left out changes nothing for a script that never names it."""
+    if comparison.aspect != "fewer keys":
+        return comparison.verdict == "differs"
+    script = draft.source(draft.script)
+    keys = re.findall(r"\['(.*?)'\]", comparison.detail)
+    return script is None or any(key in script.text for key in keys)
 
 
 def _given_up_by(settings: Settings) -> str:

@@ -31,17 +31,33 @@ class SeenFunction:
 
 
 @dataclass(frozen=True)
+class SeenLayer:
+    """A line of the user's that built a library's module."""
+
+    file: str
+    line: int
+    classes: list[str]
+    """Its own first."""
+    arguments: dict[str, list[Any]]
+    """In the order of its constructor."""
+    declared: dict[str, str]
+    """`int`, `float` or `bool`, for those that are annotated so."""
+
+
+@dataclass(frozen=True)
 class TypeReport:
     KIND: ClassVar = "types"
     functions: list[SeenFunction]
     classes: dict[str, dict[str, list[Any]]]
+    layers: list[SeenLayer] = field(default_factory=list)
 
 
 class SeenTypes:
     """Functions are known by their qualified names, which outlast edits."""
 
     def __init__(self, ran: Draft | None = None, report: TypeReport | None = None) -> None:
-        self._classes = report.classes if report else {}
+        self._ran, self._classes = ran, report.classes if report else {}
+        self.layers = report.layers if report else []
         self._functions: dict[tuple[str, str], SeenFunction] = {}
         for seen in report.functions if report else ():
             if ran and (source := ran.source(seen.file)):
@@ -53,6 +69,10 @@ class SeenTypes:
         """Empty for one that never ran."""
         name = source.qualified_name(function) if function else ""
         return self._functions.get((source.path, name), SeenFunction())
+
+    def line_of(self, draft: Draft, source: Source, line: int) -> int:
+        """The number that a line of that draft had when the types were seen."""
+        return draft.line_in(self._ran, source.path, line) if self._ran else line
 
     def of_attribute(self, owner: ast.ClassDef | None, name: str) -> list[Type]:
         return self._classes.get(owner.name if owner else "", {}).get(name, [])
@@ -69,6 +89,7 @@ class SeenTypes:
     def sources(self, draft: Draft) -> list[Source]:
         """The user's files that had a function run."""
         paths = dict.fromkeys([draft.script, *(path for path, _ in self._functions)])
+        paths |= dict.fromkeys(layer.file for layer in self.layers)
         return list({each.path: each for each in map(draft.source, paths) if each}.values())
 
     def scripted(self, draft: Draft) -> list[tuple[Source, ast.FunctionDef]]:

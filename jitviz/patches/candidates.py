@@ -62,9 +62,9 @@ class Editor:
         """Of the run's error, all that can be seen at once."""
         return ()
 
-    def other_way(self, evidence: Evidence) -> Candidate | None:
-        """Another way to compile, for when no edit gets this one to work."""
-        return None
+    def other_ways(self, evidence: Evidence) -> Iterable[Candidate]:
+        """To compile, for when no edit gets this one to work. The best first."""
+        return ()
 
     def departure_edits(self, draft: Draft, run: Run, place: FaultPlace) -> Iterable[Candidate]:
         """Other ways to write or compile the place where a model parts from eager, best first."""

@@ -81,6 +81,14 @@ class Variation:
 
 
 @dataclass(frozen=True)
+class RefusedSize:
+    """A size that the original takes and declares free, and that a patched program turns away."""
+
+    KIND: ClassVar = "refused size"
+    label: str
+
+
+@dataclass(frozen=True)
 class EqualGradients:
     KIND: ClassVar = "equal gradients"
     callable: str

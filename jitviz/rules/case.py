@@ -13,7 +13,10 @@ from jitviz.graph.assumptions import Assumptions
 from jitviz.graph.choices import assumed_for
 from jitviz.graph.frames import Frame
 from jitviz.graph.view.labels import clipped
-from jitviz.patches.draft import is_installed
+from jitviz.patches.annotations import SeenTypes
+from jitviz.patches.candidates import Evidence
+from jitviz.patches.draft import Draft, is_installed
+from jitviz.patches.edits.spots import UserCode
 from jitviz.record.departure import Variation
 from jitviz.record.finding import Finding
 from jitviz.record.graph import BREAK, Graph, Site
@@ -36,6 +39,8 @@ class Case:
     """For a front end's own rule, its name. `entries` and `calls_by_callable` have only its own."""
     found: list[Finding] = field(default_factory=list)
     """What the rules before this one have found."""
+    types: SeenTypes = field(default_factory=SeenTypes)
+    """For a rule's edits: what the original met."""
 
     @property
     def run(self) -> Run:
@@ -101,6 +106,9 @@ class Case:
     def calls_by_callable(self) -> dict[str, list[Call]]:
         groups = self.run.calls_by_callable.items()
         return {name: calls for name, calls in groups if self.covers(calls[0])}
+
+    def code(self, draft: Draft) -> UserCode:
+        return UserCode(Evidence(self.run, draft, types=self.types))
 
     def covers(self, thing: Span | Graph) -> bool:
         return self.frontend in ("", thing.frontend)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Literal, get_args
 
@@ -13,6 +13,7 @@ from jitviz.rules import proofs
 if TYPE_CHECKING:
     from jitviz.patches.candidates import Candidate
     from jitviz.patches.draft import Draft
+    from jitviz.record.graph import Site
     from jitviz.record.settings import Settings
     from jitviz.rules.case import Case
 
@@ -45,6 +46,10 @@ class Rule:
     """Whether it explains a call that fails on mixed devices."""
     edits: Callable[[Case, Finding, Draft], Iterable[Candidate]] | None = None
     """The patches that a diagnosis tries for one of its findings, the best first."""
+    reads_types: bool = False
+    """Whether those need the types that the original met, as the edits for `blocked_at` do."""
+    blocked_at: Callable[[Case, Finding], Sequence[Site] | None] | None = None
+    """The stack that a compiler could not take, innermost first, for the edits that suit any."""
     stages: Callable[[Case], Mapping[str, Settings | None]] | None = None
     """The runs that tell which stage is at fault, in order. None has nothing compiled."""
     frontend: str = ""

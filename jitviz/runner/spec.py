@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from jitviz.record.patch import Patch
@@ -28,6 +28,22 @@ class Compares:
     branches: bool = False
     """Whether to count those that its traces bake in."""
     uncompiled: Literal["", "torch.compile", "all"] = ""
+    as_a_diagnosis: bool = False
+    """Whether a remedy's run also looks for all that a diagnosis of its text would."""
+
+
+@dataclass(frozen=True)
+class SetUp:
+    """What one run keeps of the script's set-up, for rehearsals: see worker/rehearsal.py."""
+
+    folder: str
+    line: int
+    """Of the build."""
+    names: list[str]
+    least_seconds: float
+    script: str = ""
+    """For a rehearsal, what to run in the script's place."""
+    edits_of_init: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -97,6 +113,7 @@ class RunSpec:
     patch: Patch | None = None
     compares: Compares = Compares()
     task: Task | None = None
+    set_up: SetUp | None = None
 
     # What it reads.
     graphs: bool = True

@@ -16,7 +16,7 @@ from jitviz.analysis.endings import ending_of, gist
 from jitviz.analysis.errors import open_error
 from jitviz.common.units import counted, listed
 from jitviz.patches.draft import Draft
-from jitviz.record.departure import BakedBranches, NotCompared, Variation
+from jitviz.record.departure import BakedBranches, NotCompared, RefusedSize, Variation
 from jitviz.record.finding import Finding, is_fault
 from jitviz.record.graph import Site
 from jitviz.record.record import Record
@@ -60,6 +60,8 @@ class Change:
     """The text before it, and after."""
     original: Run | None = None
     """The run with nothing compiled that it is held against, if it is not the baseline."""
+    is_diagnosed: bool = False
+    """Whether its run also looks for the faults that the next round of `fix` would."""
 
     @property
     def grade(self) -> Grade:
@@ -115,6 +117,11 @@ class Judge:
         checks = [_check(name, objection, passed[name]) for name, objection in objections.items()]
         verdict, reason = self._verdict(run, objections, compared, passed[GONE])
         cures = self._cured_rules(run, stays, new) if verdict in ("cure", "unchecked") else []
+        refusals = (
+            f"The program refuses {size.label}, which the script asked for and eager mode takes."
+            for size in run.observed(RefusedSize)
+        )
+        gives_up = change.gives_up or next(refusals, "")
         return Remedy(
             settings=change.settings,
             run=position,
@@ -128,8 +135,8 @@ class Judge:
             edit=None if change.release else run.patch,
             release=change.release,
             checks=(*checks, *compared),
-            grade=change.grade,
-            gives_up=change.gives_up,
+            grade="workaround" if gives_up else change.grade,
+            gives_up=gives_up,
             **self._stall.figures(run, was_cut_short),
         )
 
@@ -232,7 +239,9 @@ class Judge:
         """What the baseline never got to is not the change's doing, unless it defeats its end."""
         symptom = rule_named(finding.rule).symptom
         if self._baseline.outcome != "finished" or "error" in self._symptoms:
-            return symptom in ("stall", "slow build", "other")
+            is_in_the_graph = rule_named(finding.rule).looks_at == "graph"
+            is_for_later = is_in_the_graph and self._change.is_diagnosed
+            return is_for_later or symptom in ("stall", "slow build", "other")
         return symptom == "other" and finding.severity != "error" and not self._change.is_a_switch
 
     def _comparisons(self, run: Run) -> Iterator[Check]:
@@ -246,7 +255,9 @@ class Judge:
         wrong = [c for c in self._earlier if c.verdict == "differs" and not is_about_outputs]
         excused = {call.callable for call in wrong if call.against == against}
         own = [c for c in run.comparisons if c.against == against and c.callable not in excused]
-        called = {call.callable for call in run.calls if call.origin == "script" and call.returned}
+        called, before = _called_in(run), _called_in(self._baseline)
+        if before and before <= called and self._baseline.outcome == "finished":
+            called = before  # the rest are parts that the change compiled, and are compared within
         theirs = "eager's outputs" if against == "eager" else "the same outputs"
         outputs = evidence.outputs_check(run, own, theirs, called - excused)
         original = self._change.original
@@ -291,12 +302,13 @@ class Judge:
     def _branches(self, run: Run) -> Iterator[Check]:
         """No made-up input need take the other side of a branch that a trace has baked in."""
         before = next(iter(self._earlier_branches), None)
+        is_in_parts = not (self._change.gives_up or evidence.has_one_path(self._baseline))
         for now in run.observed(BakedBranches):
             if len(now.on_values) > len(before.on_values if before else ()):
                 site = now.on_values[0]
                 detail = f"A trace would keep only one side of the branch on values at {site}."
                 yield Check(BRANCHES, "failed", detail)
-            elif before and now.count > before.count:
+            elif (before or is_in_parts) and now.count > (before.count if before else 0):
                 yield Check(BRANCHES, "failed", "The trace would keep one side of a new branch.")
 
     def _proof(self, run: Run, stays: list[Finding]) -> str:
@@ -363,6 +375,10 @@ def _check(name: str, objection: _Objection | None, passed: str) -> Check:
     if objection is None:
         return Check(name, "passed", passed)
     return Check(name, "unchecked" if objection[0] == "not tried" else "failed", objection[1])
+
+
+def _called_in(run: Run) -> set[str]:
+    return {call.callable for call in run.calls if call.origin == "script" and call.returned}
 
 
 def _is_there(finding: Finding) -> bool:

@@ -24,6 +24,8 @@ class Callee:
     """What its calls may change, if its module has no Python class that would tell."""
     timed_graphs: Any = None
     """For FX graphs: given a call, it makes a function that times each of their operators."""
+    was_asked_for: Callable[[Any], bool] | None = None
+    """For an export's stand-in: whether the script declared the sizes of those inputs."""
     needs_repeats = True
     """Whether calls after the script's would show anything."""
 

@@ -62,6 +62,12 @@ def _import_watchers(adapters: list[str]) -> None:
         importlib.import_module("." + name, __package__)
 
 
+def _kept_set_up(asked: dict[str, Any]) -> Any:
+    from .rehearsal import KeptSetUp  # which imports torch
+
+    return KeptSetUp(asked)
+
+
 def _run_script(channel: Channel, job: dict[str, Any], failures: Failures) -> None:
     path = job["script"]
     sys.argv = [path, *job["arguments"]]
@@ -77,6 +83,9 @@ def _run_script(channel: Channel, job: dict[str, Any], failures: Failures) -> No
     sys.modules["__main__"] = module
     if "__mp_main__" in sys.modules:  # multiprocessing's alias, made when torch was imported
         sys.modules["__mp_main__"] = module
+    if job["set_up"] and job["set_up"]["script"]:
+        job["sources"][os.path.realpath(path)] = job["set_up"]["script"]
+        vars(module)["__set_up__"] = _kept_set_up(job["set_up"])
     if job["sources"]:
         patched_sources.install(job["sources"])
     channel.send("started", worker_ns=time.perf_counter_ns())

@@ -49,6 +49,9 @@ class Probe:
         """Whether `around` is for that callable's calls."""
         return callee.frontend == "torchscript"
 
+    def building(self) -> None:
+        """In a run with nothing compiled, the script is about to hand a model to a compiler."""
+
     def built(self, subject: Any, result: Any, model: Any, source: Any) -> None:
         """`subject` was compiled to `result`. `model` and `source` are the adapter's for them."""
 

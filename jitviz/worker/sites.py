@@ -30,6 +30,7 @@ _TORCH_FILE = re.compile(
 )
 """The last is a file that Inductor generates."""
 LIBRARY_FILE = re.compile(r"-packages[/\\]|[/\\](lib(64)?/python3\.\d+|Lib)[/\\]")
+_LAYER_FILE = re.compile(r"torch[/\\]nn[/\\](?!modules[/\\]module\.py)")
 _QUOTED = re.compile(r'^ *File "(.+)", line (\d+)', re.MULTILINE)
 _TRACED = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
 _STAND_IN = re.compile(r"^(.+\(\d+\): )<lambda>\n(?=\1)", re.MULTILINE)  # see builds.py
@@ -107,6 +108,14 @@ def own_of(frames: Any) -> list[Site]:
     """Of a traceback's frame summaries, those that are not torch's or ours, innermost first."""
     pairs = [(each.filename, each.lineno or 0) for each in frames or ()][::-1]
     return [site(*pair) for pair in pairs if not _is_machinery(pair[0])]
+
+
+def all_of(frames: Any) -> list[Site]:
+    """The same with torch's layers, but without its other machinery."""
+    pairs = [(each.filename, each.lineno or 0) for each in frames][::-1]
+    return [
+        site(*pair) for pair in pairs if not _is_machinery(pair[0]) or _LAYER_FILE.search(pair[0])
+    ]
 
 
 def of_frame(frame: Any) -> Site | None:

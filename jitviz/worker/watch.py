@@ -26,6 +26,7 @@ from .probes.hotspots import Hotspots
 from .probes.rewrite import Rewrite
 from .probes.seen_calls import SeenCalls
 from .probes.stalling_part import StallingPart
+from .rehearsal import SetUpKeeper
 from .spans import Spans
 
 PROBES: tuple[type[Probe], ...] = (
@@ -35,6 +36,7 @@ PROBES: tuple[type[Probe], ...] = (
     Hotspots,
     StallingPart,
     SeenCalls,
+    SetUpKeeper,
 )
 """Probes wrap the call, innermost first."""
 
@@ -87,6 +89,10 @@ class Watcher:
     def note_file(self, path: Any) -> None:
         """For one that torch opens in C++."""
         self._files.note(path)
+
+    def building(self) -> None:
+        for probe in self._probes:
+            probe.building()
 
     def built(self, subject: Any, result: Any, model: Any, source: Any) -> None:
         """For an adapter, once it has seen something compiled or loaded."""

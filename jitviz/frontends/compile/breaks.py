@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from jitviz.frontends.compile.edits.keywords import option
-from jitviz.patches.branches import without_the_branch
 from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
+from jitviz.patches.edits.branches import without_the_branch
 from jitviz.record.graph import Site
 from jitviz.record.run import Run
 

@@ -27,6 +27,8 @@ class CallError:
     kind: str
     said: str
     stack: tuple[Site, ...]
+    whole_stack: tuple[Site, ...] = ()
+    """With the frames of torch's own layers."""
 
 
 def own_compilations(run: Run) -> list[Compilation]:

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from jitviz.common.units import counted, duration
 from jitviz.frontends.compile.edits.keywords import keyword, option
-from jitviz.frontends.compile.edits.out_argument import has_out_argument, without_out_argument
 from jitviz.frontends.compile.findings import options_of, own_compilations
 from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
+from jitviz.patches.edits.out_argument import has_out_argument, without_out_argument
 from jitviz.patches.source import Edit, Source, nodes_in, parameters_of
 from jitviz.record.compilation import Change, Compilation
 from jitviz.record.graph import Site

@@ -6,6 +6,7 @@ and the original's own rounding is measured by making its call in float64 too.
 
 from __future__ import annotations
 
+import re
 from typing import Any, Callable, Dict, NamedTuple, Optional, Tuple
 
 import torch
@@ -197,6 +198,15 @@ def _between(
     is_coarse: bool,
     by_order: bool,
 ) -> Verdict | None:
+    paths = {leaf["path"] for leaf in mine}
+    shared = [leaf for leaf in theirs if leaf["path"] in paths]
+    if mine and len(mine) == len(shared) < len(theirs):
+        lost = {
+            re.sub(r"(?<=\]).*", "", leaf["path"]) for leaf in theirs if leaf["path"] not in paths
+        }
+        if all(path.startswith("output['") for path in lost):
+            found = _between(mine, shared, aspects, rounding, is_coarse, by_order)
+            return found or Verdict("differs", "fewer keys", f"it has no {', '.join(sorted(lost))}")
     if len(mine) != len(theirs):
         return Verdict("differs", "structure", f"it has {len(mine)} outputs, against {len(theirs)}")
     by_path = {leaf["path"]: leaf for leaf in theirs}

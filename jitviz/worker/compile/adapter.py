@@ -145,6 +145,8 @@ class CompileAdapter(Adapter):
     def _watched(self, compiled: Any, given: hooks.Compiled) -> Any:
         callee, log, thread = self._callee(given), self._log, self.watcher.spans.thread
         made = given.function if callee.is_eager else compiled
+        if callee.is_eager:
+            self.watcher.building()
         identity, state, speed = (callee, "script"), log.thread, self._speed
         timed = self.watcher.calls.wrap(directly, lambda function: identity)
 

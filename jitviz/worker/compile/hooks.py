@@ -12,6 +12,7 @@ import importlib
 import inspect
 import os
 import sys
+import traceback
 from typing import Any, Callable, Iterator, NamedTuple
 
 import torch
@@ -323,6 +324,7 @@ def about_error(error: BaseException) -> dict[str, Any]:
         "kind": str(getattr(error, "gb_type", "")),
         "said": (f"{type(inner).__name__}: {inner}" if inner else str(error))[:3000],
         "stack": sites.own_of(stack),
+        "whole_stack": sites.all_of(stack or traceback.extract_tb(error.__traceback__)),
         "inside": sites.site(stack[-1].filename, stack[-1].lineno or 0) if stack else None,
     }
 

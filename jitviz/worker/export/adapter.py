@@ -6,7 +6,6 @@ import contextlib
 import functools
 import inspect
 import os
-import re
 import sys
 import weakref
 from typing import Any, Callable, Iterator
@@ -23,7 +22,7 @@ from ..compile import hooks
 from ..compile.fx_times import TimedGraphs
 from ..failures import describe_error
 from ..watch import Watcher
-from . import programs
+from . import declared, obstacles, programs
 from .migration import Conversion, ConversionCheck
 from .stand_in import EagerProgram
 
@@ -60,21 +59,11 @@ def _key_of(file: Any) -> str:
     return str(file if isinstance(file, (str, os.PathLike)) else getattr(file, "name", id(file)))
 
 
-def _declared(names: list[str], args: Any, kwargs: Any, shapes: Any) -> list[tuple[str, int, int]]:
-    """The name, axis and example size of each size of an input tensor that must be dynamic."""
-    inputs = {**dict(zip(names, args)), **kwargs}
-    found = []
-    for name, spec in (shapes if isinstance(shapes, dict) else dict(zip(inputs, shapes))).items():
-        axes = spec.items() if isinstance(spec, dict) else enumerate(spec or ())
-        for axis, dim in axes if torch.is_tensor(inputs[name]) else ():
-            if not isinstance(dim, (int, type(None))) and not re.search("STATIC|AUTO", repr(dim)):
-                found.append((name, axis, inputs[name].shape[axis]))
-    return found
-
-
 class ExportAdapter(Adapter):
     def __init__(self, watcher: Watcher) -> None:
         super().__init__(watcher)
+        self._unexported: dict[str, Any] | None = None
+        """The arguments of an export that failed, for `finish` to survey."""
         for probe in (Conversion, ConversionCheck):
             if probe.is_wanted(watcher.job):
                 watcher.add_probe(probe(watcher.context))
@@ -94,6 +83,11 @@ class ExportAdapter(Adapter):
             (api.ExportedProgram, "run_decompositions", self._decompose),
         ):
             setattr(owner, name, self._when_the_script_calls(getattr(owner, name), watch))
+
+    def finish(self) -> None:
+        if self._unexported and self.watcher.job["purpose"] == "replay":
+            for found in obstacles.in_a_draft(self._unexported):
+                self.watcher.channel.observe("export blocker", **found)
 
     def _when_the_script_calls(self, original: Any, watch: Callable[..., Any]) -> Any:
         """torch calls these too, as the ONNX exporter does, and handles what they raise."""
@@ -115,7 +109,8 @@ class ExportAdapter(Adapter):
             return make()
         module, inputs = given["mod"], (given["args"], given.get("kwargs") or {})
         if self._asked["uncompiled"] == "all":
-            return EagerProgram(self.watcher, module, inputs)
+            self.watcher.building()
+            return EagerProgram(self.watcher, module, inputs, given.get("dynamic_shapes"))
         name = getattr(module, "__name__", type(module).__name__)
         is_timed = self.watcher.job["task"].get("name") == "profile"  # beside its eager twin
         is_compared = self._asked["twin"] or self._asked["original"] or is_timed
@@ -125,11 +120,14 @@ class ExportAdapter(Adapter):
         self._note_aliases(name, module, inputs)
         facts: dict[str, Any] = {"fixed_sizes": [], "strict": bool(given.get("strict"))}
         with contextlib.suppress(Exception):  # the inputs may be anything
-            facts["names"] = list(inspect.signature(module.forward).parameters)
-            facts["declared"] = _declared(facts["names"], *inputs, given.get("dynamic_shapes"))
+            facts["names"], facts["flags"] = declared.names_of(module), declared.flags_of(module)
+            shapes = given.get("dynamic_shapes")
+            facts["declared"] = declared.free_sizes(facts["names"], inputs, shapes)
+        self._unexported = given if self.watcher.job["surveys"] else None
         with self._timed("build", "export", name, facts) as span:  # noqa: SIM117
             with hooks.noting_fixed_sizes(facts["fixed_sizes"]):
                 program = make()
+        self._unexported = None
         about = self._programs[program] = self._made(span, program, name, "export")
         if is_compared:
             about.examples["forward"], about.state_names = example, list(state_of(eager))
@@ -148,7 +146,7 @@ class ExportAdapter(Adapter):
 
     def _note_aliases(self, name: str, module: Any, inputs: Any) -> None:
         with contextlib.suppress(Exception):  # the inputs may be anything
-            names = list(inspect.signature(module.forward).parameters)
+            names = declared.names_of(module)
             given = [
                 each
                 for each in (*zip(names, inputs[0]), *inputs[1].items())

@@ -5,7 +5,10 @@ from __future__ import annotations
 import contextlib
 import re
 import traceback
+import warnings
 from typing import Any
+
+import torch
 
 from .. import sites
 from ..compile import hooks
@@ -13,6 +16,10 @@ from ..jit import nodes
 
 BRANCH = "a Python branch or number that depends on a tensor's values"
 _MAX_NAMED = 8
+_IN_A_DRAFT = {
+    "DATA_DEPENDENT_ERROR": BRANCH,
+    "GUARD_ADDED": "an assumption about a size that is declared dynamic",
+}
 _DECISIONS = ("prim::If", "prim::Loop", "aten::item")
 _CONSTRUCTS = {
     "prim::Loop": "a loop whose length is not a constant",
@@ -42,6 +49,26 @@ def of_export(error: Exception, classes: dict[Any, str]) -> list[dict[str, Any]]
             "site": own[0] if own else None,
         }
     ]
+
+
+def in_a_draft(arguments: dict[str, Any]) -> list[dict[str, Any]]:
+    """torch's draft_export goes on past each blocker, with the example's real values."""
+    found = []
+    with contextlib.suppress(Exception):  # it fails too, or this release lacks it
+        given = {name: value for name, value in arguments.items() if name != "strict"}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            report = torch.export.draft_export(**given)._report
+        for failure in report.failures:
+            frames = failure.data.get("user_stack") or ()
+            files = [
+                (report.str_to_filename.get(f["filename"], f["filename"]), f["line"])
+                for f in frames
+            ]
+            what = _IN_A_DRAFT.get(failure.failure_type.name)
+            site = sites.users_own(files)
+            found += [{"what": what, "site": site}] if what and site else []
+    return found[:_MAX_NAMED]
 
 
 def of_conversion(error: Exception, model: Any, args: Any) -> list[dict[str, Any]]:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from ..compare.copies import copy_sharing_parameters
 from ..compile import hooks
 from ..torchscript.stand_ins import EagerCallee, NoGraph, recorded_call
 from ..watch import Watcher
+from .declared import is_within, names_of
 
 
 class EagerProgram:
-    def __init__(self, watcher: Watcher, module: Any, inputs: Any) -> None:
+    def __init__(self, watcher: Watcher, module: Any, inputs: Any, shapes: Any) -> None:
         self.example_inputs = inputs
         self._module = copy_sharing_parameters(module)
         callee = EagerCallee(self._module)
+        callee.was_asked_for = functools.partial(is_within, names_of(module), inputs, shapes)
         watcher.prepared(callee, self._module, inputs)
 
         def wrap(function: Any) -> Any:
@@ -26,6 +29,10 @@ class EagerProgram:
             return call
 
         hooks.intercept_calls(self._module, wrap)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """A real program refuses this, but its meaning is plain."""
+        return self._module(*args, **kwargs)
 
     def module(self, *args: Any, **kwargs: Any) -> Any:
         return self._module

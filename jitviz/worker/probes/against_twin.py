@@ -72,7 +72,9 @@ class AgainstTwin(Probe):
         self._locks: dict[Any, threading.RLock] = {}
         self._only_locates = bool(self.job["compares"]["original"])
         self._failed_checks: list[Any] = []
-        if self.job["purpose"] == "comparison":
+        asked = self.job["compares"]
+        self._is_a_diagnosis = self.job["purpose"] == "comparison" or asked["as_a_diagnosis"]
+        if self._is_a_diagnosis:
             own_checks.watch(self._failed_checks.append, _is_in_a_model)
 
     @classmethod
@@ -197,7 +199,7 @@ class AgainstTwin(Probe):
                 is_wrong |= row["verdict"] in ("differs", "raises")
                 if not self._only_locates or row.get("place") or row["kind"] == "reload":
                     self.channel.send("observation", kind="variation", data=row)
-        if not is_wrong and self.job["purpose"] == "comparison":
+        if not is_wrong and self._is_a_diagnosis:
             with self._noting_a_failure("branches of its traces"):
                 for found in other_inputs.untried(self._lineages, called):
                     self.channel.observe("untried", **found)

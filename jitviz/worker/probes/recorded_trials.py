@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, NamedTuple
 
 import torch
@@ -72,8 +73,13 @@ def _recorded(held: Held, inputs: Any, has_trained: bool) -> dict[str, Any]:
     for label, outcome in outcomes.items():
         room -= size_of(outcome or {})
         outcomes[label] = outcome if room > 0 else None
+    asked = []
+    with contextlib.suppress(Exception):  # torch takes more forms of dynamic_shapes than that knows
+        is_asked = held.callee.was_asked_for
+        asked = [v.label for v in variations if is_asked and is_asked(v.of(inputs))]
     return {
         "name": held.callee.name,
+        "asked": asked,
         "digest": _digest_of(inputs),
         "state": state,
         "switches": [(v.kind, v.label, v.flag) for v in variations[2:] if _is_a_switch(v)],
@@ -109,6 +115,9 @@ def check(
         callee = held.callee
         with held.modes.again():
             for row in _rows(held, about, tries_gradients):
+                if row["verdict"] == trials.REFUSED:
+                    channel.observe("refused size", label=row["label"])
+                    continue
                 if row["verdict"] == "equal":
                     ran.append(about["outcomes"][row["label"]]["ran"])
                 where = {"callable": callee.name, "graph": callee.graph or 0}
@@ -132,7 +141,11 @@ def _rows(held: Held, about: dict[str, Any], tries_gradients: bool) -> list[dict
     switches = [switch for switch in switches if switch.kind in wanted]
     variations = [v for v in (*variations_of(held.inputs), *switches) if v.label in outcomes]
     found = trials.rows(held.target, held.inputs, lambda v: outcomes[v.label], variations)
-    rows = [row for row, _, _ in found if row["verdict"] != trials.REFUSED]
+    rows = [
+        row
+        for row, _, _ in found
+        if row["verdict"] != trials.REFUSED or row["label"] in about["asked"]
+    ]
     # The script's own calls judge the example. What a function keeps has moved on since.
     may_have_moved = "inputs" not in about and (held.target.model is None or about["has_trained"])
     first = [row["verdict"] for row in rows if row["kind"] in ("example", "sequence")]

@@ -9,13 +9,14 @@ from __future__ import annotations
 import contextlib
 import inspect
 import itertools
+import re
 import sys
 import threading
 from typing import Any, Callable, Iterator, Tuple
 
 import torch
 
-from .. import sites
+from .. import lines
 
 Type = Tuple[Any, ...]
 
@@ -70,6 +71,7 @@ class TypeRecorder:
         self._attributes: dict[type, dict[str, set[Type]]] = {}
         self._first_parameters: dict[tuple[type, int, str], str] = {}
         """By a module's class and id, and its child's name. The latest counts."""
+        self._layers: dict[tuple[str, int, type], dict[str, Any]] = {}
 
     def start(self) -> None:
         threading.settrace(self._on_call)
@@ -101,18 +103,24 @@ class TypeRecorder:
                 classes.setdefault(base.__name__, {}).setdefault(name, set()).update(
                     attributes[name]
                 )
-        return {"functions": functions, "classes": {k: _listed(v) for k, v in classes.items()}}
+        return {
+            "functions": functions,
+            "classes": {name: _listed(table) for name, table in classes.items()},
+            "layers": [
+                dict(it, arguments=_listed(it["arguments"])) for it in self._layers.values()
+            ],
+        }
 
     def _on_call(self, frame: Any, event: str, given: Any) -> Callable[..., Any] | None:
         code = frame.f_code
         if code not in self._functions:
-            file = code.co_filename
-            is_foreign = (
-                sites.is_ours(file) or sites.in_torch(file) or sites.LIBRARY_FILE.search(file)
-            )
+            is_foreign = not lines.is_the_users(code.co_filename)
             is_function = code.co_flags & inspect.CO_OPTIMIZED and code.co_name[0] != "<"
             self._functions[code] = _Function() if is_function and not is_foreign else None
         seen = self._functions[code]
+        if seen is None and code.co_name == "__init__":
+            with contextlib.suppress(Exception):  # looking must not fail the user's call
+                self._note_layer(frame)
         if seen is None or seen.calls >= _CALLS_OF_A_FUNCTION:
             return None
         seen.calls += 1
@@ -133,6 +141,27 @@ class TypeRecorder:
             return on_event
 
         return on_event
+
+    def _note_layer(self, frame: Any) -> None:
+        file, line = frame.f_back.f_code.co_filename, frame.f_back.f_lineno
+        if not lines.is_the_users(file) or not isinstance(frame.f_locals["self"], torch.nn.Module):
+            return
+        names, _, _, values = inspect.getargvalues(frame)
+        kinds = type(values["self"]).__mro__
+        inits = (vars(kind).get("__init__") for kind in kinds)
+        init: Any = next(init for init in inits if getattr(init, "__code__", 0) is frame.f_code)
+        texts = {name: str(annotation) for name, annotation in init.__annotations__.items()}
+        scalars = {name: set(re.findall(r"\b(int|float|bool)\b", it)) for name, it in texts.items()}
+        about = {
+            "file": file,
+            "line": line,
+            "classes": [kind.__name__ for kind in kinds],
+            "arguments": {},
+            "declared": {name: found.pop() for name, found in scalars.items() if len(found) == 1},
+        }
+        seen = self._layers.setdefault((file, line, kinds[0]), about)["arguments"]
+        for name in names[1:]:
+            seen.setdefault(name, set()).add(type_of(values[name]))
 
     def _note_arguments(self, seen: _Function, frame: Any) -> None:
         names, varargs, keywords, values = inspect.getargvalues(frame)

@@ -47,6 +47,32 @@ def describe_call(function: Any, args: Any, kwargs: Any, returned: Any) -> dict[
     }
 
 
+class PartCalls:
+    """How the submodules of the latest scripted model are called."""
+
+    def __init__(self) -> None:
+        self._parts: dict[int, tuple[str, Any]] = {}
+        self._examples: dict[str, str] = {}
+
+    def note_model(self, model: Any) -> None:
+        self._parts = {id(module): (path, module) for path, module in model.named_modules()}
+        self._examples = {}
+
+    def note_call(self, module: Any, args: Any, kwargs: Any) -> None:
+        path = self._parts.get(id(module), ("",))[0]
+        if path and (kwargs or not _is_traceable(args)):
+            self._examples[path] = ""
+        elif path and path not in self._examples:
+            self._examples[path] = _code_for(args)
+
+    def as_data(self) -> dict[str, Any]:
+        by_class: dict[type, list[str]] = {}
+        for path, module in self._parts.values():
+            by_class.setdefault(type(module), []).append(path)
+        examples = {path: code for path, code in self._examples.items() if code}
+        return {"examples": examples, "alike": list(by_class.values())}
+
+
 def _is_same(default: Any, value: Any) -> bool:
     return isinstance(value, _LITERALS) and type(default) is type(value) and default == value
 

@@ -27,7 +27,7 @@ from ..jit import compat
 from ..probes.value_types import TypeRecorder
 from ..rng import Generators
 from ..watch import Watcher
-from .examples import describe_call
+from .examples import PartCalls, describe_call
 
 _SAVED = b"jitviz stand-in "
 _GRAPH_TEXTS = ("graph", "inlined_graph", "code")
@@ -121,6 +121,7 @@ class StandIns:
     def __init__(self, watcher: Watcher) -> None:
         self._watcher, self._channel = watcher, watcher.channel
         self._types = TypeRecorder()
+        self._parts = PartCalls()
         self._depth = _Depth()
         self._has_seen_backward = False
         self._builds: list[_Build] = []
@@ -152,6 +153,7 @@ class StandIns:
                 with contextlib.suppress(Exception):
                     self._eager_call(build, build.subject, example[0], example[1], True)
         self._channel.observe("types", False, **self._types.stop(self._scripted))
+        self._channel.observe("part calls", False, **self._parts.as_data())
         calls = sum(build.calls for build in self._builds)
         self._channel.observe("eager reference", False, calls=calls)
 
@@ -160,8 +162,10 @@ class StandIns:
             self._scripted.update({id(getattr(m, "__code__", m)): "" for m in vars(obj).values()})
         if isinstance(obj, _Saveable) or inspect.isclass(obj) or not callable(obj):
             return obj
+        self._watcher.building()
         given, obj = obj, copy_sharing_tensors(obj)
         if isinstance(obj, torch.nn.Module):
+            self._parts.note_model(obj)
             self._scripted.update({id(module): path for path, module in obj.named_modules()})
             for method in vars(type(obj)).values():
                 if "EXPORT" in str(getattr(method, "_torchscript_modifier", "")).upper():
@@ -283,6 +287,7 @@ class StandIns:
             if not self._depth.modules and not self._watcher.spans.thread.in_call:
                 with contextlib.suppress(TypeError):  # a module that cannot be hashed
                     self._examples[given[0]] = given[1:], kwargs
+            self._parts.note_call(given[0], given[1:], kwargs)
             with self._deeper("modules"):
                 return call(*given, **kwargs)
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import jitviz
-from jitviz.patches.branches import without_the_branch
 from jitviz.patches.draft import Draft
+from jitviz.patches.edits.branches import without_the_branch
 from jitviz.record.graph import Site
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from jitviz.frontends.compile.edits.out_argument import without_out_argument
+from jitviz.patches.edits.out_argument import without_out_argument
 from jitviz.patches.source import Source
 from jitviz.record.graph import Site
 

@@ -22,7 +22,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from jitviz.frontends.compile import breaks, findings, known_errors
 from jitviz.frontends.compile.edits.keywords import giving_up, keyword
@@ -206,6 +206,15 @@ def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     )
 
 
+def _blocked_at(case: Case, finding: Finding) -> Sequence[Site] | None:
+    found = _first_error(case.run)
+    if found is None or case.eager.error(found[1]) or _TOOLCHAIN.search(found[0].said):
+        return None
+    return (found[0].whole_stack if found[0].stack else ()) or [
+        *filter(None, [_site(case, found[0])])
+    ]
+
+
 def _maybe_dynamic(draft: Draft) -> Candidate:
     script = draft.source(draft.script)
     marks = (
@@ -258,6 +267,7 @@ RULE = Rule(
     symptom="error",
     proof=proofs.by_the_outcome,
     edits=_edits,
+    blocked_at=_blocked_at,
     stages=_stages,
     explains_errors=True,
 )

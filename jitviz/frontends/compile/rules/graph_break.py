@@ -20,7 +20,7 @@ return x / x.max()
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jitviz.common.units import counted, listed
@@ -133,6 +133,11 @@ def edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
             yield from edits_for(spot.construct, spot.site, case.run, draft)
 
 
+def blocked_at(case: Case, finding: Finding) -> Sequence[Site] | None:
+    own = (s for s in spots_in(case.run) if s.site and case.location(s.site) == finding.location)
+    return next((spot.found.stack for spot in own), None)
+
+
 def fewer_breaks(before: Run, after: Run, names: set[str]) -> str:
     left = sum(each.is_the_users for each in spots_in(after))
     graphs = sum(bool(each.traced) for each in findings.own_compilations(after))
@@ -144,4 +149,4 @@ def fewer_breaks(before: Run, after: Run, names: set[str]) -> str:
     )
 
 
-RULE = Rule(find, proof=fewer_breaks, edits=edits, a_note_means="harmless")
+RULE = Rule(find, proof=fewer_breaks, edits=edits, blocked_at=blocked_at, a_note_means="harmless")

@@ -193,4 +193,10 @@ def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
                 )
 
 
-RULE = Rule(find, symptom="slow calls", proof=graph_break.fewer_breaks, edits=_edits)
+RULE = Rule(
+    find,
+    symptom="slow calls",
+    proof=graph_break.fewer_breaks,
+    edits=_edits,
+    blocked_at=graph_break.blocked_at,
+)

@@ -24,7 +24,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from jitviz.analysis.endings import ending_of, gist
 from jitviz.frontends.compile import findings
@@ -53,12 +53,16 @@ def find(case: Case) -> Iterator[Finding]:
     run, suspect = case.run, _suspect(case)
     for each in case.eager.rounded[:1] if suspect is None else ():
         finding = Finding(
-            severity="note",
+            severity="error" if case.eager.misses_own_tolerance else "note",
             message=(
                 f"{each.callable} rounds its half-precision results differently from eager mode: "
                 "Inductor keeps float32 between fused operations, where eager rounds after each. "
-                "One call is within the tolerance, but that adds up where results are fed back "
-                "in."
+                + (
+                    "That is more than the script's own check allows."
+                    if case.eager.misses_own_tolerance
+                    else "One call is within the tolerance, but that adds up where results are "
+                    "fed back in."
+                )
             ),
             remedy=(
                 "For eager's rounding, set torch._inductor.config.emulate_precision_casts to True."
@@ -226,6 +230,7 @@ def _stages(case: Case) -> dict[str, Settings | None]:
 def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     run, suspect = case.run, _suspect(case)
     if suspect is None:
+        yield option(draft, run, "torch._inductor.config.emulate_precision_casts = True")
         return
     stage = _stage(case, suspect[0])
     if stage == "Dynamo" and _HOOK.search(case.record.subject.source):
@@ -249,6 +254,11 @@ def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     yield from giving_up(draft, run, findings.names_in(finding), stage)
 
 
+def _blocked_at(case: Case, finding: Finding) -> Sequence[Site] | None:
+    """Only for an error. It is raised in generated code, so all the model's lines may be it."""
+    return () if case.run.failure and case.run.failure.call else None
+
+
 def agrees(before: Run, after: Run, names: set[str]) -> str:
     verdicts = {each.verdict for each in after.comparisons if each.against == "eager"}
     has_ended = before.outcome != "finished" and after.outcome == "finished"
@@ -263,6 +273,7 @@ RULE = Rule(
     needs_eager=True,
     proof=agrees,
     edits=_edits,
+    blocked_at=_blocked_at,
     stages=_stages,
     explains_errors=True,
 )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from jitviz.patches.candidates import Candidate
@@ -68,16 +67,6 @@ def with_a_free_size(draft: Draft, site: Site, size: int) -> Iterator[Candidate]
     calls = nodes_in(source.statement_at(site.line), ast.Call)
     for call in calls:
         match call:
-            case ast.Call(func=ast.Name(id="len"), args=[value]):
-                code = f"{source.operand(value)}.shape[0]"
-                yield Candidate(
-                    reason=f"{code} in place of len", edits=[source.replace(call, code)]
-                )
-            case ast.Call(func=ast.Name(id="int"), args=[value]):
-                yield Candidate(
-                    reason="the size without int()",
-                    edits=[source.replace(call, source.operand(value))],
-                )
             case ast.Call(
                 func=ast.Attribute(attr=name, value=ast.Name(id=tensor)), args=[first, _, *_]
             ) if name in _RESHAPES and _may_be(first, size):
@@ -92,27 +81,6 @@ def _may_be(node: ast.expr, size: int) -> bool:
         node.value == size
         if isinstance(node, ast.Constant)
         else isinstance(node, ast.Name | ast.Attribute)
-    )
-
-
-def as_suggested(source: Source, said: str) -> Candidate:
-    """torch works out the range that the model allows, as `batch = Dim('batch', max=64)`."""
-    suggested = dict(
-        re.findall(r"^\s*(\w+) = Dim\('\1'((?:, (?:min|max)=\d+)+)\)$", said, re.MULTILINE)
-    )
-    edits = [
-        source.replace(
-            call, f"{source.code(call.func)}({source.code(call.args[0])}{suggested[name]})"
-        )
-        for call in nodes_in(source.tree, ast.Call)
-        if source.dotted(call.func).endswith(".Dim") and call.args
-        if (name := getattr(call.args[0], "value", None)) in suggested
-    ]
-    return Candidate(
-        reason="the range that the model allows",
-        edits=edits,
-        cost="The program refuses a size outside that range.",
-        gives_up="A size is no longer as free as the script asked for.",
     )
 
 

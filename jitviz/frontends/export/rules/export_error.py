@@ -20,18 +20,21 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import msgspec
 
 from jitviz.analysis.endings import gist
 from jitviz.analysis.errors import OpenError, open_error
 from jitviz.common.source_text import parsed
-from jitviz.frontends.export.edits import sizes
-from jitviz.patches.branches import without_the_branch
+from jitviz.frontends.export.edits import classes, programs, ranges, sizes, state
 from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
+from jitviz.patches.edits.batched_loops import batched
+from jitviz.patches.edits.branches import without_the_branch
+from jitviz.patches.edits.spots import Spot
 from jitviz.patches.source import Source, argument, nodes_in
 from jitviz.record.finding import Finding
 from jitviz.record.graph import Site
@@ -41,7 +44,7 @@ from jitviz.rules.rule import Rule
 
 _CONSTANT = re.compile(r"(?:constant \(|constant=|value of |hint of |specialized to )(\d+)")
 _ON_DATA = re.compile(r"GuardOnDataDependent|[Dd]ata-dependent|data dependent")
-_KNOWN = {
+_KNOWN: dict[str, tuple[str, ...]] = {
     r"to be an instance of `torch.nn.Module`": (
         "torch.export takes a module, and was given something else.",
         "Put the function in an nn.Module's forward.",
@@ -53,16 +56,17 @@ _KNOWN = {
     r"Expecting `args` to be a tuple": (
         "The example inputs must be a tuple.",
         "Write (x,), with the comma.",
+        "tuple",
     ),
     r"Found <class '(?:__main__\.)?([\w.]+)'> in output": (
         "The model returns an object of the class `{0}`, which torch.export cannot take apart.",
-        "Return tensors in a tuple or a dict, or register the class with "
-        "torch.export.register_dataclass.",
+        "Return tensors in a tuple or a dict, or switch off what makes that object.",
+        "output",
     ),
     r"Unsupported input type <class '(?:__main__\.)?([\w.]+)'>": (
         "An input is an object of the class `{0}`, which torch.export cannot take apart.",
-        "Pass tensors in a tuple or a dict, or register the class with "
-        "torch.export.register_dataclass.",
+        "Pass tensors in a tuple or a dict, or register the class as a pytree node.",
+        "input",
     ),
     r"structure of `inputs` and `dynamic_shapes`|`dynamic_shapes` is specified as a dict": (
         "dynamic_shapes does not have the structure of the inputs.",
@@ -85,9 +89,19 @@ _KNOWN = {
     r"Mutating module attribute|(was|were) assigned during export": (
         "forward assigns a module's attribute, which an exported program cannot do.",
         "Make it a buffer and change that in place, or return the value.",
+        "state",
     ),
 }
 _BRANCH = re.compile(r"\b(if|elif|while|assert)\b")
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """One that torch's draft_export met."""
+
+    KIND: ClassVar = "export blocker"
+    what: str
+    site: Site
 
 
 @dataclass(frozen=True)
@@ -107,6 +121,8 @@ class _Facts:
     declared: tuple[tuple[str, int, int], ...] = ()
     """The name, axis and example size of each size that must be dynamic."""
     stack: tuple[Site, ...] = ()
+    whole_stack: tuple[Site, ...] = ()
+    flags: tuple[tuple[str, str], ...] = ()
     strict: bool = False
 
 
@@ -119,6 +135,8 @@ class _Problem:
     axes: list[tuple[int, int]] = field(default_factory=list)
     """Each input and axis whose example has size 1."""
     size: int = 0
+    name: str = ""
+    """Of a class."""
 
 
 def find(case: Case) -> Iterator[Finding]:
@@ -133,6 +151,14 @@ def find(case: Case) -> Iterator[Finding]:
         evidence=f"{failure.type}: " + "\n".join(said),
     )
     yield case.at_line(finding, problem.site)
+    others = {
+        b.site[:2]: b
+        for b in case.run.observed(Blocker)
+        if problem.site and b.site[:2] != problem.site[:2]
+    }
+    for blocker in others.values():
+        message = f"Behind that error, the export meets {blocker.what}."
+        yield case.at_line(Finding(severity="note", message=message), blocker.site)
 
 
 def _error_of(run: Run) -> OpenError | None:
@@ -195,11 +221,21 @@ def _problem(case: Case, error: OpenError) -> _Problem:
             assuming or export,
             "range",
         )
-    for pattern, (cause, advice) in _KNOWN.items():
+    for pattern, (cause, advice, *kind) in _KNOWN.items():
         if found := re.search(pattern, f"{said}\n{failure.traceback}"):
-            kind = "tuple" if "a tuple" in cause else ""
-            return _Problem(cause.format(*found.groups()), advice, site, kind)
+            name = found[1] if found.groups() else ""
+            return _Problem(cause.format(name), advice, site, "".join(kind), name=name)
     if _ON_DATA.search(failure.type + said):
+        inner = next(iter(facts.whole_stack), None)
+        if inner and site and inner[:2] != site[:2]:
+            package = re.search(r"-packages[/\\](\w+)", inner.file)
+            return _Problem(
+                f"This line leads to {inner} in {package[1] if package else 'a library'}, "
+                f"`{inner.text}`, which needs a tensor's values. They are not known "
+                "during an export.",
+                "",
+                site,
+            )
         if site and _BRANCH.search(site.text):
             return _Problem(
                 "A Python branch depends on a tensor's value, and an exported program has no "
@@ -265,30 +301,47 @@ def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     if (error := _error_of(case.run)) is None or error.failure.span is None:
         return
     problem, export = _problem(case, error), sizes.export_at(draft, error.failure.span.location)
-    if problem.kind == "branch":
+    code, said = case.code(draft), error.failure.message
+    spot = code.at(problem.site)
+    if problem.kind == "state":
+        yield from state.as_buffers(code)
+    elif problem.kind == "number" and spot:
+        yield from state.with_checks(spot, said)
+    elif problem.kind == "branch":
         yield without_the_branch(draft, problem.site)
     elif problem.kind == "fixed" and problem.site:
         yield from sizes.with_a_free_size(draft, problem.site, problem.size)
+        yield from batched(spot) if spot else ()
     if export is None:
         return
     source, call = export
     if problem.kind == "example":
         yield sizes.larger_examples(source, call, problem.axes)
     elif problem.kind == "range":
-        yield sizes.as_suggested(source, error.failure.message)
+        yield from ranges.edits_for(source, said)
+    elif problem.kind in ("input", "output"):
+        yield from classes.registered(Spot(code, *export), problem.name, problem.kind == "input")
+        flags = msgspec.convert(error.facts, _Facts).flags if problem.kind == "output" else ()
+        yield from programs.with_a_flag_off(Spot(code, *export), flags)
     elif problem.kind == "tuple" and (given := argument(call, 1, "args")):
-        code = (
-            f"tuple({source.code(given)})"
-            if "list" in error.failure.message
-            else f"({source.code(given)},)"
-        )
-        yield Candidate(reason="the inputs as a tuple", edits=[source.replace(given, code)])
+        text = f"tuple({source.code(given)})" if "list" in said else f"({source.code(given)},)"
+        yield Candidate(reason="the inputs as a tuple", edits=[source.replace(given, text)])
     elif problem.kind == "other" and error.facts.get("strict"):
         yield Candidate(
             reason="strict=False",
             edits=[source.with_keyword(call, "strict", "False")],
             cost="Python's side effects in forward are then silently dropped.",
         )
+
+
+def _blocked_at(case: Case, finding: Finding) -> Sequence[Site] | None:
+    error = _error_of(case.run)
+    problem = error and _problem(case, error)
+    if not error or not problem or problem.kind in ("example", "tuple", "input", "output"):
+        return None
+    stack = msgspec.convert(error.facts, _Facts).whole_stack
+    is_in_the_model = problem.site in stack and problem.kind not in ("fixed", "range")
+    return stack if is_in_the_model else [*filter(None, [problem.site])]
 
 
 def exports(before: Run, after: Run, names: set[str]) -> str:
@@ -300,4 +353,6 @@ def exports(before: Run, after: Run, names: set[str]) -> str:
     )
 
 
-RULE = Rule(find, symptom="error", proof=exports, edits=_edits, explains_errors=True)
+RULE = Rule(
+    find, symptom="error", proof=exports, edits=_edits, blocked_at=_blocked_at, explains_errors=True
+)

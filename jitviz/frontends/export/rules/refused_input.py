@@ -23,7 +23,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from jitviz.frontends.export.edits import sizes
+from jitviz.frontends.export.edits import programs, sizes
 from jitviz.frontends.export.rules.export_error import exports
 from jitviz.graph.frames import Frame
 from jitviz.patches.candidates import Candidate
@@ -36,12 +36,17 @@ from jitviz.rules.rule import Rule
 
 _GUARD = re.compile(r"Guard failed: (.*)|(Expected input at .*)")
 _OTHER_ARGUMENTS = re.compile("with exported input tree spec|kwarg keyword mismatch")
+_CALLED_DIRECTLY = "Unable to call ExportedProgram directly"
 _KEYWORDS = re.compile(r"(?:but expected|\n  TreeSpec\(dict,) \[(.*?)\]")
 _FLAT_TREE_SPECS = 3  # one for the positional inputs, one for the keywords, and one around both
 
 
 def find(case: Case) -> Iterator[Finding]:
     failure = case.run.failure
+    if failure and _CALLED_DIRECTLY in failure.message:
+        message = "An ExportedProgram cannot be called itself."
+        finding = Finding(severity="error", message=message, remedy="Call program.module().")
+        yield case.at_line(finding, failure.location)
     if not (failure and failure.call and case.covers(failure.call)):
         return
     if guard := _GUARD.search(failure.message):
@@ -113,6 +118,12 @@ def _export_of(case: Case, call: Call) -> Span | None:
 
 def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     failure = case.run.failure
+    if (
+        failure
+        and _CALLED_DIRECTLY in failure.message
+        and (spot := case.code(draft).at(failure.location))
+    ):
+        yield programs.through_its_module(spot)
     call = failure.call if failure and _GUARD.search(failure.message) else None
     build = call and _export_of(case, call)
     export = build and sizes.export_at(draft, build.location)

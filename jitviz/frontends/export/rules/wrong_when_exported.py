@@ -24,7 +24,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from jitviz.frontends.export.edits import sizes
+from jitviz.frontends.export.edits import sizes, state
 from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.record.finding import Finding
@@ -99,6 +99,7 @@ def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
         if (example := sizes.example_of(*export, same.position))
     ]
     yield Candidate(reason="a tensor for each input", edits=edits)
+    yield from state.as_buffers(case.code(draft))
 
 
 def _proof(before: Run, after: Run, names: set[str]) -> str:
@@ -106,4 +107,6 @@ def _proof(before: Run, after: Run, names: set[str]) -> str:
     return "the difference is gone" if verdicts == {"equal"} else ""
 
 
-RULE = Rule(find, symptom="wrong outputs", needs_eager=True, proof=_proof, edits=_edits)
+RULE = Rule(
+    find, symptom="wrong outputs", needs_eager=True, proof=_proof, edits=_edits, reads_types=True
+)

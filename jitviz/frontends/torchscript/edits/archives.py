@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from jitviz.frontends.torchscript.edits.class_edits import above_the_top
 from jitviz.frontends.torchscript.edits.problem import Problem, Spot, when
 from jitviz.patches.candidates import Candidate
+from jitviz.patches.edits.class_edits import above_the_top
 from jitviz.patches.source import Edit, argument, names_in, nodes_in
 
 _SAVE_IT_SCRIPTED = "Or save `torch.jit.script(model)` with its save()."

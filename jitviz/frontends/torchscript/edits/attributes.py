@@ -7,15 +7,15 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from jitviz.frontends.torchscript.edits import class_edits
-from jitviz.frontends.torchscript.edits.class_edits import at_definition, declare, initial_values
 from jitviz.frontends.torchscript.edits.constants import whole_lookup
-from jitviz.frontends.torchscript.edits.later_writes import later_write
 from jitviz.frontends.torchscript.edits.messages import plain_type
 from jitviz.frontends.torchscript.edits.problem import Spot, when
-from jitviz.frontends.torchscript.edits.variables import out_of_place
 from jitviz.patches.annotations import annotation_for, is_exact, type_of_literal
 from jitviz.patches.candidates import Candidate
+from jitviz.patches.edits import class_edits
+from jitviz.patches.edits.class_edits import at_definition, declare, initial_values
+from jitviz.patches.edits.later_writes import later_write
+from jitviz.patches.edits.rewrites import out_of_place
 from jitviz.patches.source import Edit, is_pure, locals_of, names_in, nodes_in, own_attribute
 
 _FROM_NUMPY = {

@@ -6,12 +6,12 @@ import ast
 import re
 from collections.abc import Iterator
 
-from jitviz.frontends.torchscript.edits.class_edits import as_float, is_an_int_literal
 from jitviz.frontends.torchscript.edits.messages import Mismatch, plain_type
-from jitviz.frontends.torchscript.edits.problem import Problem, Spot, when
-from jitviz.frontends.torchscript.edits.value_kinds import kind_of
+from jitviz.frontends.torchscript.edits.problem import Spot, when
 from jitviz.patches.candidates import Candidate
-from jitviz.patches.source import Edit, argument, nodes_in, parameters_of
+from jitviz.patches.edits.class_edits import as_float
+from jitviz.patches.edits.value_kinds import kind_of
+from jitviz.patches.source import Edit, argument
 
 # What is wanted, what was found, and the conversion. Of several overloads, the first here wins.
 _CONVERSIONS = (
@@ -79,37 +79,6 @@ def _truncates(spot: Spot, value: ast.expr, mismatch: Mismatch) -> bool:
     # torch's own functions would refuse a real float in Python too, but the user's take it.
     functions = (found.function for found in spot.problem.all_nodes(ast.FunctionDef))
     return any(function and function.name == mismatch.function for function in functions)
-
-
-@when(
-    r"Expected a value of type '(?:Optional\[)?float\]?' for argument '(\w+)' but instead found "
-    r"type 'int'"
-)
-def int_in_a_layer(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
-    """The error is in torch's own layer, and the int came from the line that built it."""
-    layer = next((each.owner for each in problem.places[:1] if not each.source.is_editable), None)
-    for spot in problem.all_nodes(ast.Call) if layer else ():
-        call = spot.call
-        if call and layer and ast.unparse(call.func).rpartition(".")[2] == layer.name:
-            value = argument(call, _position_in(layer, match[1], call), match[1])
-            if value and not isinstance(getattr(value, "value", 0), float):
-                reason = (
-                    f"{layer.name} was given an int for `{match[1]}`, and its compiled code wants "
-                    "a float."
-                )
-                edits, is_safe = [as_float(spot, value)], is_an_int_literal(value)
-                yield spot.cause(reason, "Pass a float.", edits, is_safe=is_safe)
-
-
-def _position_in(layer: ast.ClassDef, name: str, call: ast.Call) -> int:
-    """Of that argument of its constructor. Past the call's arguments if it is not known."""
-    if any(keyword.arg == name for keyword in call.keywords):
-        return len(call.args)
-    init = next((f for f in nodes_in(layer, ast.FunctionDef) if f.name == "__init__"), None)
-    if init is None:  # it is inherited, as Dropout's is
-        return 0 if len(call.args) == 1 else len(call.args)
-    names = [parameter.arg for parameter, _ in parameters_of(init)]
-    return names.index(name) if name in names else len(call.args)
 
 
 @when(r"Keyword argument (\w+) unknown")

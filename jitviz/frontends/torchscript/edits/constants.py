@@ -6,12 +6,12 @@ import ast
 import re
 from collections.abc import Iterator
 
-from jitviz.frontends.torchscript.edits import class_edits
-from jitviz.frontends.torchscript.edits.later_writes import later_write
 from jitviz.frontends.torchscript.edits.problem import Spot, when
-from jitviz.frontends.torchscript.edits.value_kinds import kind_of
 from jitviz.patches.annotations import annotation_for, type_of_literal
 from jitviz.patches.candidates import Candidate
+from jitviz.patches.edits import class_edits
+from jitviz.patches.edits.later_writes import later_write
+from jitviz.patches.edits.value_kinds import kind_of
 from jitviz.patches.source import Edit, assignments_to, locals_of, nodes_in
 
 _ANNOTATIONS = {"device": "torch.device", "dtype": "torch.dtype", "Parameter": "Tensor"}

@@ -14,6 +14,7 @@ from jitviz.frontends.torchscript.edits import (
     freezing,
     loops,
     other_way,
+    parts,
     scripting,
     tracing,
 )
@@ -56,14 +57,17 @@ class TorchScriptEditor(Editor):
                 found += _causes_of(Problem(evidence, failure, problem.facts, each.module))
         return {(each.file, each.line, each.reason): each for each in found}.values()
 
-    def other_way(self, evidence: Evidence) -> Candidate | None:
+    def other_ways(self, evidence: Evidence) -> Iterable[Candidate]:
         problem = _problem_of(evidence)
         if problem is None or (problem.kind != "script" and fails_in_eager_too(problem)):
-            return None
+            return []
         if problem.kind == "script":
-            return other_way.traced_instead(problem)
+            errors = evidence.run.observed(ModuleError)
+            failing = [e.module for e in errors if not _LEFT_OVER.search(e.error.message)]
+            ways = [parts.traced_in_parts(problem, failing), other_way.traced_instead(problem)]
+            return filter(None, ways)
         is_a_traces = problem.kind == "trace" or (not problem.kind and freezing.dropped(problem))
-        return other_way.scripted_instead(problem) if is_a_traces else None
+        return filter(None, [other_way.scripted_instead(problem) if is_a_traces else None])
 
 
 def _problem_of(evidence: Evidence) -> Problem | None:

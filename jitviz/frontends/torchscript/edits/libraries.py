@@ -6,13 +6,13 @@ import ast
 import re
 from collections.abc import Iterator
 
-from jitviz.frontends.torchscript.edits import class_edits, random_numbers
 from jitviz.frontends.torchscript.edits.messages import marks_in
-from jitviz.frontends.torchscript.edits.numpy_calls import numpy_name, without_numpy
 from jitviz.frontends.torchscript.edits.problem import Problem, Spot, when
 from jitviz.frontends.torchscript.edits.replacements import CHECKPOINT, replacement_for
 from jitviz.frontends.torchscript.edits.syntax import LOGGING, unmapped
 from jitviz.patches.candidates import Candidate
+from jitviz.patches.edits import class_edits, layers, random_numbers
+from jitviz.patches.edits.numpy_calls import numpy_name, without_numpy
 from jitviz.patches.source import Edit, is_pure, names_in, nodes_in, parameters_of
 
 _DTYPES_OF = {
@@ -124,10 +124,11 @@ def built_in_forward(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
         name = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", match[1])
         can_move = class_edits.is_constant(spot, call) and _is_stateless(spot, call)
         is_of_torch = source.dotted(call.func).startswith("torch.nn.")
+        edits = class_edits.hoisted(spot, {call: name}) if can_move else []
         yield spot.cause(
             f"A {match[1]} is made here at each call, and compiled code cannot make modules.",
             "Make it once in `__init__`, or use its function in torch.nn.functional.",
-            class_edits.hoisted(spot, {call: name}) if can_move else [],
+            edits or layers.as_a_function(spot.at(call), call),
             is_safe=is_of_torch and not any(map(names_in, [*call.args, *call.keywords])),
         )
 
@@ -170,9 +171,12 @@ def _is_stateless(spot: Spot, call: ast.Call) -> bool:
 
 @when(
     r"object has no attribute or method 'forward'|undefined value super|attribute or method '\w+'"
+    r"|Python type cannot be used as a value"
 )
 def super_call(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
-    source, call, owner = spot.source, spot.call, spot.owner
+    source, owner = spot.source, spot.owner
+    calls = (node for node in source.ancestors(spot.node) if isinstance(node, ast.Call))
+    call = next((found for found in calls if ast.unparse(found.func) != "super"), None)
     if not (
         call
         and owner
@@ -187,7 +191,6 @@ def super_call(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     is_plain_forward = is_of_torch and method == "forward" and len(call.args) == 1
     is_plain_forward = is_plain_forward and not call.keywords
     is_safe = len(owner.bases) == 1
-    functional = "F" if source.imported.get("F") == "torch.nn.functional" else "torch.nn.functional"
     methods = (
         e for e in spot.problem.all_nodes(ast.FunctionDef) if e.owner and e.owner.name == base
     )
@@ -207,7 +210,7 @@ def super_call(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     elif base in _FUNCTIONAL and is_plain_forward:
         function_name, fields = _FUNCTIONAL[base]
         own = "".join(f", self.{each}" for each in fields.split())
-        edits = [source.replace(call, f"{function_name.format(functional)}({given}{own})")]
+        edits = [source.replace(call, f"{function_name.format(spot.functional)}({given}{own})")]
     elif base == "Sequential" and is_plain_forward and source.runs_once(call):
         is_safe = is_safe and getattr(spot.statement, "value", None) is call
         result = source.new_name("output", spot.function)

@@ -10,8 +10,10 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
-from jitviz.patches.candidates import Candidate
+from jitviz.patches.candidates import Candidate, Evidence
 from jitviz.patches.draft import Draft
+from jitviz.patches.edits.rewrites import out_of_place
+from jitviz.patches.edits.spots import Spot, UserCode
 from jitviz.patches.source import Source, assignments_to, names_in, nodes_in
 from jitviz.record.finding import Finding
 from jitviz.record.observation import FileRead
@@ -34,6 +36,11 @@ def edits_for(draft: Draft, run: Run, faults: Sequence[Finding]) -> Iterator[Can
             if (carried := [name for name in names if name in names_in(loop, ast.Store)])
         ]
         for source, loop, carried in loops[:_MAX_LOOPS]:
+            spot = Spot(UserCode(Evidence(run, draft)), source, loop)
+            earlier = source.range_of(loop)[0]
+            edits = [e for name in carried for e in out_of_place(spot, name) if e.end <= earlier]
+            if edits:  # torch 1.0 takes the result of any operator in place to require grad
+                yield Candidate(reason="an operator that is not in place", edits=edits)
             yield from _with_literal_dtypes(source, loop, carried, run)
             lines = "\n".join(f"{name} = {name}.detach()" for name in carried)
             yield Candidate(

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 
 from jitviz.frontends.torchscript.edits.calls import passed_as
-from jitviz.frontends.torchscript.edits.class_edits import declaration_of
 from jitviz.frontends.torchscript.edits.problem import Spot, when
 from jitviz.patches.candidates import Candidate
+from jitviz.patches.edits.class_edits import declaration_of
 from jitviz.patches.source import Edit, is_pure, nodes_in, own_attribute
 
 _CONDITIONAL = (ast.IfExp, ast.BoolOp, ast.ListComp, ast.GeneratorExp, ast.While)

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
 from jitviz.frontends.torchscript.edits import messages
 from jitviz.frontends.torchscript.edits.build_calls import BuildCall, build_call
-from jitviz.patches.annotations import SeenFunction, Type, type_of_literal
 from jitviz.patches.candidates import Candidate, Evidence
-from jitviz.patches.source import Edit, Source, nodes_in, own_attribute
+from jitviz.patches.edits.spots import Place, UserCode
+from jitviz.patches.source import Edit, Source
 from jitviz.record.run import Failure
 
 
-class Problem:
+class Problem(UserCode):
+    compiler = "TorchScript"
+
     def __init__(
         self,
         evidence: Evidence,
@@ -25,8 +26,8 @@ class Problem:
         facts: Mapping[str, Any],
         module: str | None = None,
     ) -> None:
-        self.evidence, self.failure, self.facts, self.module = evidence, failure, facts, module
-        self.draft, self.types = evidence.draft, evidence.types
+        super().__init__(evidence)
+        self.failure, self.facts, self.module = failure, facts, module
         self.kind = (failure.span.kind or failure.span.category) if failure.span else ""
         self.said = messages.without_excerpts(failure.message)
         self.mismatches = messages.mismatches_in(self.said)
@@ -72,28 +73,13 @@ class Problem:
     @property
     def raised_at(self) -> Spot | None:
         """The user's innermost statement in the Python traceback."""
-        site = self.failure.location
-        source = self.draft.source(site.file) if site else None
-        statement = source.statement_at(site.line) if source and site else None
-        return Spot(self, source, statement) if source and statement else None
+        return self.at(self.failure.location)
 
     @property
     def editable_sources(self) -> list[Source]:
         """The user's files that are known to take part."""
         sources = [*self._users_sources, *(spot.source for spot in self.spots)]
         return list({source.path: source for source in sources if source.is_editable}.values())
-
-    def all_nodes(self, kind: type[ast.AST]) -> Iterator[Spot]:
-        for source in self.editable_sources:
-            yield from (Spot(self, source, node) for node in nodes_in(source.tree, kind))
-
-    def calls_named(self, pattern: str) -> list[tuple[Spot, ast.Call]]:
-        """The user's calls whose dotted name matches."""
-        return [
-            (spot, spot.call)
-            for spot in self.all_nodes(ast.Call)
-            if spot.call and re.fullmatch(pattern, spot.source.dotted(spot.call.func))
-        ]
 
     @property
     def unmarked_calls(self) -> list[Spot]:
@@ -114,80 +100,19 @@ class Problem:
         site = (span and span.location) or self.failure.location
         where: dict[str, Any] = {"module": self.module}
         where |= {"file": site.file, "line": site.line} if site else {}
-        return Candidate(
-            reason=reason,
-            advice=advice,
-            edits=edits,
-            is_safe=bool(more.pop("is_safe", False) and edits),
-            is_blocker=self.kind == "script",
-            torch_said=messages.folded(self.failure.message),
-            **(where | more),
-        )
+        said = messages.folded(self.failure.message)
+        more |= {"is_blocker": self.kind == "script", "torch_said": said}
+        return super().cause(reason, advice, edits, **(where | more))
+
+    def module_of(self, spot: Spot) -> str | None:
+        classes = self.facts.get("classes", {})
+        if spot.seen.module is not None and self.facts.get("is_module", True):
+            return spot.seen.module
+        owners = (each.owner.name for each in (spot, *self.places) if each.owner)
+        return next((classes[name] for name in owners if name in classes), self.module)
 
 
-class Spot:
-    """A node of the source, as the place of a problem."""
-
-    def __init__(self, problem: Problem, source: Source, node: ast.AST) -> None:
-        self.problem, self.source, self.node = problem, source, node
-        self.said, self.types = problem.said, problem.types
-        self.statement = source.enclosing(node, ast.stmt) or source.tree.body[0]
-        self.function = source.enclosing(node, ast.FunctionDef)
-        self.owner = source.enclosing(node, ast.ClassDef)
-
-    def at(self, node: ast.AST) -> Spot:
-        return Spot(self.problem, self.source, node)
-
-    @property
-    def code(self) -> str:
-        """For a sentence."""
-        text = self.source.code(self.node).partition("\n")[0]
-        return f"`{text[:60]}{'…' if text[60:] else ''}`"
-
-    @property
-    def seen(self) -> SeenFunction:
-        return self.types.of(self.source, self.function)
-
-    @property
-    def call(self) -> ast.Call | None:
-        """The innermost that the node is, or is a part of."""
-        return self.source.enclosing(self.node, ast.Call)
-
-    @property
-    def header(self) -> list[ast.expr]:
-        """The expressions of its statement, without those of the blocks inside that."""
-        inside = nodes_in(self.statement, ast.expr)
-        return [e for e in inside if self.source.enclosing(e, ast.stmt) is self.statement]
-
-    def types_of(self, node: ast.expr | None) -> list[Type]:
-        if isinstance(node, ast.Name):
-            return self.seen.variables.get(node.id, [])
-        if name := own_attribute(node):
-            return self.types.of_attribute(self.owner, name)
-        return type_of_literal(node)
-
-    def types_of_member(self, owner: ast.expr, key: str) -> list[Type]:
-        """For `owner.key` or `owner["key"]`, where that is a global or an attribute."""
-        return self.seen.lookups.get(f"{ast.unparse(owner)}.{key}", [])
-
-    def held_a_size(self, node: ast.expr) -> bool:
-        """A torch.Size counts as a list among the types."""
-        if name := own_attribute(node):
-            return bool(self.types.of_attribute(self.owner, f"size:{name}"))
-        return f"size:{ast.unparse(node)}" in self.seen.variables
-
-    def cause(self, reason: str, advice: str, edits: Sequence[Edit] = (), **more: Any) -> Candidate:
-        line = getattr(self.node, "lineno", 0)
-        where = {"file": self.source.path, "line": line, "module": self._module()}
-        return self.problem.cause(reason, advice, edits, **where, **more)
-
-    def _module(self) -> str | None:
-        classes = self.problem.facts.get("classes", {})
-        if self.seen.module is not None and self.problem.facts.get("is_module", True):
-            return self.seen.module
-        owners = (each.owner.name for each in (self, *self.problem.places) if each.owner)
-        return next((classes[name] for name in owners if name in classes), self.problem.module)
-
+Spot = Place[Problem]
 
 Given = TypeVar("Given", Problem, Spot)
 

@@ -10,10 +10,12 @@ from jitviz.frontends.torchscript.edits import (
     attributes,
     calls,
     constants,
+    layer_arguments,
     libraries,
     module_lists,
     optionals,
     signatures,
+    specialising,
     syntax,
     varargs,
     variables,
@@ -23,6 +25,7 @@ from jitviz.frontends.torchscript.edits.messages import complaint_in
 from jitviz.frontends.torchscript.edits.problem import Problem, Spot
 from jitviz.patches.annotations import annotation_for, spelled
 from jitviz.patches.candidates import Candidate
+from jitviz.patches.edits.rewrites import rewrites_in
 from jitviz.patches.source import Edit, parameters_of
 
 _WITHOUT_A_PLACE = (
@@ -34,7 +37,9 @@ _WITHOUT_A_PLACE = (
     libraries.replaced_anywhere,
     signatures.quoted_annotation,
     signatures.field_of_another_type,
-    calls.int_in_a_layer,
+    layer_arguments.at_the_constructor,
+    syntax.unsupported_anywhere,
+    signatures.none_for_a_tensor,
 )
 _WHATEVER_THE_TYPES = (
     varargs.in_a_definition,
@@ -77,6 +82,42 @@ _IN_A_PACKAGE = "That code is in an installed package. Replace the call, or trac
 
 
 def known_causes(problem: Problem) -> list[Candidate]:
+    """The catalog's, unless a general means has a better edit."""
+    found, spot = _in_the_catalog(problem), next(iter(problem.spots), None)
+    has_edits = any(cause.edits for cause in found)
+    if spot is None or not spot.seen.lines or (has_edits and all(c.is_safe for c in found)):
+        return found
+    # No call could show that an edit of a line that never runs is right.
+    if not spot.has_run and (skipping := specialising.dead_branch(spot)):
+        return skipping
+    if has_edits:
+        return found
+    general = [
+        *specialising.static_expression(spot),
+        *_rewritten(spot),
+        *specialising.dead_branch(spot),
+    ]
+    return [cause for cause in general if cause.edits][:1] or found
+
+
+def _rewritten(spot: Spot) -> list[Candidate]:
+    reason = (
+        f"TorchScript cannot compile {spot.code}: {complaint_in(spot.problem.failure.message)}."
+    )
+    return [
+        spot.cause(
+            reason,
+            f"Try {found.reason}.",
+            found.edits,
+            cost=found.cost,
+            is_safe=found.is_safe,
+            changes_outputs=found.changes_outputs,
+        )
+        for found in rewrites_in([spot])
+    ]
+
+
+def _in_the_catalog(problem: Problem) -> list[Candidate]:
     for explain in _WITHOUT_A_PLACE:
         if found := explain(problem):
             return found
@@ -99,8 +140,8 @@ def unknown_cause(problem: Problem) -> Candidate:
     if inner and not inner[0].source.is_editable:
         package = re.search(r"-packages[/\\](\w+)", inner[0].source.path)
         name = inner[0].source.qualified_name(inner[0].node)
-        line = problem.draft.location(inner[0].source.path, inner[0].statement.lineno)
-        where = f"{package[1] if package else 'Python'}'s {name} ({line})"
+        place = problem.draft.location(inner[0].source.path, inner[0].statement.lineno)
+        where = f"{package[1] if package else 'Python'}'s {name} ({place})"
         reason = f"TorchScript cannot compile {where}: {complaint}."
         advice = _IN_A_PACKAGE
     elif not inner and problem.facts.get("is_module") and not problem.facts.get("files"):
@@ -109,7 +150,11 @@ def unknown_cause(problem: Problem) -> Candidate:
         advice = _IN_A_PACKAGE
     else:
         reason = f"TorchScript cannot compile {spot.code if spot else 'the model'}: {complaint}."
-        advice = "Rewrite it with tensors, numbers, lists and dicts, or trace this module."
+        advice = ""
+    frames = re.findall(r'File "(.+)", line (\d+), in (\S+)', problem.failure.traceback)
+    if not inner and frames:
+        file, line, name = frames[-1]
+        reason += f" torch raises that in {name}() ({problem.draft.location(file, int(line))})."
     if spot:
         return _with_bypass([spot.cause(reason, advice)], spot)[0]
     cause = problem.cause(reason, advice)

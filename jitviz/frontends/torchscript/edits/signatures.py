@@ -132,8 +132,12 @@ def arguments_at_fault(problem: Problem) -> list[Candidate]:
 
 
 def arguments(problem: Problem) -> list[Candidate]:
+    return _annotations_for(_functions(problem))
+
+
+def _annotations_for(functions: list[Spot]) -> list[Candidate]:
     found = []
-    for spot in _functions(problem):
+    for spot in functions:
         if spot.function and (wrong := wrong_arguments(spot)):
             are = listed(f"`{each.arg}` is {wanted}" for each, wanted in wrong.items())
             has_annotation = any(each.annotation for each in wrong)
@@ -151,6 +155,13 @@ def arguments(problem: Problem) -> list[Candidate]:
             reason = f"In {spot.function.name}(), {are}, but {why}."
             found.append(spot.cause(reason, advice, edits, is_safe=is_safe))
     return found
+
+
+@when(r"Expected a proper Tensor but got None|Unsupported value kind: Tensor")
+def none_for_a_tensor(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    """A default of None for what is taken to be a Tensor. torch names another line, or none."""
+    compiled = [spot for spot in problem.all_nodes(ast.FunctionDef) if spot.seen.module is not None]
+    yield from _annotations_for(compiled)
 
 
 def _is_certain(spot: Spot, parameter: ast.arg, default: ast.expr | None) -> bool:

@@ -7,10 +7,10 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from jitviz.frontends.torchscript.edits.class_edits import above_the_top
-from jitviz.frontends.torchscript.edits.problem import Spot, when
+from jitviz.frontends.torchscript.edits.problem import Problem, Spot, when
 from jitviz.patches.annotations import annotation_for, spelled
 from jitviz.patches.candidates import Candidate
+from jitviz.patches.edits.class_edits import above_the_top
 from jitviz.patches.imports import first_statement
 from jitviz.patches.source import (
     Edit,
@@ -48,6 +48,22 @@ def unsupported(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
             yield cause
 
 
+@when(r"UAdd|object has no attribute 'range'|unsupported kind of augmented|unsupported unary")
+def unsupported_anywhere(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    """For these, torch fails while it words its error, and so names no line."""
+    for spot in problem.all_nodes(ast.FunctionDef):
+        marks = map(spot.source.dotted, spot.function.decorator_list if spot.function else ())
+        is_compiled = spot.seen.module is not None or "torch.jit.script" in marks
+        is_compiled |= bool(
+            spot.owner
+            and spot.owner.name in problem.facts.get("classes", ())
+            and not spot.seen.lines
+        )
+        for node in nodes_in(spot.node, ast.AST) if is_compiled else ():
+            if isinstance(node, ast.UnaryOp | ast.AugAssign) and (cause := _cause(spot.at(node))):
+                yield cause
+
+
 def _cause(spot: Spot) -> Candidate | None:
     node, source = spot.node, spot.source
     edits: list[Edit] = []
@@ -68,6 +84,15 @@ def _cause(spot: Spot) -> Candidate | None:
         )
         edits = [source.remove(node), added]
         is_safe = source.parent(node) is spot.function
+    elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.UAdd):
+        what, advice = "a `+` in front of a value", "Drop it."
+        start = source.range_of(node)[0]
+        edits = [Edit(source.path, start, start + 1, "")]
+    elif isinstance(node, ast.AugAssign) and isinstance(node.op, ast.FloorDiv | ast.MatMult):
+        sign, target = "//" if isinstance(node.op, ast.FloorDiv) else "@", source.code(node.target)
+        what, advice = f"`{sign}=`", f"Write `{target} = {target} {sign} …`."
+        edits = [source.replace(node, f"{target} = {target} {sign} {source.operand(node.value)}")]
+        is_safe = all(seen[0] in ("int", "float") for seen in spot.types_of(node.target) or [[""]])
     elif isinstance(node, ast.Set):
         what, advice = "a set", "Use a list."
         test = source.parent(node)

@@ -8,8 +8,8 @@ from typing import ClassVar
 
 from jitviz.common.units import listed
 from jitviz.frontends.torchscript.edits.build_calls import BuildCall
-from jitviz.frontends.torchscript.edits.class_edits import above_the_top
 from jitviz.frontends.torchscript.edits.problem import Problem, Spot
+from jitviz.patches.edits.class_edits import above_the_top
 from jitviz.patches.source import Edit, Source, nodes_in
 
 

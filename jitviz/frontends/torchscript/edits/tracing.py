@@ -9,10 +9,11 @@ import re
 from collections.abc import Iterator
 
 from jitviz.common.units import listed
-from jitviz.frontends.torchscript.edits import attributes, class_edits
+from jitviz.frontends.torchscript.edits import attributes
 from jitviz.frontends.torchscript.edits.problem import Problem, Spot, when
 from jitviz.frontends.torchscript.edits.trace_wrapper import as_a_tuple, eager_call, traced
 from jitviz.patches.candidates import Candidate
+from jitviz.patches.edits import class_edits
 from jitviz.patches.source import Edit, assignments_to, locals_of, nodes_in, parameters_of
 
 _LAYOUT_ONLY = re.compile(

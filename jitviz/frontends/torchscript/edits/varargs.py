@@ -6,10 +6,10 @@ import ast
 import re
 from collections.abc import Iterator
 
-from jitviz.frontends.torchscript.edits.class_edits import first_in
 from jitviz.frontends.torchscript.edits.problem import Spot, when
 from jitviz.patches.annotations import annotation_for, spelled, type_of_literal
 from jitviz.patches.candidates import Candidate
+from jitviz.patches.edits.class_edits import first_in
 from jitviz.patches.source import (
     Edit,
     Source,

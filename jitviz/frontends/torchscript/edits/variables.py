@@ -6,11 +6,12 @@ import ast
 import re
 from collections.abc import Iterator
 
-from jitviz.frontends.torchscript.edits.class_edits import as_float, is_an_int_literal
 from jitviz.frontends.torchscript.edits.messages import plain_type
 from jitviz.frontends.torchscript.edits.problem import Spot, when
 from jitviz.patches.annotations import annotation_for, is_exact, spelled, type_of_literal
 from jitviz.patches.candidates import Candidate
+from jitviz.patches.edits.class_edits import as_float, is_an_int_literal
+from jitviz.patches.edits.rewrites import out_of_place
 from jitviz.patches.source import Edit, assignments_to, names_in, nodes_in
 
 _EMPTY = {
@@ -119,20 +120,6 @@ def _one_type_for(spot: Spot, name: str, first: str, second: str) -> Candidate:
         return spot.at(numbers[0]).cause(reason, "Make it a tensor from the start.", edits)
     advice, is_safe = "Give the new value a name of its own.", not source.loops_around(spot.node)
     return spot.cause(reason, advice, _renamed(spot, name), is_safe=is_safe)
-
-
-def out_of_place(spot: Spot, target: str) -> list[Edit]:
-    """`+=` cannot grow a tensor of one number to the shape of what is added."""
-    values = (found.value for found in assignments_to(target, spot.function))
-    if any(isinstance(value, ast.Name | ast.Attribute | ast.Subscript) for value in values):
-        return []  # it may be another name for a tensor, which `+=` changes too
-    edits = []
-    for each in nodes_in(spot.function, ast.AugAssign):
-        if ast.unparse(each.target) == target:
-            sign = ast.unparse(ast.BinOp(ast.Name("a"), each.op, ast.Name("b")))[2:-2]
-            text = f"{target} = {target} {sign} {spot.source.operand(each.value)}"
-            edits.append(spot.source.replace(each, text))
-    return edits
 
 
 def _renamed(spot: Spot, name: str) -> list[Edit]:

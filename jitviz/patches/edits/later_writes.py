@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from jitviz.frontends.torchscript.edits.problem import Spot
+from jitviz.patches.edits.spots import Spot
 from jitviz.patches.source import is_mutator, locals_of, names_in, nodes_in
 
 _ANY = "*"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-from jitviz.frontends.torchscript.edits.later_writes import later_write
-from jitviz.frontends.torchscript.edits.problem import Spot
 from jitviz.patches import built_modules
 from jitviz.patches.annotations import spelled
+from jitviz.patches.edits.later_writes import later_write
+from jitviz.patches.edits.spots import Spot
 from jitviz.patches.source import Edit, assignments_to, locals_of, names_in, nodes_in, parameters_of
 
 READ_ONCE = "{} is read once, when the module is built."
@@ -71,7 +71,11 @@ def is_constant(spot: Spot, node: ast.expr) -> bool:
     return not (names_in(node) & locals_of(spot.function)) - {"self"}
 
 
-def hoisted(spot: Spot, wanted: Mapping[ast.expr, str]) -> list[Edit]:
+def hoisted(
+    spot: Spot,
+    wanted: Mapping[ast.expr, str],
+    written: Callable[[ast.expr, str], str] = lambda node, code: code,
+) -> list[Edit]:
     """Work these out in `__init__`, and keep them as attributes with such names.
 
     There are no edits if something that they read is written later: the copy would be stale.
@@ -93,7 +97,8 @@ def hoisted(spot: Spot, wanted: Mapping[ast.expr, str]) -> list[Edit]:
         while source.code(node) not in names and (name in taken or not name.isidentifier()):
             name = f"{name}_value" if name.isidentifier() else f"value_{name}"
         taken.add(names.setdefault(source.code(node), name))
-    edits = in_init(spot, "\n".join(f"self.{name} = {code}" for code, name in names.items()))
+    values = {names[source.code(node)]: written(node, source.code(node)) for node in wanted}
+    edits = in_init(spot, "\n".join(f"self.{name} = {code}" for name, code in values.items()))
     if not edits or shadowed or "self" not in locals_of(spot.function):
         return []
     return [*edits, *(source.replace(node, f"self.{names[source.code(node)]}") for node in wanted)]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 
-from jitviz.frontends.torchscript.edits.class_edits import as_float
-from jitviz.frontends.torchscript.edits.problem import Spot
 from jitviz.patches.candidates import Candidate
+from jitviz.patches.edits.class_edits import as_float
+from jitviz.patches.edits.spots import Spot
 
 _UNIT = "float(torch.rand(1))"
 _UNIFORM = "float(torch.empty(1).uniform_({}, {}))"

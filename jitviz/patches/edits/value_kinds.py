@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from jitviz.frontends.torchscript.edits.problem import Spot
 from jitviz.patches.annotations import Type, annotation_for
+from jitviz.patches.edits.spots import Spot
 from jitviz.patches.source import assignments_to, nodes_in, own_attribute
 
 NUMBERS = ("int", "float")

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import re
 
-from jitviz.frontends.torchscript.edits import class_edits, random_numbers
-from jitviz.frontends.torchscript.edits.problem import Spot
-from jitviz.frontends.torchscript.edits.value_kinds import NUMBERS, common_kind, item_kind, kind_of
 from jitviz.patches.candidates import Candidate
+from jitviz.patches.edits import class_edits, random_numbers
+from jitviz.patches.edits.spots import Spot
+from jitviz.patches.edits.value_kinds import NUMBERS, common_kind, item_kind, kind_of
 from jitviz.patches.source import Edit, locals_of, nodes_in
 
 _REAL = ("sqrt", "log", "log10", "log1p", "exp", "sin", "cos", "tan", "tanh")
@@ -36,7 +36,7 @@ def without_numpy(spot: Spot) -> Candidate:
         edits = _edits(spot, call)
     except _NoEquivalent:
         edits = []
-    reason = f"{spot.at(call.func).code} is NumPy, which TorchScript cannot compile."
+    reason = f"{spot.at(call.func).code} is NumPy, which {spot.problem.compiler} cannot compile."
     if len(edits) == 1 and edits[0].text.startswith("math."):
         return spot.cause(reason, f"For a number, use {edits[0].text.partition('(')[0]}.", edits)
     return spot.cause(reason, "Use torch for arrays, and math for numbers.", edits)

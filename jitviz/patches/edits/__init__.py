@@ -1,0 +1,1 @@
+"""The edits that suit any front end."""
