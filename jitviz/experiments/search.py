@@ -348,7 +348,7 @@ def _is_noticed(comparison: Comparison, draft: Draft) -> bool:
         return comparison.verdict == "differs"
     script = draft.source(draft.script)
     keys = re.findall(r"\['(.*?)'\]", comparison.detail)
-    return script is None or any(key in script.text for key in keys)
+    return script is None or any(re.search(rf"\b{re.escape(key)}\b", script.text) for key in keys)
 
 
 def _given_up_by(settings: Settings) -> str:

@@ -29,6 +29,11 @@ def is_installed(path: str) -> bool:
     return _INSTALLED.search(path) is not None
 
 
+def package_of(path: str) -> str:
+    found = re.search(r"-packages[/\\](\w+)", path)
+    return found[1] if found else "a library"
+
+
 class _File(NamedTuple):
     text: str
     newline: str

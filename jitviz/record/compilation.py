@@ -48,7 +48,7 @@ class Change:
     span: int
     kind: str
     """size, rank, stride, dtype, device, requires_grad, value, length, keys, identity, type,
-    global state or other."""
+    global state, owner or other. `owner` is the class of the module that a decorator wraps."""
     source: str
     """As torch spells it, such as `L['self'].count`."""
     subject: str
@@ -86,6 +86,7 @@ class Change:
             "keys": f"the keys of {self.name} changed",
             "identity": f"{self.name} is another object",
             "value": f"{self.name} changed{both}",
+            "owner": "modules of several classes share one decorator, which is compiled for each",
             "global state": f"{self.name} changed",
             "other": (
                 "the backend is another object"
@@ -113,6 +114,9 @@ class Break:
     """Innermost first, without torch's frames."""
     inside: Site | None = None
     """The very innermost frame, which may be torch's."""
+    chosen_by: str = ""
+    """For a break in a package, the script's keyword that makes it go there."""
+    chosen_at: Site | None = None
 
 
 @dataclass(frozen=True)

@@ -241,7 +241,7 @@ class Judge:
         if self._baseline.outcome != "finished" or "error" in self._symptoms:
             is_in_the_graph = rule_named(finding.rule).looks_at == "graph"
             is_for_later = is_in_the_graph and self._change.is_diagnosed
-            return is_for_later or symptom in ("stall", "slow build", "other")
+            return is_for_later or symptom in ("stall", "slow build", "slow calls", "other")
         return symptom == "other" and finding.severity != "error" and not self._change.is_a_switch
 
     def _comparisons(self, run: Run) -> Iterator[Check]:

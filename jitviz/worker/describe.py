@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from itertools import islice
 from operator import attrgetter
 from typing import Any, Callable
@@ -10,6 +11,7 @@ import torch
 
 MAX_ITEMS = 16
 MAX_DEPTH = 4
+_MAX_OBJECT_DEPTH = 2
 _ASPECTS = attrgetter("shape", "dtype", "device", "requires_grad")
 
 
@@ -69,17 +71,37 @@ def dtype_name(dtype: Any) -> str:
 
 
 def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy of nested lists, tuples and dicts, with each tensor changed."""
-    if isinstance(value, torch.Tensor):
-        return change(value)
-    if isinstance(value, dict):
-        return {key: map_tensors(item, change) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        items = [map_tensors(item, change) for item in value]
-        if hasattr(value, "_fields"):
-            return type(value)(*items)
-        return items if isinstance(value, list) else tuple(items)
-    return value
+    """A copy of nested lists, tuples, dicts and plain objects, with each tensor changed."""
+    objects: dict[int, Any] = {}
+
+    def mapped(item: Any, depth: int) -> Any:
+        if isinstance(item, torch.Tensor):
+            return change(item)
+        if isinstance(item, dict):
+            return {key: mapped(each, depth) for key, each in item.items()}
+        if isinstance(item, (list, tuple)):
+            items = [mapped(each, depth) for each in item]
+            if hasattr(item, "_fields"):
+                return type(item)(*items)
+            return items if isinstance(item, list) else tuple(items)
+        if id(item) not in objects and depth < _MAX_OBJECT_DEPTH and _holds_data(item):
+            made = objects[id(item)] = item.__class__.__new__(item.__class__)
+            vars(made).update(mapped(vars(item), depth + 1))
+        return objects.get(id(item), item)
+
+    return mapped(value, 0)
+
+
+def _holds_data(value: Any) -> bool:
+    """Whether it is all in its attributes, and has a tensor or room for one there."""
+    kind: Any = type(value)
+    is_plain = kind is types.SimpleNamespace or (
+        kind.__new__ is object.__new__ and not hasattr(kind, "__del__")
+    )
+    if not is_plain or callable(value) or bool(getattr(kind, "__slots__", None)):
+        return False
+    own = getattr(value, "__dict__", {}).values()
+    return any(each is None or isinstance(each, (torch.Tensor, list, dict, tuple)) for each in own)
 
 
 def detached_copy(tensor: Any) -> Any:

@@ -63,6 +63,7 @@ class Recompiles:
     @property
     def because(self) -> str:
         has_ended = self.is_about_size_one or len(self.compilations) == 1
+        has_ended |= self.change.kind == "owner"
         return str(self.change) + ("" if has_ended else ", and keeps changing")
 
     def site(self, case: Case) -> Site | None:
@@ -189,7 +190,8 @@ def recompiles_in(run: Run) -> list[Recompiles]:
     groups = defaultdict(list)
     for each in own_compilations(run):
         if each.change and each.start:
-            groups[each.start.frame, each.change.source or each.change.subject].append(each)
+            what = each.change.source or each.change.subject
+            groups[each.start.frame, what, each.change.kind == "owner"].append(each)
     return sorted(map(Recompiles, groups.values()), key=lambda each: -len(each.compilations))
 
 

@@ -15,6 +15,7 @@ import torch
 from .. import fx_graph, sites
 from . import guards, hooks, loops, wrong_node
 from .callees import FRONTEND, CompiledCallee
+from .choosers import chooser_of
 from .pieces import MAX_PIECES, Piece, drawn
 from .wrong_line import LineValues
 
@@ -149,6 +150,8 @@ class CompileLog:
                 f"`{number}` is a NumPy scalar.\n{about['said']}" if number else about["said"]
             )
             fields = {key: about[key] for key in ("kind", "stack", "inside")}
+            if about["stack"] and "-packages" in about["stack"][0][0]:
+                fields.update(chooser_of(about["stack"]))
             self._observe("graph break", said=about["said"][:1200], **fields)
 
     def measured(self, seconds: dict[str, float]) -> None:

@@ -19,6 +19,7 @@ _OF_A_TENSOR = re.compile(
 _AXIS = re.compile(r"mismatch at index (\d+)|\.(?:size|stride)\(\)\[(\d+)\]")
 _EXPECTED = re.compile(r"[Ee]xpected:? (.+?), (?:actual|got)| (?:==|is) (.+)$")
 _COMMENTED_LINE = re.compile(r"# (\S+):(\d+) in ")
+_OWNERS = ("L['self']", "L['args'][0]")
 _KINDS = {
     r"^GLOBAL_STATE": "global state",
     r"\.size\(\)\[": "size",
@@ -34,6 +35,8 @@ _KINDS = {
 def change_in(failed: list[FailedGuard], files: list[str]) -> dict[str, Any]:
     """What most of the earlier compilations fail on. `files` are those that a guard may name."""
     changes = [_change(each, files) for each in failed]
+    # A graph that was made for another module says nothing about this one.
+    changes = [each for each in changes if each["kind"] != "owner"] or changes
     counts = collections.Counter(each["source"] for each in changes)
     return max(changes, key=lambda each: counts[each["source"]])
 
@@ -94,7 +97,9 @@ def _as_it_is_now(change: dict[str, Any], scope: dict[str, Any]) -> dict[str, An
     else:
         is_plain = isinstance(value, (bool, int, float, str, type(None)))
         now = repr(value)[:60] if kind == "value" and is_plain else ""
-    return {"now": now, "type": type(value).__name__, "is_attribute": is_attribute}
+    if kind == "type" and source in _OWNERS and isinstance(value, torch.nn.Module):
+        kind = "owner"
+    return {"kind": kind, "now": now, "type": type(value).__name__, "is_attribute": is_attribute}
 
 
 def _site(failed: FailedGuard, text: str, files: list[str]) -> sites.Site | None:

@@ -2,7 +2,7 @@
 
 Nothing is fused across a break, and a break inside a loop leaves the whole function uncompiled.
 Breaks with one cause are one finding. One that is asked for, or that is in torch's or another
-installed package's own code, is a note.
+installed package's own code, is a note, unless an argument of the script chooses that code.
 
 Makes two graphs:
 
@@ -27,7 +27,7 @@ from jitviz.common.units import counted, listed
 from jitviz.frontends.compile import findings
 from jitviz.frontends.compile.breaks import Construct, construct_of, edits_for
 from jitviz.patches.candidates import Candidate
-from jitviz.patches.draft import Draft, is_installed
+from jitviz.patches.draft import Draft, is_installed, package_of
 from jitviz.record.compilation import Break, Compilation, Unwatched
 from jitviz.record.finding import Finding
 from jitviz.record.graph import Site
@@ -64,7 +64,8 @@ def spots_in(run: Run) -> list[Spot]:
     found: dict[object, Spot] = {}
     for spot in (Spot(each, broken) for each in own for broken in each.breaks):
         key = spot.found.stack[:1] or spot.found.inside, spot.found.kind
-        if key not in found or len(spot.found.stack) < len(found[key].found.stack):
+        known = found.get(key, spot).found
+        if (not known.chosen_at and len(spot.found.stack) < len(known.stack)) or key not in found:
             found[key] = spot
     return list(found.values())
 
@@ -77,7 +78,10 @@ def find(case: Case) -> Iterator[Finding]:
         by_cause[spot.construct].append(spot)
     for construct, own in by_cause.items():
         yield _finding(case, construct, own)
-    if others := [each for each in spots if not each.is_the_users]:
+    others = [each for each in spots if not each.is_the_users]
+    if chosen := next((s for s in others if s.found.chosen_at and s.construct.advice), None):
+        yield _chosen(case, chosen, others)
+    elif others:
         call = others[0].compilation.call
         note = Finding(
             severity="note",
@@ -117,6 +121,22 @@ def _finding(case: Case, construct: Construct, spots: list[Spot]) -> Finding:
         calls=findings.keys_of(each.compilation for each in spots),
     )
     return findings.placed(case, finding, spots[0].site, first.call)
+
+
+def _chosen(case: Case, spot: Spot, every: list[Spot]) -> Finding:
+    inner, name, call = spot.found.stack[0], spot.found.chosen_by, spot.compilation.call
+    leads = f" {case.location(spot.site)} leads there." if case.location(spot.site) else ""
+    finding = Finding(
+        severity="warning",
+        message=(
+            f"{spot.construct.what} breaks the graph inside {package_of(inner.file)}, at {inner}: "
+            f"`{inner.text}`. The argument `{name}` chooses that code.{leads}"
+        ),
+        remedy=f"Choose another `{name}`, if the model allows it.",
+        evidence=_listing(every),
+        calls=(call.key,),
+    )
+    return findings.placed(case, finding, spot.found.chosen_at, call)
 
 
 def _listing(spots: list[Spot]) -> str:

@@ -115,9 +115,8 @@ def _is_a_fault(run: Run, group: Recompiles) -> bool:
         if group.is_about_size_one and not is_fixed:
             return False
         return len(own) >= (_MANY_VALUES if is_fixed else _MANY_SIZES)
-    can_go_on = (
-        change.kind not in ("global state", "requires_grad", "dtype") and change.type != "bool"
-    )
+    ending = ("global state", "requires_grad", "dtype", "owner")
+    can_go_on = change.kind not in ending and change.type != "bool"
     return can_go_on and (len(own) >= _MANY_VALUES or len(own) == len(calls) - 1 == 2)
 
 

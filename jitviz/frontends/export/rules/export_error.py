@@ -31,7 +31,7 @@ from jitviz.analysis.errors import OpenError, open_error
 from jitviz.common.source_text import parsed
 from jitviz.frontends.export.edits import classes, programs, ranges, sizes, state
 from jitviz.patches.candidates import Candidate
-from jitviz.patches.draft import Draft
+from jitviz.patches.draft import Draft, package_of
 from jitviz.patches.edits.batched_loops import batched
 from jitviz.patches.edits.branches import without_the_branch
 from jitviz.patches.edits.spots import Spot
@@ -228,9 +228,8 @@ def _problem(case: Case, error: OpenError) -> _Problem:
     if _ON_DATA.search(failure.type + said):
         inner = next(iter(facts.whole_stack), None)
         if inner and site and inner[:2] != site[:2]:
-            package = re.search(r"-packages[/\\](\w+)", inner.file)
             return _Problem(
-                f"This line leads to {inner} in {package[1] if package else 'a library'}, "
+                f"This line leads to {inner} in {package_of(inner.file)}, "
                 f"`{inner.text}`, which needs a tensor's values. They are not known "
                 "during an export.",
                 "",
