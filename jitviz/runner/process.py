@@ -64,6 +64,11 @@ def environment_for(python: str) -> dict[str, str]:
     return {**variables, "GLIBC_TUNABLES": f"{tunables}:glibc.rtld.execstack=2".lstrip(":")}
 
 
+def surroundings() -> object:
+    """What a new process takes over from this one. torch cannot start in a folder that is gone."""
+    return dict(os.environ), os.stat(os.curdir).st_ino
+
+
 def start_fork_server(python: str, preloads: Sequence[str] = ()) -> ForkServer | None:
     if sys.platform == "linux":
         with contextlib.suppress(OSError):  # which starting the first worker will report
@@ -76,7 +81,7 @@ class WorkerProcess:
     def __init__(self, python: str, import_torch: bool, server: ForkServer | None = None) -> None:
         """With a `server` it is a fork of that, if the server can make one."""
         self.python = python
-        self.environment = dict(os.environ)
+        self.surroundings = surroundings()
         # No longer than multiprocessing's own "pymp-", since a socket's path has 107 bytes at most.
         self._folder = TemporaryFolder(prefix="jviz-")
         self.lifeline = Lifeline()

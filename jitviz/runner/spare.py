@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import ast
 import atexit
-import os
 import sys
 import threading
 
 from jitviz.common.source_text import imports_in, parsed
 from jitviz.facts.registry import frontends_used_by
 from jitviz.runner.fork_server import ForkServer
-from jitviz.runner.process import WorkerProcess
+from jitviz.runner.process import WorkerProcess, surroundings
 
 # What a script can do before `import torch` that changes what the import means.
 _SHAPES_THE_IMPORT = {"environ", "putenv", "unsetenv", "meta_path", "modules", "sched_setaffinity"}
@@ -117,7 +116,7 @@ class _Spare:
         worker = self._worker
         if worker is None or worker.status is not None:
             return False
-        return worker.python == python and worker.environment == dict(os.environ)
+        return worker.python == python and worker.surroundings == surroundings()
 
     def _discard(self) -> None:
         if self._worker is not None:

@@ -43,6 +43,8 @@ def modern_form(spot: Spot, call: ast.Call) -> Replacement | None:
         return _converted(spot, call)
     if name.endswith("autograd.Variable"):
         return _variable(spot, call)
+    if name.endswith((".resize_", ".resize_as_")):
+        return _resized(spot, call, name.endswith("as_"))
     if name.endswith((".new", ".new_tensor")):
         return _like_its_receiver(spot, call)
     return None
@@ -110,6 +112,17 @@ def _variable(spot: Spot, call: ast.Call) -> Replacement:
     if flag and source.code(flag) != "False":
         text += f".requires_grad_({source.code(flag)})"
     return Replacement(call, text, is_safe=True)
+
+
+def _resized(spot: Spot, call: ast.Call, takes_a_tensor: bool) -> Replacement | None:
+    """`x.new().resize_(size)` was the way to make a tensor like x."""
+    match call.func:
+        case ast.Attribute(value=ast.Call(func=ast.Attribute(attr="new"), args=[]) as empty):
+            given = ", ".join(map(spot.source.code, call.args))
+            sizes = f"[{given}]" if call.args[1:] else given
+            sizes = f"{spot.source.operand(call.args[0])}.shape" if takes_a_tensor else sizes
+            return Replacement(call, f"{_receiver(spot, empty)}.new_zeros({sizes})", is_safe=True)
+    return None
 
 
 def _like_its_receiver(spot: Spot, call: ast.Call) -> Replacement:

@@ -19,7 +19,7 @@ from jitviz.patches.edits.out_argument import without_out_argument
 from jitviz.patches.edits.random_numbers import drawn_by_torch
 from jitviz.patches.edits.spots import Spot, UserCode
 from jitviz.patches.edits.value_kinds import kind_of
-from jitviz.patches.source import Edit, assignments_to, nodes_in, own_attribute
+from jitviz.patches.source import Edit, argument, assignments_to, is_pure, nodes_in, own_attribute
 from jitviz.record.graph import Site
 
 _NUMPY_TYPE = re.compile(r"\?u?(int|float|bool|ndarray)(\d+|_)?")
@@ -35,7 +35,8 @@ def rewrites_at(code: UserCode, stack: Iterable[Site]) -> Iterator[Candidate]:
         for spot in code.all_nodes(ast.stmt)
         if spot.function and spot.function.name != "__init__" and spot.seen.lines
     ]
-    scopes = [scope for spot in spots for scope in _scopes_around(spot)] or [everywhere]
+    scopes = [scope for spot in spots for scope in _scopes_around(spot)]
+    scopes = scopes or [[spot for spot in everywhere if spot.has_run]]
     offered: set[frozenset[Edit]] = set()
     for scope in scopes:
         groups = rewrites_in(scope)
@@ -100,11 +101,16 @@ def _rewrites(spot: Spot) -> Iterator[Candidate]:
                 yield rewritten("no_grad in place of inference_mode", text, True, _NO_GRAD)
         case ast.Attribute(attr="data", ctx=ast.Load()) if not own_attribute(node):
             yield rewritten("detach() in place of .data", f"{source.operand(node.value)}.detach()")
+        case ast.Attribute(attr="saved_variables", value=context):
+            text = f"{source.code(context)}.saved_tensors"
+            yield rewritten("saved_tensors in place of saved_variables", text, True)
         case ast.Attribute(ctx=ast.Load()) if own_attribute(node):
             yield from _of_a_numpy_attribute(spot, node.attr)
         case ast.Assign(targets=[ast.Attribute(attr="data", value=owner)], value=value):
-            text = f"{source.operand(owner)}.detach().copy_({source.code(value)})"
-            yield rewritten("copy_ in place of assigning .data", text)
+            # Around the value, which may need edits of its own.
+            between = source.range_of(owner)[1], source.range_of(value)[0]
+            edits = [Edit(source.path, *between, ".detach().copy_("), source.append(node, ")")]
+            yield spot.cause("copy_ in place of assigning .data", "", edits)
         case ast.Assign(targets=[ast.Attribute(attr="requires_grad", value=owner)], value=value):
             text = f"{source.operand(owner)}.requires_grad_({source.code(value)})"
             if isinstance(owner, ast.Name) and source.code(value) == "False":
@@ -128,6 +134,8 @@ def _of_a_call(spot: Spot, call: ast.Call) -> Iterator[Candidate]:
     elif text := _of_a_size(spot, call, name):
         title = f"{text} in place of len" if name == "len" else f"the size without {name}()"
         yield spot.cause(title, "", [source.replace(call, text)])
+    elif text := _of_copies(spot, call, name) or _of_an_extreme(spot, call, name):
+        yield spot.cause(f"torch's own form of {name}()", "", [source.replace(call, text)])
     elif [node for node in source.ancestors(call) if numpy_name(spot, node)] == [call]:
         yield dataclasses.replace(without_numpy(spot), reason="torch or math in place of NumPy")
     elif any(keyword.arg == "out" for keyword in call.keywords):
@@ -152,6 +160,31 @@ def _of_a_size(spot: Spot, call: ast.Call, name: str) -> str:
         return ""
     forms = {"int": code, "float": f"(1.0 * {code})", "math.sqrt": f"({code} ** 0.5)"}
     return forms.get(name.replace("numpy.", "math."), "")
+
+
+def _of_copies(spot: Spot, call: ast.Call, name: str) -> str:
+    """A list of n copies needs n as a plain number."""
+    axis = argument(call, 1, "dim")
+    match name, call.args[:1], ast.unparse(axis) if axis else "0":
+        case "torch.cat" | "torch.stack", [ast.BinOp(op=ast.Mult()) as copies], at if at.isdigit():
+            items: list[ast.expr] = getattr(copies.left, "elts", [])
+            if len(items) == 1 and is_pure(items[0]):
+                one, count = spot.source.operand(items[0]), spot.source.code(copies.right)
+                one += f".unsqueeze({at})" if name == "torch.stack" else ""
+                rest = f"*[1] * ({one}.dim() - {int(at) + 1})"
+                return f"{one}.repeat({'1, ' * int(at)}{count}, {rest})"
+    return ""
+
+
+def _of_an_extreme(spot: Spot, call: ast.Call, name: str) -> str:
+    """Python's max and min branch on the values."""
+    if name not in ("max", "min") or call.keywords:
+        return ""
+    given = [spot.source.operand(value) for value in call.args]
+    if len(given) == 1:
+        return f"{given[0]}.{name}()" if kind_of(spot, call.args[0]) == "Tensor" else ""
+    reads_a_value = any(code.endswith(".item()") for code in given)
+    return f"torch.sym_{name}({', '.join(given)})" if len(given) == 2 and reads_a_value else ""
 
 
 def _of_a_numpy_attribute(spot: Spot, name: str) -> Iterator[Candidate]:

@@ -22,6 +22,41 @@ class Case(NamedTuple):
 
 
 CASES = {
+    "leftover_variable": Case(
+        "compile-error",
+        "fullgraph=True forbids",
+        "+    return x + torch.ones(3)",
+        """
+        @torch.compile(backend="eager", fullgraph=True)
+        def shift(x):
+            return x + torch.autograd.Variable(torch.ones(3))  # here
+
+        print(shift(torch.rand(3)))
+        """,
+    ),
+    "saved_variables": Case(
+        "compile-error",
+        "not enough values",
+        "ctx.saved_tensors",
+        """
+        class Cube(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(x)
+                return x**3
+
+            @staticmethod
+            def backward(ctx, given):
+                (x,) = ctx.saved_variables  # here
+                return given * 3 * x**2
+
+        @torch.compile(backend="eager", fullgraph=True)
+        def cube(x):
+            return Cube.apply(x)
+
+        print(cube(torch.rand(3, requires_grad=True)))
+        """,
+    ),
     "counter": Case(
         "recompile-limit",
         "`self.turn` changed from 0 to 1",

@@ -3,6 +3,105 @@
 from tests.frontends.compile.cases import Case
 
 CASES = {
+    "copies_for_each_row": Case(
+        "export-error",
+        "this line fixes it at 3",
+        "self.token.repeat(rows,",
+        """
+        class Lead(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.token = nn.Parameter(torch.randn(1, 4))
+
+            def forward(self, x):
+                rows = x.shape[0]
+                return x + torch.cat([self.token] * rows)  # here
+
+        shapes = ({0: torch.export.Dim("rows")},)
+        program = torch.export.export(Lead(), (torch.ones(3, 4),), dynamic_shapes=shapes)
+        print(program.module()(torch.ones(3, 4)))
+        """,
+    ),
+    "loop_over_rows": Case(
+        "export-error",
+        "this line fixes it at 3",
+        "torch.vmap(",
+        """
+        class Spread(nn.Module):
+            def forward(self, x):
+                return torch.stack([x[i] - x[i].mean() for i in range(x.size(0))])  # here
+
+        shapes = ({0: torch.export.Dim("rows")},)
+        program = torch.export.export(Spread(), (torch.rand(3, 4),), dynamic_shapes=shapes)
+        print(program.module()(torch.rand(3, 4)))
+        """,
+    ),
+    "dict_of_its_own": Case(
+        "export-error",
+        "class `Scores`",
+        "register_pytree_node",
+        """
+        class Scores(dict):
+            pass
+
+        class Score(nn.Module):
+            def forward(self, x):
+                return Scores(low=x.min(), high=x.max())
+
+        program = torch.export.export(Score(), (torch.rand(4),))  # here
+        print(program.module()(torch.rand(4))["high"])
+        """,
+    ),
+    "memory_that_a_call_changes": Case(
+        "export-error",
+        "class `Memory`",
+        "register_pytree_node",
+        """
+        class Memory:
+            def __init__(self):
+                self.rows = [torch.ones(2, 4)]
+
+            def add(self, row):
+                self.rows[0] = torch.cat([self.rows[0], row])
+                return self.rows[0]
+
+        class Recall(nn.Module):
+            def forward(self, x, memory):
+                return memory.add(x).sum(0)
+
+        x, memory = torch.rand(1, 4), Memory()
+        program = torch.export.export(Recall(), (x, memory))  # here
+        print(program.module()(x, memory))
+        """,
+    ),
+    "program_called_itself": Case(
+        "refused-input",
+        "cannot be called itself",
+        "program.module()(",
+        """
+        program = torch.export.export(nn.Linear(4, 2), (torch.ones(1, 4),))
+        print(program(torch.ones(1, 4)))  # here
+        """,
+    ),
+    "causal_mask": Case(
+        "export-error",
+        "This line leads to",
+        "is_causal=True",
+        """
+        class Reader(nn.Module):
+            def __init__(self):
+                super().__init__()
+                layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+                self.stack = nn.TransformerEncoder(layer, 1)
+
+            def forward(self, x):
+                later = torch.full((5, 5), float("-inf")).triu(1)
+                return self.stack(x, mask=later)  # here
+
+        program = torch.export.export(Reader().eval(), (torch.rand(2, 5, 8),))
+        print(program.module()(torch.rand(2, 5, 8)).shape)
+        """,
+    ),
     "example_of_one": Case(
         "export-error",
         "Axis 0 of `input` is declared dynamic, but the example has size 1",

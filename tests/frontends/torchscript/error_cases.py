@@ -233,6 +233,66 @@ MODULE_LISTS = {
     ),
 }
 LIBRARIES = {
+    "a power as a size": case(
+        "return x.reshape(-1, self.side**2)  # !", "no int", "int(self.side**2)", "self.side = 2"
+    ),
+    "a child by its number": case(
+        "for i in range(2):\n    x = self.__getattr__(f'step{i}')(x)  # !\nreturn x",
+        "makes a name at run time",
+        "self.named_children()",
+        "self.step0, self.step1 = nn.Tanh(), nn.Linear(4, 4)",
+    ),
+    "a question for the GPU": case(
+        "if torch.cuda.is_available():  # !\n    x = x.cuda()\nreturn x",
+        "depends only on how",
+        "torch.jit.Final[bool]",
+    ),
+    "NumPy on a setting": case(
+        "return x.reshape(-1, int(np.cumprod(self.sides)[-1]))  # !",
+        "depends only on how",
+        "self.cumprod_sides",
+        "self.sides = [2, 2]",
+    ),
+    "nonzero as a tuple": case(
+        "return torch.nonzero(x > -9, as_tuple=True)[0]  # !", "no `torch", "torch.where(x > -9)"
+    ),
+    "a resized empty tensor": case(
+        "return x + x.new().resize_as_(x).fill_(1)  # !", "no `x.new", "x.new_zeros(x.shape)"
+    ),
+    "a table that is made in the first call": case(
+        """
+        if self.table is None or self.table.size(0) != x.size(0):  # !
+            self.table = torch.arange(x.size(0))
+        return x + self.table.unsqueeze(1)  # !
+        """,
+        "starts as None",
+        "table: Optional[torch.Tensor]",
+        "self.table = None  # !",
+    ),
+    "a field that only an unused branch reads": case(
+        "if self.args.mode == 'scaled':  # !\n    x = x * self.args.scale\nreturn x + 1",
+        "depends only on how",
+        "torch.jit.Final[bool]",
+        "self.args = SimpleNamespace(mode='plain')",
+        "from types import SimpleNamespace",
+    ),
+    "a static forward": case(
+        "return self.gate(x)  # !",
+        "static method",
+        "def forward(self, y)",
+        "self.gate = Gate()",
+        """
+        class Gate(nn.Module):
+            @staticmethod
+            def forward(y):  # !
+                return y * F.softplus(y)
+        """,
+    ),
+    "a docstring at the margin": ErrorCase(
+        case(PLAIN, "", "").source.replace("(self):\n", '(self):\n        """Small.  # !\n"""\n'),
+        "not indented like its method",
+        '+    """',
+    ),
     "scalar NumPy": case("return x / np.sqrt(x.size(1))  # !", "NumPy", "math.sqrt(x.size(1))"),
     "a keyword of NumPy's": case(
         "return x.sum(axis=1, keepdims=True)  # !", "NumPy's word", "keepdim=True"

@@ -23,7 +23,7 @@ def test_an_error_gets_its_cause_its_line_and_its_cure(name, script, tmp_path, m
         assert not cures and not found.patch
     else:
         assert edit in found.patch, str(found)
-        assert cures[0].outputs == "equal to eager", str(found)
+        assert cures and cures[0].outputs == "equal to eager", str(found)
         assert_patch_keeps_the_meaning(name, source, found.patch, tmp_path)
 
 

@@ -27,6 +27,17 @@ torch.utils._pytree.register_pytree_node(
         list(vars(made)),
     ),
 )"""
+_FROM_ITS_ITEMS = """\
+torch.utils._pytree.register_pytree_node(
+    {name},
+    lambda made: (list(made.values()), list(made.keys())),
+    lambda values, keys: {name}(**dict(zip(keys, values))),
+    serialized_type_name="{plain}",
+    flatten_with_keys_fn=lambda made: (
+        [(torch.utils._pytree.MappingKey(key), value) for key, value in made.items()],
+        list(made.keys()),
+    ),
+)"""
 _NOT_CHANGED = (
     "The program gets the fields of the {0}, and cannot change the object as eager mode does. To "
     "keep what it adds, return that."
@@ -43,6 +54,8 @@ def registered(export: Spot, kind: str, is_an_input: bool) -> Iterator[Candidate
         return
     if any("dataclass" in ast.unparse(mark) for mark in definition.decorator_list):
         code = f"torch.export.register_dataclass({name})"
+    elif any(ast.unparse(base).lower().endswith("dict") for base in definition.bases):
+        code = _FROM_ITS_ITEMS.format(name=name, plain=plain)
     else:
         unflatten = source.new_name(
             "rebuild_" + re.sub(r"(?<=.)(?=[A-Z][a-z])", "_", plain).lower()

@@ -211,13 +211,17 @@ def absent(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
         return
     around = (each for each in source.ancestors(spot.node) if isinstance(each, ast.If | ast.IfExp))
     guard = next((each for each in around if each.test not in source.ancestors(spot.node)), None)
-    if not name or guard is None:
-        return
-    if match[1] is None and annotation_for(seen := spot.types.of_attribute(spot.owner, name)):
+    if (
+        name
+        and match[1] is None
+        and annotation_for(seen := spot.types.of_attribute(spot.owner, name))
+    ):
         wanted = annotation_for([*seen, ["None"]])
         reason = f"`self.{name}` starts as None, so TorchScript takes it to be None for good."
         advice, edits = f"Declare it in the class: `{name}: {wanted}`.", declare(spot, name, wanted)
         yield at_definition(spot, name).cause(reason, advice, edits, is_safe=is_exact(seen))
+        return
+    if not name or guard is None:
         return
     state = "does not exist" if match[1] else "is None"
     reason = (
@@ -244,6 +248,9 @@ def absent(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     if isinstance(guard, ast.If) and not (is_in_the_body and is_safe and is_pure(guard.test)):
         # Skipping the whole branch would skip what else it does.
         edits = source.within(spot.statement, f"if {is_there}:")
+        if isinstance(spot.statement, ast.Return):  # or the function could return None
+            refusal = f'raise AttributeError("{name}")'
+            edits.append(source.after(spot.statement, refusal))
         edits = edits if source.runs_once(spot.node) else []
         is_safe = not later_write(spot, attribute)
         yield spot.cause(reason, f"Test `{is_there}` first.", edits, is_safe=is_safe)

@@ -11,7 +11,7 @@ from jitviz.frontends.torchscript.edits.problem import Spot, when
 from jitviz.patches.candidates import Candidate
 from jitviz.patches.edits.class_edits import as_float
 from jitviz.patches.edits.value_kinds import kind_of
-from jitviz.patches.source import Edit, argument
+from jitviz.patches.source import Edit, argument, nodes_in
 
 # What is wanted, what was found, and the conversion. Of several overloads, the first here wins.
 _CONVERSIONS = (
@@ -68,6 +68,18 @@ def needs_converting(spot: Spot) -> list[Candidate]:
                 advice = f"Write `{edit.text}`."
                 return [spot.at(value).cause(reason, advice, [edit], is_safe=is_safe)]
     return []
+
+
+@when(r"type 'int' for argument '<varargs>'")
+def size_of_another_type(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
+    """A power of ints is a float in TorchScript, and a tensor is no size there."""
+    given = [s for a in (spot.call.args if spot.call else ()) for s in getattr(a, "elts", [a])]
+    for size in given:
+        kind = kind_of(spot, size)
+        if kind == "Tensor" or (kind != "float" and nodes_in(size, ast.Pow)):
+            edit = spot.source.replace(size, f"int({spot.source.code(size)})")
+            reason = f"{spot.at(size).code} is no int in TorchScript, and a size must be one."
+            yield spot.at(size).cause(reason, f"Write `{edit.text}`.", [edit], is_safe=True)
 
 
 def _truncates(spot: Spot, value: ast.expr, mismatch: Mismatch) -> bool:

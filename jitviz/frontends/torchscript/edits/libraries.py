@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from jitviz.frontends.torchscript.edits.messages import marks_in
 from jitviz.frontends.torchscript.edits.problem import Problem, Spot, when
 from jitviz.frontends.torchscript.edits.replacements import CHECKPOINT, replacement_for
+from jitviz.frontends.torchscript.edits.specialising import static_expression
 from jitviz.frontends.torchscript.edits.syntax import LOGGING, unmapped
 from jitviz.patches.candidates import Candidate
 from jitviz.patches.edits import class_edits, layers, random_numbers
@@ -56,7 +57,9 @@ def numpy_anywhere(problem: Problem, match: re.Match[str]) -> Iterator[Candidate
         if is_compiled and not any(each.endswith(("ignore", "unused")) for each in marks):
             outer = [e for e in spot.source.ancestors(spot.node) if numpy_name(spot, e)]
             if outer == [spot.node]:
-                yield without_numpy(spot)
+                found = without_numpy(spot)
+                hoisted = (cause for cause in static_expression(spot) if cause.edits)
+                yield found if found.edits else next(hoisted, found)
 
 
 def replaced_anywhere(problem: Problem) -> list[Candidate]:

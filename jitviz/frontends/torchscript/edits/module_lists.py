@@ -11,6 +11,7 @@ from jitviz.patches.annotations import annotation_for, spelled
 from jitviz.patches.candidates import Candidate
 from jitviz.patches.source import Edit, is_pure, names_in, nodes_in, own_attribute
 
+_LOOKUP = r"getattr|.+\.__getattr__"
 _Loop = ast.For | ast.comprehension
 
 
@@ -35,12 +36,13 @@ def indexed(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
         yield spot.cause(reason, advice, _selected(spot, item, f"enumerate({modules})", item.slice))
 
 
-@when(r"getattr's second argument must be a string literal")
+@when(r"getattr's second argument must be a string literal|Unknown type name 'Module'")
 def looked_up_by_name(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     calls = (each for each in spot.header if isinstance(each, ast.Call))
-    call = next((each for each in calls if ast.unparse(each.func) == "getattr"), None)
+    call = next((c for c in calls if re.fullmatch(_LOOKUP, ast.unparse(c.func))), None)
     if call:
-        owner, name = spot.source.code(call.args[0]), call.args[1]
+        given = [call.func.value, *call.args] if isinstance(call.func, ast.Attribute) else call.args
+        owner, name = spot.source.code(given[0]), given[1]
         yield spot.at(call).cause(
             f"{spot.at(call).code} makes a name at run time, and TorchScript needs a literal.",
             "Keep the modules in an nn.ModuleList, and loop over that.",

@@ -25,11 +25,17 @@ def {}(tensors: List[Tensor]) -> Tensor:
 
 def replacement_for(spot: Spot, call: ast.Call, name: str) -> Replacement | None:
     source, given = spot.source, [spot.source.code(value) for value in call.args]
+    if not given and isinstance(call.func, ast.Attribute) and call.func.attr == "nonzero":
+        given = [source.code(call.func.value)]
     if not given:
         is_a_dict = name.endswith("collections.OrderedDict") and not call.keywords
         return Replacement(call, "{}", is_safe=True) if is_a_dict else None
     if modern := modern_form(spot, call):
         return modern
+    if name in ("torch.spmm", "torch.dsmm"):
+        return Replacement(call.func, "torch.mm", is_safe=True)
+    if name.endswith(".nonzero") and [*map(ast.unparse, call.keywords)] == ["as_tuple=True"]:
+        return Replacement(call, f"torch.where({given[0]})", is_safe=True)
     if name == "sum" and len(given) == 1 and "List[Tensor]" in spot.said:
         return _summed(spot, call)
     if name in ("max", "min") and len(given) == 2 and "Cannot input a tensor" in spot.said:

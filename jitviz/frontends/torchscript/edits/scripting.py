@@ -25,6 +25,7 @@ from jitviz.frontends.torchscript.edits.messages import complaint_in
 from jitviz.frontends.torchscript.edits.problem import Problem, Spot
 from jitviz.patches.annotations import annotation_for, spelled
 from jitviz.patches.candidates import Candidate
+from jitviz.patches.draft import package_of
 from jitviz.patches.edits.rewrites import rewrites_in
 from jitviz.patches.source import Edit, parameters_of
 
@@ -32,6 +33,7 @@ _WITHOUT_A_PLACE = (
     wrappers.wrapped,
     wrappers.norm_hook,
     wrappers.class_for_an_instance,
+    wrappers.static_forward,
     libraries.numpy_anywhere,
     libraries.checkpoint_anywhere,
     libraries.replaced_anywhere,
@@ -39,6 +41,7 @@ _WITHOUT_A_PLACE = (
     signatures.field_of_another_type,
     layer_arguments.at_the_constructor,
     syntax.unsupported_anywhere,
+    syntax.left_of_its_function,
     signatures.none_for_a_tensor,
 )
 _WHATEVER_THE_TYPES = (
@@ -76,6 +79,7 @@ _ABOUT_TYPES = (
     varargs.starred_list,
     calls.unknown_keyword,
     calls.needs_converting,
+    calls.size_of_another_type,
 )
 """A wrong argument type can cause any of these, so it is looked for before them."""
 _IN_A_PACKAGE = "That code is in an installed package. Replace the call, or trace the model."
@@ -90,6 +94,10 @@ def known_causes(problem: Problem) -> list[Candidate]:
     # No call could show that an edit of a line that never runs is right.
     if not spot.has_run and (skipping := specialising.dead_branch(spot)):
         return skipping
+    if specialising.rules_out_a_branch(spot):
+        fixed = [cause for cause in specialising.static_expression(spot) if cause.edits]
+        if fixed:
+            return fixed
     if has_edits:
         return found
     general = [
@@ -138,10 +146,9 @@ def unknown_cause(problem: Problem) -> Candidate:
     complaint, inner = complaint_in(problem.failure.message), problem.places[:1]
     spot = next(iter(problem.spots or problem.unmarked_calls), None)
     if inner and not inner[0].source.is_editable:
-        package = re.search(r"-packages[/\\](\w+)", inner[0].source.path)
         name = inner[0].source.qualified_name(inner[0].node)
         place = problem.draft.location(inner[0].source.path, inner[0].statement.lineno)
-        where = f"{package[1] if package else 'Python'}'s {name} ({place})"
+        where = f"{package_of(inner[0].source.path)}'s {name} ({place})"
         reason = f"TorchScript cannot compile {where}: {complaint}."
         advice = _IN_A_PACKAGE
     elif not inner and problem.facts.get("is_module") and not problem.facts.get("files"):

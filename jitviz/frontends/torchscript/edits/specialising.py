@@ -14,6 +14,7 @@ from jitviz.patches.source import Edit, locals_of, names_in, nodes_in, own_attri
 _HARMLESS = re.compile(
     r"isinstance|callable|hasattr|getattr|type|len|int|float|bool|str|min|max|sum|abs|any|all|list"
     r"|tuple|round|sorted|(math|numpy)\.(?!random)[\w.]+|.*\.(lower|upper|startswith|endswith|get|find)"
+    r"|torch\.cuda\.is_available"
 )
 _OF_A_MODULE = ("training", "weight", "bias")
 
@@ -33,6 +34,16 @@ def dead_branch(spot: Spot) -> list[Candidate]:
         s for s in earlier if isinstance(s.body[-1], ast.Return) and spot.at(s.body[-1]).has_run
     )
     return [found for branch in exits if (found := _decided(spot, branch, False))][:1]
+
+
+def rules_out_a_branch(spot: Spot) -> bool:
+    """Whether it is in a static test. What the other side reads need not even exist."""
+    branch = spot.statement
+    return (
+        isinstance(branch, ast.If)
+        and is_static(spot, branch.test)
+        and not all(spot.at(side[0]).has_run for side in (branch.body, branch.orelse) if side)
+    )
 
 
 def _decided(spot: Spot, branch: ast.If | ast.IfExp, is_in_the_body: bool) -> Candidate | None:
@@ -106,9 +117,9 @@ def is_static(spot: Spot, node: ast.expr) -> bool:
     """Whether it reads attributes that are no tensors, and nothing that a call could change."""
     attributes = [part for part in nodes_in(node, ast.Attribute) if own_attribute(part)]
     kinds = [spot.types_of(part) for part in attributes]
-    calls = (spot.source.dotted(call.func) for call in nodes_in(node, ast.Call))
+    calls = [spot.source.dotted(call.func) for call in nodes_in(node, ast.Call)]
     return (
-        bool(attributes)
+        (bool(attributes) or "torch.cuda.is_available" in calls)
         and not (names_in(node) - names_in(node, ast.Store)) & locals_of(spot.function) - {"self"}
         and all(map(_HARMLESS.fullmatch, calls))
         and not any(
@@ -178,7 +189,7 @@ def static_expression(spot: Spot) -> list[Candidate]:
                 "Work it out in `__init__`, and keep it in an attribute.",
                 edits,
                 cost=class_edits.READ_ONCE.format(code),
-                is_safe=is_a_test and _is_always_set(spot, node),
+                is_safe=is_a_test and (spot.has_run or _is_always_set(spot, node)),
             )
         ]
     return []

@@ -64,6 +64,25 @@ def unsupported_anywhere(problem: Problem, match: re.Match[str]) -> Iterator[Can
                 yield cause
 
 
+@when(r"unexpected indent|Expected a single top-level function")
+def left_of_its_function(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    """torch takes the method's indent off each line, so each has to begin with it."""
+    for spot in problem.all_nodes(ast.FunctionDef):
+        source, function = spot.source, spot.function
+        if function and ast.get_docstring(function):
+            indent, (start, end) = source.indent_of(function), source.range_of(function.body[0])
+            text = source.text[start:end]
+            lined_up = re.sub(rf"\n(?!{indent})[ \t]*(?=\S)", f"\n{indent}", text)
+            if lined_up != text:
+                yield spot.at(function.body[0]).cause(
+                    "A line of this docstring is not indented like its method, so torch cannot "
+                    "parse the method.",
+                    "Indent each of its lines alike.",
+                    [Edit(source.path, start, end, lined_up)],
+                    is_safe=True,
+                )
+
+
 def _cause(spot: Spot) -> Candidate | None:
     node, source = spot.node, spot.source
     edits: list[Edit] = []

@@ -118,3 +118,23 @@ def hidden_by_a_decorator(spot: Spot, match: re.Match[str]) -> Iterator[Candidat
         edits,
         is_safe=len(decorators) == 1,
     )
+
+
+def static_forward(problem: Problem) -> list[Candidate]:
+    """TorchScript gives the first parameter the module, whatever the decorator says."""
+    found = []
+    for spot in problem.spots:
+        function, source = spot.function, spot.source
+        marks = [*map(ast.unparse, function.decorator_list)] if function else []
+        if function and function.name == "forward" and marks == ["staticmethod"]:
+            start = source.range_of(function.decorator_list[0])[0] - 1
+            end = source.text.index("(", source.range_of(function)[0]) + 1
+            found.append(
+                spot.at(function).cause(
+                    "forward is a static method, and TorchScript passes it the module anyway.",
+                    "Make it a plain method.",
+                    [Edit(source.path, start, end, "def forward(self, ")],
+                    is_safe=not problem.calls_named(rf"{source.qualified_name(function)}"),
+                )
+            )
+    return found[:1]

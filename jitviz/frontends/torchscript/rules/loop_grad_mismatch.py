@@ -109,7 +109,7 @@ def _finding(case: Case, entry: Entry, mismatches: list[_Mismatch]) -> Finding:
     names = listed(dict.fromkeys(each.name for each in mismatches))
     if all(each.is_untyped for each in mismatches):
         what = f"torch cannot work out the type of {names} going in, so takes it to require grad"
-        remedy = "Make its first value with a literal dtype, as in dtype=torch.long"
+        remedy = "Make its first value with a literal dtype, and with no operator in place"
     else:
         what, remedy = f"{names} requires grad going in", "Detach it before the loop"
     return entry.finding(
