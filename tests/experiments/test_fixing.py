@@ -250,3 +250,114 @@ def test_a_call_whose_error_is_caught_is_told_to_let_it_through(script):
     end = "try:\n    model(x, 0.5)\nexcept RuntimeError as error:\n    print(error)"
     found = jitviz.fix(script(case("return x * gain", "", "", takes="x, gain", end=end).source))
     assert "Let it through" in found.findings[0].remedy
+
+
+SLOW_SET_UP = """
+def load():
+    import time
+
+    time.sleep(2.1)
+    print("loaded")
+    return torch.randn(4, 8)
+
+
+data = load()
+"""
+
+
+@pytest.mark.extended
+def test_trials_skip_a_slow_set_up_and_the_verdict_is_of_the_whole_script(script, monkeypatch):
+    from jitviz.experiments import rehearsal, search
+
+    rehearsed, whole = [], []
+    for module, steps in ((rehearsal, rehearsed), (search, whole)):
+        monkeypatch.setattr(module, "attempt", noting(module.attempt, steps))
+    text = FIVE_BLOCKERS.read_text().replace("import nn\n", "import nn\n" + SLOW_SET_UP)
+    found = jitviz.fix(script(text + "print(scorer(data).shape)\n"), "fixed.py")
+    assert found.status == "fixed", str(found)
+    assert len(rehearsed) > 2 and not any("loaded" in run.output for run in rehearsed)
+    assert ["loaded" in run.output for run in whole] == [True]
+    assert plain_python("fixed.py").endswith("torch.Size([4])\n")
+
+
+def noting(attempt, runs):
+    def noted(step):
+        runs.append((yield from attempt(step)))
+        return runs[-1]
+
+    return noted
+
+
+PACKAGE = """
+import torch
+
+class Gate(torch.nn.Module):
+    def __init__(self, kind="plain"):
+        super().__init__()
+        self.kind = kind
+
+    def forward(self, x, **unused):
+        {}
+        return x.tanh()
+"""
+
+
+def installed(body, tmp_path):
+    folder = tmp_path / "site-packages"
+    folder.mkdir()
+    (folder / "gates.py").write_text(PACKAGE.format(body))
+    return (
+        f"import sys\nimport torch\n\nsys.path.append({str(folder)!r})\nfrom gates import Gate\n\n"
+    )
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("body", "is_cured"), [("x = x * 2", True), ("x = x if x.sum() > -50 else -x", False)]
+)
+def test_only_a_leaf_with_no_branch_is_traced_in_a_scripted_model(body, is_cured, script, tmp_path):
+    text = installed(body, tmp_path) + (
+        "net = torch.nn.Sequential(torch.nn.Linear(4, 4), Gate()).eval()\n"
+        "model = torch.jit.script(net)\nprint(type(model).__name__, model(torch.ones(3, 4)).shape)\n"
+    )
+    found = jitviz.fix(script(text))
+    assert (found.status == "fixed") == is_cured, str(found)
+    assert ("net[1] = torch.jit.trace(net[1]" in found.patch) == is_cured
+
+
+@pytest.mark.extended
+def test_a_break_in_a_package_names_the_argument_that_chooses_it(script, tmp_path):
+    body = 'if self.kind == "clipped":\n            x = x / 2 if x.max() > 1 else x'
+    text = installed(body, tmp_path) + (
+        'net = Gate(kind="clipped")\ntorch.compile(net, backend="eager")(torch.ones(3))\n'
+    )
+    (fault,) = (f for f in jitviz.replay(script(text)).findings if f.severity == "warning")
+    assert fault.location == "script.py:7" and "inside gates, at gates.py:11" in fault.message
+    assert "The argument `kind` chooses that code" in fault.message
+
+
+SHARED_DECORATOR = """
+import torch
+
+def named(forward):
+    def wrapper(*args):
+        return forward(*args) * len(type(args[0]).__name__)
+    return wrapper
+
+class Step(torch.nn.Module):
+    @named
+    def forward(self, x):
+        torch._dynamo.graph_break()
+        return x + 1
+
+steps = [type("Step" + "s" * n, (Step,), {})() for n in range(5)]
+model = torch.compile(torch.nn.Sequential(*steps), backend="eager")
+model(torch.ones(2))
+"""
+
+
+@pytest.mark.extended
+def test_a_decorator_that_modules_share_is_no_change_of_the_input(script):
+    found = jitviz.replay(script(SHARED_DECORATOR))
+    assert "share one decorator" in str(found) and "type of `input`" not in str(found)
+    assert {finding.severity for finding in found.findings} == {"note"}

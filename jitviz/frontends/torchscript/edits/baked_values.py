@@ -123,11 +123,11 @@ def _scripting_modules(build: BuildCall, place: FaultPlace) -> list[Edit]:
         edits.append(source.replace(build.subject, model + rest))
     script, paths = build.named("script"), [path for path in place.alike if path]
     if len(paths) <= _MAX_NAMED_MODULES:
-        lines += [f"{each} = {script}({each})" for each in (_code_for(model, p) for p in paths)]
+        lines += [f"{each} = {script}({each})" for each in (code_for(model, p) for p in paths)]
     else:
         kind, parent, name, child = map(source.new_name, ("kind", "parent", "name", "child"))
         lines += [
-            f"{kind} = type({_code_for(model, paths[0])})",
+            f"{kind} = type({code_for(model, paths[0])})",
             f"for {parent} in list({model}.modules()):",
             f"    for {name}, {child} in {parent}.named_children():",
             f"        if type({child}) is {kind}:",
@@ -136,7 +136,7 @@ def _scripting_modules(build: BuildCall, place: FaultPlace) -> list[Edit]:
     return [source.before(build.statement, "\n".join(lines)), *edits]
 
 
-def _code_for(model: str, path: str) -> str:
+def code_for(model: str, path: str) -> str:
     def step(name: str) -> str:
         return (
             f".{name}" if name.isidentifier() else f"[{name if name.isdecimal() else repr(name)}]"

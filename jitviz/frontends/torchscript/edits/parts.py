@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from jitviz.common.units import listed
+from jitviz.frontends.torchscript.edits.baked_values import code_for
 from jitviz.frontends.torchscript.edits.problem import Problem
 from jitviz.patches.candidates import Candidate
 
@@ -37,8 +38,7 @@ def traced_in_parts(problem: Problem, failing: list[str]) -> Candidate | None:
     model = build.module if is_named else source.new_name("eager_model")
     lines = [] if is_named else [f"{model} = {source.code(build.subject)}"]
     for path in leaves:
-        steps = (f"[{step}]" if step.isdigit() else f".{step}" for step in path.split("."))
-        part = model + "".join(steps)
+        part = code_for(model, path)
         lines.append(f"{part} = {build.named('trace')}({part}, {calls.examples[path]})")
     return Candidate(
         reason=f"tracing only {listed(leaves)}",
