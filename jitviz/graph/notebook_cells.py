@@ -55,7 +55,13 @@ def _shell() -> Any:
 
 
 def _number_of(file: str) -> Any:
-    return getattr(getattr(_shell(), "compile", None), "_filename_map", {}).get(file)
+    numbers = getattr(getattr(_shell(), "compile", None), "_filename_map", None)
+    if numbers is not None or file not in linecache.cache or not re.search(CELL_FILE, file):
+        return (numbers or {}).get(file)
+    # IPython 7, which Colab has, keeps no such map. Its history has each cell's text.
+    history = getattr(getattr(_shell(), "history_manager", None), "input_hist_parsed", [])
+    text = "".join(linecache.getlines(file)).strip()
+    return max((at for at, cell in enumerate(history) if cell.strip() == text), default=None)
 
 
 def _cell_name(file: str) -> str | None:

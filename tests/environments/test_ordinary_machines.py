@@ -119,26 +119,13 @@ def test_the_memory_cap_follows_the_containers_limit(tmp_path, membership, folde
     assert free_bytes(tmp_path) == 32 * 2**20
 
 
-IN_PLACE_BEFORE_A_LOOP = """
-import torch
-
-@torch.jit.script
-def count(x):
-    token = torch.ones(1, 1, dtype=torch.long)
-    token *= 2
-    for _ in range(3):
-        _, token = torch.max(x + token.type_as(x), dim=1)
-        token = torch.unsqueeze(token, 0)
-    return token
-
-print(count(torch.rand(1, 4)))
-"""
-
-
 def test_an_operator_in_place_that_hangs_an_old_release_is_written_out(python_with, script):
     python_with("1.0.1")
-    found = jitviz.diagnose(script(IN_PLACE_BEFORE_A_LOOP), torch_version="1.0.1", timeout=4)
-    assert found.runs[0].outcome != "finished" and "+    token = token * 2" in found.patch
+    text = (Path(jitviz.__file__).with_name("gallery") / "loop_requires_grad.py").read_text()
+    in_place = "dtype=torch.long)\n            token *= length - 4"
+    source = script(text.replace("dtype=words.dtype, device=words.device)", in_place))
+    found = jitviz.diagnose(source, torch_version="1.0.1", timeout=4)
+    assert found.runs[0].outcome != "finished" and "token = token * (length - 4)" in found.patch
 
 
 @pytest.mark.parametrize(("argv", "edit"), [([], "dtype=torch.int64"), (["--small"], "x.detach()")])

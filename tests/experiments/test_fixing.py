@@ -318,7 +318,7 @@ def installed(body, tmp_path):
 def test_only_a_leaf_with_no_branch_is_traced_in_a_scripted_model(body, is_cured, script, tmp_path):
     text = installed(body, tmp_path) + (
         "net = torch.nn.Sequential(torch.nn.Linear(4, 4), Gate()).eval()\n"
-        "model = torch.jit.script(net)\nprint(type(model).__name__, model(torch.ones(3, 4)).shape)\n"
+        "model = torch.jit.script(net)\nprint(model(torch.ones(3, 4)))\n"
     )
     found = jitviz.fix(script(text))
     assert (found.status == "fixed") == is_cured, str(found)

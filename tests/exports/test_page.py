@@ -30,7 +30,7 @@ def page_of(browser, tmp_path):
 
 def test_offline_it_has_the_plot_the_findings_and_a_graph_to_explore(page_of):
     page = page_of("stall")
-    expect(page.locator(".legendtext")).to_have_count(6)
+    expect(page.locator(".legendtext")).to_have_count(2)
     expect(page.locator('[data-rule="warmup-stall"]')).to_contain_text("Verified: optimize=false")
     expect(page.get_by_role("button", name="Apply")).to_have_count(0)
     page.get_by_text("stacks ›").first.click()

@@ -40,7 +40,7 @@ def test_export_downloads_each_format_and_leaves_nothing_with_the_kernel(
     cell.get_by_role("button", name="Export").click()
     for format in (".html", ".md", ".py", ".ipynb"):
         assert b"ReLU" in download(notebook, cell, format, tmp_path).read_bytes()
-    expect(cell.locator(".jv-sent")).to_contain_text("It lacks model.pt")
+    expect(cell.locator(".jv-sent")).to_contain_text("It lacks module.pt")
 
     cell.get_by_label("with weights and inputs").check()
     saved = download(notebook, cell, ".jitviz", tmp_path)
@@ -57,7 +57,7 @@ def test_export_downloads_each_format_and_leaves_nothing_with_the_kernel(
     expect(cell.locator(".jv-panel .jv-failure")).to_contain_text("OWNER/NAME")
     cell.locator(".jv-repository").fill("me/it")
     packed = zipfile.ZipFile(download(notebook, cell, ".zip", tmp_path))
-    assert b"gh/me/it" in packed.read("README.md") and packed.read("model.pt")
+    assert b"gh/me/it" in packed.read("README.md") and packed.read("module.pt")
     assert set(lab.folder.glob("[!.]*")) == before
 
 
@@ -101,7 +101,8 @@ def test_a_received_one_shows_its_script_and_waits_for_run(notebook_of, lab):
     shutil.copy(VERSION_1 / "stall.jitviz", lab.folder)
     notebook = notebook_of('import jitviz, sys\njitviz.load_investigation("stall.jitviz")')
     cell = notebook.run(0)
-    expect(cell.locator(".legendtext")).to_have_count(6)
+    expect(cell.locator(".legendtext")).to_have_count(2)
+    cell.get_by_role("button", name="trials").click()
     expect_a_legend_clear_of_the_data(cell, labels=6)
     expect(cell.locator('.jv-release [value="2.16.0"]')).to_contain_text("asks for torch<2.16")
     expect(cell.locator('.jv-release [value="2.3.1"]')).to_have_text("2.3.1")
