@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from jitviz.patches.draft import Draft
-from jitviz.patches.source import Source, first_line, nodes_in
+from jitviz.patches.source import Source, first_line
 
 Type = Sequence[Any]
 """Its name, then its parts."""
@@ -96,7 +96,7 @@ class SeenTypes:
         return [
             (source, function)
             for source in self.sources(draft)
-            for function in nodes_in(source.tree, ast.FunctionDef)
+            for function in source.nodes(ast.FunctionDef)
             if self.of(source, function).module is not None
         ]
 

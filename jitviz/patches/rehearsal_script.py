@@ -19,9 +19,7 @@ _KEPT = "__set_up__"
 
 
 def only_build(source: Source) -> ast.Call | None:
-    calls = [
-        call for call in nodes_in(source.tree, ast.Call) if source.dotted(call.func) in _BUILDS
-    ]
+    calls = [call for call in source.nodes(ast.Call) if source.dotted(call.func) in _BUILDS]
     return calls[0] if len(calls) == 1 else None
 
 
@@ -108,7 +106,7 @@ def _is_a_setting(source: Source, statement: ast.stmt) -> bool:
 
 def _building(source: Source) -> set[str]:
     """The names of the functions that run while modules are built, as far as the text shows."""
-    functions = nodes_in(source.tree, ast.FunctionDef)
+    functions = source.nodes(ast.FunctionDef)
     callers: list[ast.AST] = [function for function in functions if function.name == "__init__"]
     callers += [s for s in source.tree.body if not isinstance(s, ast.FunctionDef | ast.ClassDef)]
     names: set[str] = set()
@@ -124,5 +122,5 @@ def _set_up_of(source: Source, building: set[str]) -> list[str]:
     skipped = ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom
     body = (s for s in source.tree.body if not isinstance(s, skipped))
     statements = [statement for statement in body if not _is_a_setting(source, statement)]
-    statements += [f for f in nodes_in(source.tree, ast.FunctionDef) if f.name in building]
+    statements += [f for f in source.nodes(ast.FunctionDef) if f.name in building]
     return list(map(ast.dump, statements))

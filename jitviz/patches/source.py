@@ -50,6 +50,13 @@ class Source:
     def _parents(self) -> dict[ast.AST, ast.AST]:
         return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
 
+    @cached_property
+    def _nodes(self) -> list[ast.AST]:
+        return nodes_in(self.tree, ast.AST)
+
+    def nodes(self, kind: type[Node]) -> list[Node]:
+        return [node for node in self._nodes if isinstance(node, kind)]
+
     def parent(self, node: ast.AST) -> ast.AST | None:
         return self._parents.get(node)
 
@@ -73,7 +80,7 @@ class Source:
         """Several, where `;` joins them."""
         covering = [
             each
-            for each in nodes_in(self.tree, ast.stmt)
+            for each in self.nodes(ast.stmt)
             if first_line(each) <= line <= (each.end_lineno or 0)
         ]
         depths = [len([*self.ancestors(each)]) for each in covering]
@@ -207,7 +214,7 @@ class Source:
         else:
             first = Edit(self.path, start, at, f"\n{indent}{opening}")
         later = range(statement.lineno, (last or statement).end_lineno or 0)
-        texts = (each for each in nodes_in(self.tree, ast.Constant) if isinstance(each.value, str))
+        texts = (each for each in self.nodes(ast.Constant) if isinstance(each.value, str))
         in_text = {n for each in texts for n in range(each.lineno, each.end_lineno or 0)}
         starts = (self._starts[n] for n in later if n not in in_text and self.lines[n].strip())
         return [first, *(Edit(self.path, each, each, deeper) for each in starts)]

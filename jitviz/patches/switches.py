@@ -9,7 +9,7 @@ from jitviz.facts.declaration import AROUND_CALLS, AT_START
 from jitviz.patches.candidates import editors
 from jitviz.patches.draft import Draft
 from jitviz.patches.imports import first_statement
-from jitviz.patches.source import Edit, Source, nodes_in
+from jitviz.patches.source import Edit, Source
 from jitviz.record.run import Run
 from jitviz.record.settings import DECLARED, Settings, call_contexts, overrides
 from jitviz.record.span import Span
@@ -82,7 +82,7 @@ def own_switches(source: Source, line: str) -> list[Edit]:
     wanted = ast.parse(line).body
     return [
         source.replace(each, ast.unparse(wanted[0]))
-        for each in nodes_in(source.tree, ast.stmt)
+        for each in source.nodes(ast.stmt)
         if wanted and _what_is_set(source, each) == _what_is_set(source, wanted[0]) != ""
     ]
 

@@ -281,8 +281,8 @@ def test_trials_skip_a_slow_set_up_and_the_verdict_is_of_the_whole_script(script
 
 
 def noting(attempt, runs):
-    def noted(step):
-        runs.append((yield from attempt(step)))
+    def noted(*given):
+        runs.append((yield from attempt(*given)))
         return runs[-1]
 
     return noted
@@ -361,3 +361,27 @@ def test_a_decorator_that_modules_share_is_no_change_of_the_input(script):
     found = jitviz.replay(script(SHARED_DECORATOR))
     assert "share one decorator" in str(found) and "type of `input`" not in str(found)
     assert {finding.severity for finding in found.findings} == {"note"}
+
+
+STEP = """
+class Step{}(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = torch.nn.Linear(2, 2)
+
+    def forward(self, x, gain=0.5):
+        return self.linear(x) * gain
+"""
+
+
+def test_the_blockers_of_many_classes_with_like_layers_take_few_trials(script, monkeypatch):
+    from jitviz.experiments import search
+
+    trials = []
+    monkeypatch.setattr(search, "trial", noting(search.trial, trials))
+    steps = ", ".join(f"Step{n}()" for n in range(10))
+    ending = f"torch.jit.script(torch.nn.Sequential({steps}))(torch.ones(2))\n"
+    found = jitviz.diagnose(
+        script("import torch\n" + "".join(map(STEP.format, range(10))) + ending)
+    )
+    assert found.patch.count("gain: float") == 10 and len(trials) <= 2

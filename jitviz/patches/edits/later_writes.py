@@ -53,7 +53,7 @@ def _key_of(index: ast.expr) -> str:
 
 def _writes(spot: Spot) -> Iterator[tuple[Spot, _Path]]:
     for source in spot.problem.editable_sources:
-        for node in nodes_in(source.tree, ast.expr):
+        for node in source.nodes(ast.expr):
             path: _Path = ()
             is_stored = isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
             if is_stored or (isinstance(node, ast.Call) and ast.unparse(node.func) == "setattr"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from jitviz.patches.annotations import SeenLayer, Type
@@ -42,9 +42,9 @@ class WrongArgument(NamedTuple):
     edit: Edit
 
 
-def wrong_arguments(code: UserCode) -> Iterator[WrongArgument]:
+def wrong_arguments(code: UserCode, layers: Iterable[SeenLayer]) -> Iterator[WrongArgument]:
     """Those that are NumPy's numbers, or another kind of number than the layer declares."""
-    for layer in code.types.layers:
+    for layer in layers:
         for spot, call in calls_that_built(code, layer):
             has_self = ast.unparse(call.args[0] if call.args else call) == "self"
             for position, (name, types) in enumerate(layer.arguments.items(), int(has_self)):

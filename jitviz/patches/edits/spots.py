@@ -36,7 +36,7 @@ class UserCode:
 
     def all_nodes(self: Context, kind: type[ast.AST]) -> Iterator[Place[Context]]:
         for source in self.editable_sources:
-            yield from (Place(self, source, node) for node in nodes_in(source.tree, kind))
+            yield from (Place(self, source, node) for node in source.nodes(kind))
 
     def calls_named(self: Context, pattern: str) -> list[tuple[Place[Context], ast.Call]]:
         """The user's calls whose dotted name matches."""

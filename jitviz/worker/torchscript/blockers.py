@@ -50,6 +50,7 @@ def survey(model: Any, script: Any) -> Iterator[dict[str, Any]]:
 
 def _kind_of(module: Any) -> Any:
     """The same for modules that compile alike, so that one of a dozen like layers is tried."""
-    attributes = tuple((name, type(value)) for name, value in vars(module).items())
+    own = (each for each in vars(module).items() if not each[0].startswith("__"))
+    attributes = tuple((name, type(value)) for name, value in own)  # scripting adds the others
     children = tuple(_kind_of(child) for child in module._modules.values() if child is not None)
     return type(module), attributes, children

@@ -94,7 +94,7 @@ def _is_an_input_used_again(export: Spot) -> bool:
     source = export.source
     for call in calls_of_programs(export):
         given = {name for value in (*call.args, *call.keywords) for name in names_in(value)}
-        later = (n for n in nodes_in(source.tree, ast.Name) if n.lineno > (call.end_lineno or 0))
+        later = (n for n in source.nodes(ast.Name) if n.lineno > (call.end_lineno or 0))
         is_repeated = source.loops_around(call) or source.enclosing(call, ast.ListComp)
         if is_repeated or export.function or any(name.id in given for name in later):
             return True

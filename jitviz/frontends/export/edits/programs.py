@@ -26,12 +26,12 @@ def through_its_module(spot: Spot) -> Candidate:
     """For a file that calls an ExportedProgram itself."""
     source = spot.source
     makers = ("export.export", "export.load", ".run_decompositions")
-    made = [c for c in nodes_in(source.tree, ast.Call) if source.dotted(c.func).endswith(makers)]
-    kept = (s for s in nodes_in(source.tree, ast.Assign) if s.value in made)
+    made = [c for c in source.nodes(ast.Call) if source.dotted(c.func).endswith(makers)]
+    kept = (s for s in source.nodes(ast.Assign) if s.value in made)
     firsts = {ast.unparse(s.targets[0]): s.lineno for s in reversed(list(kept))}
     edits = [
         source.append(call.func, ".module()")
-        for call in nodes_in(source.tree, ast.Call)
+        for call in source.nodes(ast.Call)
         if call.func in made or call.lineno > firsts.get(ast.unparse(call.func), call.lineno)
     ]
     return Candidate(reason="calling the program's module", edits=edits, is_safe=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from jitviz.common.source_text import parsed
 from jitviz.patches.candidates import Candidate
-from jitviz.patches.source import Edit, Source, nodes_in
+from jitviz.patches.source import Edit, Source
 
 _NO_LIMIT = 2**31
 _REFUSES = "The program refuses a size that the model's code does not allow."
@@ -43,7 +43,7 @@ def edits_for(source: Source, said: str) -> Iterator[Candidate]:
 
 
 def _declared_in(source: Source) -> dict[str, ast.Call]:
-    calls = (c for c in nodes_in(source.tree, ast.Call) if source.dotted(c.func).endswith(".Dim"))
+    calls = (c for c in source.nodes(ast.Call) if source.dotted(c.func).endswith(".Dim"))
     return {
         str(c.args[0].value): c for c in calls if c.args and isinstance(c.args[0], ast.Constant)
     }

@@ -46,7 +46,7 @@ def larger_examples(source: Source, call: ast.Call, axes: Sequence[tuple[int, in
         if found is None:
             return Candidate(reason="")
         given, made = found
-        uses = [n for n in nodes_in(source.tree, ast.Name) if n.id == getattr(given, "id", "")]
+        uses = [n for n in source.nodes(ast.Name) if n.id == getattr(given, "id", "")]
         is_plain = isinstance(made, ast.Call) and source.dotted(made.func).endswith(_DRAWS_NOTHING)
         sizes = (
             [made.args[a] for a in own if a < len(made.args)] if isinstance(made, ast.Call) else []

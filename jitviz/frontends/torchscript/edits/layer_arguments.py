@@ -29,7 +29,7 @@ def at_the_constructor(problem: Problem) -> list[Candidate]:
     def is_meant(layer: SeenLayer) -> bool:
         return not named.isdisjoint(layer.classes)
 
-    wrong = [found for found in layers.wrong_arguments(problem) if is_meant(found.layer)]
+    wrong = [*layers.wrong_arguments(problem, filter(is_meant, problem.types.layers))]
     mentioned = [found for found in wrong if re.search(rf"\b{found.name}\b", problem.said)]
     causes = [
         Spot(problem, found.spot.source, found.spot.node).cause(

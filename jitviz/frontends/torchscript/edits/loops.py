@@ -31,7 +31,7 @@ def edits_for(draft: Draft, run: Run, faults: Sequence[Finding]) -> Iterator[Can
         loops = [
             (source, loop, carried)
             for source in filter(None, map(draft.source, paths))
-            for loop in nodes_in(source.tree, ast.stmt)
+            for loop in source.nodes(ast.stmt)
             if isinstance(loop, ast.For | ast.While) and source.enclosing(loop, ast.FunctionDef)
             if (carried := [name for name in names if name in names_in(loop, ast.Store)])
         ]

@@ -13,7 +13,6 @@ from jitviz.frontends.torchscript.edits.trace_wrapper import (
     traced,
 )
 from jitviz.patches.candidates import Candidate
-from jitviz.patches.source import nodes_in
 
 _BAKES = (
     "A trace keeps only what its example did: the branches that it took, its loop counts, its "
@@ -56,7 +55,7 @@ def _made_before(build: BuildCall, value: ast.expr | None) -> str:
     scopes = None, source.enclosing(build.call, ast.FunctionDef)
     made = [
         each
-        for each in nodes_in(source.tree, ast.Name)
+        for each in source.nodes(ast.Name)
         if each.id == name
         and isinstance(each.ctx, ast.Store)
         and source.enclosing(each, ast.FunctionDef) in scopes

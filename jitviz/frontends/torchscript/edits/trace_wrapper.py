@@ -164,7 +164,7 @@ def _at_its_calls(build: BuildCall, described: EagerCall) -> list[Edit]:
 def _reads_of(source: Source, call: ast.Call, described: EagerCall) -> list[Edit]:
     statement, keys, edits = source.parent(call), described.kept, []
     names = [*map(ast.unparse, statement.targets)] if isinstance(statement, ast.Assign) else []
-    later = (e for e in nodes_in(source.tree, ast.Name) if e.id in names and e.lineno > call.lineno)
+    later = (e for e in source.nodes(ast.Name) if e.id in names and e.lineno > call.lineno)
     for value in (call, *later):
         read = source.parent(value)
         key = getattr(read, "attr", getattr(getattr(read, "slice", None), "value", None))

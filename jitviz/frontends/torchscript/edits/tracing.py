@@ -142,7 +142,7 @@ def unregistered_weights(problem: Problem, match: re.Match[str]) -> Iterator[Can
         )
         return
     source, named = build.source, ast.unparse(build.subject)
-    defined = (each for each in nodes_in(source.tree, ast.FunctionDef) if each.name == named)
+    defined = (each for each in source.nodes(ast.FunctionDef) if each.name == named)
     function = build.subject if isinstance(build.subject, ast.Lambda) else next(defined, None)
     callees = {ast.unparse(each.func).partition(".")[0] for each in nodes_in(function, ast.Call)}
     modules = [
