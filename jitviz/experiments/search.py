@@ -16,9 +16,9 @@ from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.original import PATIENCE, Original, Originals
 from jitviz.experiments.steps import NOT_STARTED, Experiment, Step, attempt, trial
 from jitviz.facts.registry import frontend_named
+from jitviz.patches.annotations import SeenTypes, TypeReport
 from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
-from jitviz.record.comparison import Comparison
 from jitviz.record.finding import Finding, is_fault
 from jitviz.record.observation import Observation
 from jitviz.record.record import Record
@@ -31,6 +31,7 @@ from jitviz.runner.spec import Compares, RunSpec
 from jitviz.verify.edited_lines import callers, edited_lines
 from jitviz.verify.judge import Change, Judge
 
+_BY_POSITION = r"(?<!shape)(?<!size\(\))(?<=[\w)])\[-?[1-9]\]"
 _CHANGES_OUTPUTS = "It gives other outputs than the original, on purpose."
 
 
@@ -265,11 +266,7 @@ class Search:
         taken = [(draft, candidate) for draft, step in steps for candidate in step.candidates]
         given_up = [candidate.gives_up for _, candidate in taken]
         given_up += [_given_up_by(last.settings)] if last.settings else []
-        if (
-            intended
-            and original
-            and any(_is_noticed(c, intended) for c in original.run.comparisons)
-        ):
+        if intended and original and _is_noticed(original.run, intended):
             given_up += [c.cost or _CHANGES_OUTPUTS for _, c in taken if c.changes_outputs]
         edited = [
             line
@@ -342,13 +339,16 @@ class Search:
         return [f for f in self._ledger.record.findings if f.run == self._baseline and is_fault(f)]
 
 
-def _is_noticed(comparison: Comparison, draft: Draft) -> bool:
-    """An output that is left out changes nothing for a script that never names it."""
-    if comparison.aspect != "fewer keys":
-        return comparison.verdict == "differs"
-    script = draft.source(draft.script)
-    keys = re.findall(r"\['(.*?)'\]", comparison.detail)
-    return script is None or any(re.search(rf"\b{re.escape(key)}\b", script.text) for key in keys)
+def _is_noticed(run: Run, draft: Draft) -> bool:
+    """An output that is left out changes nothing for a program that never asks for it."""
+    differing = [each for each in run.comparisons if each.verdict == "differs"]
+    if not differing or any(each.aspect != "fewer keys" for each in differing):
+        return bool(differing)
+    keys = (key for each in differing for key in re.findall(r"\['(.*?)'\]", each.detail))
+    named = "|".join([*map(re.escape, keys), "to_tuple"])
+    sources = SeenTypes(draft, next(iter(run.observed(TypeReport)), None)).sources(draft)
+    texts = (source.text for source in sources if source.is_editable)
+    return any(re.search(rf"\b({named})\b|{_BY_POSITION}", text) for text in texts)
 
 
 def _given_up_by(settings: Settings) -> str:

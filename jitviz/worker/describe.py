@@ -11,7 +11,7 @@ import torch
 
 MAX_ITEMS = 16
 MAX_DEPTH = 4
-_MAX_OBJECT_DEPTH = 2
+_MAX_OBJECT_DEPTH = 6
 _ASPECTS = attrgetter("shape", "dtype", "device", "requires_grad")
 
 
@@ -77,10 +77,15 @@ def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
     def mapped(item: Any, depth: int) -> Any:
         if isinstance(item, torch.Tensor):
             return change(item)
+        if depth and isinstance(item, (dict, list, tuple)):
+            is_exact = type(item) in (dict, list, tuple) or hasattr(item, "_fields")
+            if not is_exact or depth > _MAX_OBJECT_DEPTH:
+                return item
+        deeper = depth + bool(depth)
         if isinstance(item, dict):
-            return {key: mapped(each, depth) for key, each in item.items()}
+            return {key: mapped(each, deeper) for key, each in item.items()}
         if isinstance(item, (list, tuple)):
-            items = [mapped(each, depth) for each in item]
+            items = [mapped(each, deeper) for each in item]
             if hasattr(item, "_fields"):
                 return type(item)(*items)
             return items if isinstance(item, list) else tuple(items)
@@ -101,7 +106,7 @@ def _holds_data(value: Any) -> bool:
     if not is_plain or callable(value) or bool(getattr(kind, "__slots__", None)):
         return False
     own = getattr(value, "__dict__", {}).values()
-    return any(each is None or isinstance(each, (torch.Tensor, list, dict, tuple)) for each in own)
+    return any(isinstance(each, (torch.Tensor, list, dict)) for each in own)
 
 
 def detached_copy(tensor: Any) -> Any:

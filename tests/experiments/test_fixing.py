@@ -385,3 +385,34 @@ def test_the_blockers_of_many_classes_with_like_layers_take_few_trials(script, m
         script("import torch\n" + "".join(map(STEP.format, range(10))) + ending)
     )
     assert found.patch.count("gain: float") == 10 and len(trials) <= 2
+
+
+STATE_IN_AN_ARGUMENT = """
+import torch
+
+class State:
+    def __init__(self):
+        self.total = torch.zeros(2)
+
+class Add(torch.nn.Module):
+    def forward(self, x, state):
+        state.total = state.total + x
+        return state.total * 1
+
+x, state = torch.ones(2), State()
+add = torch.export.export(Add(), (x, state)).module()
+for _ in range(2):
+    print(add(x, state))
+"""
+
+
+@pytest.mark.extended
+def test_a_class_is_not_registered_if_the_program_would_lose_what_forward_writes_to_it(script):
+    found = jitviz.fix(script(STATE_IN_AN_ARGUMENT))
+    assert found.status == "faulty" and not found.patch
+
+
+@pytest.mark.extended
+def test_a_test_that_another_one_guards_gets_no_tick_for_moving_to_init(script):
+    forward = "if self.k is not None:\n    if self.k > 3:\n        x = x.numpy()\nreturn x"
+    assert jitviz.fix(script(case(forward, "", "", "self.k = 2").source)).status != "fixed"

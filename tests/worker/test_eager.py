@@ -266,3 +266,20 @@ def test_a_model_with_no_eager_twin_says_that_nothing_was_compared():
     report = str(jitviz.diagnose(model, torch.tensor([NAN, 0.0])))
     assert "Nothing was compared with eager: a saved or compiled model" in report
     assert "In call 1 of Tanh.forward, output is NaN in 1 of 2 values." in report
+
+
+def test_a_passed_object_is_copied_with_its_tensors_and_keeps_its_other_fields():
+    import collections
+    import types
+
+    from jitviz.worker.compare.copies import copied
+
+    loop, mode = {}, types.SimpleNamespace(name=None)
+    loop["self"] = loop
+    counts, rows = collections.defaultdict(list), [torch.ones(2)]
+    given = types.SimpleNamespace(rows=rows, counts=counts, size=torch.Size([2]), loop=loop)
+    copy, same_mode = copied((given, mode))
+    copy.rows[0].zero_()
+    copy.rows.append(None)
+    assert [row.tolist() for row in given.rows] == [[1, 1]] and same_mode is mode
+    assert copy.counts["new"] == [] and copy.size.numel() == 2

@@ -45,7 +45,9 @@ def modern_form(spot: Spot, call: ast.Call) -> Replacement | None:
         return _variable(spot, call)
     if name.endswith((".resize_", ".resize_as_")):
         return _resized(spot, call, name.endswith("as_"))
-    if name.endswith((".new", ".new_tensor")):
+    receiver = getattr(call.func, "value", None)
+    is_of_a_module = isinstance(receiver, ast.Name) and receiver.id in spot.source.imported
+    if name.endswith((".new", ".new_tensor")) and not is_of_a_module:  # such as Image.new
         return _like_its_receiver(spot, call)
     return None
 

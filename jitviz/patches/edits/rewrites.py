@@ -36,7 +36,7 @@ def rewrites_at(code: UserCode, stack: Iterable[Site]) -> Iterator[Candidate]:
         if spot.function and spot.function.name != "__init__" and spot.seen.lines
     ]
     scopes = [scope for spot in spots for scope in _scopes_around(spot)]
-    scopes = scopes or [[spot for spot in everywhere if spot.has_run]]
+    scopes = scopes or [[s for s in everywhere if s.has_run or s.node is s.function]]
     offered: set[frozenset[Edit]] = set()
     for scope in scopes:
         groups = rewrites_in(scope)
@@ -96,7 +96,7 @@ def _rewrites(spot: Spot) -> Iterator[Candidate]:
         case ast.Call():
             yield from _of_a_call(spot, node)
         case ast.Attribute(attr="inference_mode") if source.dotted(node) == "torch.inference_mode":
-            if not getattr(source.parent(node), "args", None):
+            if not any(getattr(source.parent(node), given, ()) for given in ("args", "keywords")):
                 text = f"{source.code(node.value)}.no_grad"
                 yield rewritten("no_grad in place of inference_mode", text, True, _NO_GRAD)
         case ast.Attribute(attr="data", ctx=ast.Load()) if not own_attribute(node):
@@ -117,7 +117,8 @@ def _rewrites(spot: Spot) -> Iterator[Candidate]:
                 yield rewritten(
                     "detach() to end requires_grad", f"{owner.id} = {owner.id}.detach()"
                 )
-            yield rewritten("requires_grad_()", text, True)
+            if kind_of(spot, owner) == "Tensor":  # on a module, that assignment does nothing
+                yield rewritten("requires_grad_()", text, True)
         case ast.AugAssign(target=ast.Name(id=name)) if kind_of(spot, node.target) == "Tensor":
             is_given = any(arg.arg == name for arg in nodes_in(spot.function, ast.arg))
             edits = [] if is_given else out_of_place(spot, name)

@@ -22,6 +22,23 @@ class Case(NamedTuple):
 
 
 CASES = {
+    "inference_mode": Case(
+        "compile-error",
+        "inference tensor",
+        "+    @torch.no_grad()",
+        """
+        class Window(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.ramp = torch.arange(9.0)
+
+            @torch.inference_mode()
+            def forward(self, at):
+                return self.ramp[at : at + 3]
+
+        print(torch.compile(Window())(2))  # here
+        """,
+    ),
     "leftover_variable": Case(
         "compile-error",
         "fullgraph=True forbids",

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from jitviz.frontends.export.edits.programs import calls_of_programs
 from jitviz.patches.candidates import Candidate
 from jitviz.patches.edits.spots import Spot
-from jitviz.patches.source import changed_in_place, names_in, nodes_in
+from jitviz.patches.source import changed_in_place, names_in, nodes_in, own_attribute
 
 _FROM_ITS_FIELDS = """\
 def {unflatten}(values, names):
@@ -49,12 +49,14 @@ def registered(export: Spot, kind: str, is_an_input: bool) -> Iterator[Candidate
     classes = (spot.owner for spot in export.problem.all_nodes(ast.ClassDef))
     definition = next((owner for owner in classes if owner and owner.name == plain), None)
     name = _spelled(export, kind) if definition else ""
-    changes = is_an_input and definition is not None and _changes_itself(definition)
+    changes = is_an_input and definition is not None and _is_changed(export, definition)
     if definition is None or not name or (changes and _is_an_input_used_again(export)):
         return
     if any("dataclass" in ast.unparse(mark) for mark in definition.decorator_list):
         code = f"torch.export.register_dataclass({name})"
     elif any(ast.unparse(base).lower().endswith("dict") for base in definition.bases):
+        if _fields_of(definition):  # its items are not all of it
+            return
         code = _FROM_ITS_ITEMS.format(name=name, plain=plain)
     else:
         unflatten = source.new_name(
@@ -77,16 +79,29 @@ def _spelled(export: Spot, kind: str) -> str:
     return "" if "." in kind else kind
 
 
+def _fields_of(definition: ast.ClassDef) -> set[str]:
+    stored = (a for a in nodes_in(definition, ast.Attribute) if isinstance(a.ctx, ast.Store))
+    declared = (s.target for s in definition.body if isinstance(s, ast.AnnAssign))
+    return {*filter(None, map(own_attribute, stored)), *map(ast.unparse, declared)}
+
+
+def _is_changed(export: Spot, definition: ast.ClassDef) -> bool:
+    """By its own methods, or by a function that writes to a field of such a name."""
+    functions = [spot.node for spot in export.problem.all_nodes(ast.FunctionDef)]
+    targets = (target for function in functions for target in _written_in(function))
+    parts = (part for target in targets for part in nodes_in(target, ast.Attribute))
+    fields = {part.attr for part in parts if not own_attribute(part)}
+    return bool(fields & _fields_of(definition)) or _changes_itself(definition)
+
+
+def _written_in(function: ast.AST) -> list[ast.expr]:
+    stored = (a for a in nodes_in(function, ast.Attribute) if isinstance(a.ctx, ast.Store))
+    return [*changed_in_place(function), *stored]
+
+
 def _changes_itself(definition: ast.ClassDef) -> bool:
     methods = (m for m in nodes_in(definition, ast.FunctionDef) if "init__" not in m.name)
-    return any(
-        "self" in names_in(node)
-        for method in methods
-        for node in (
-            *changed_in_place(method),
-            *(a for a in nodes_in(method, ast.Attribute) if isinstance(a.ctx, ast.Store)),
-        )
-    )
+    return any("self" in names_in(node) for method in methods for node in _written_in(method))
 
 
 def _is_an_input_used_again(export: Spot) -> bool:

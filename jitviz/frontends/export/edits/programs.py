@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from jitviz.patches.candidates import Candidate
 from jitviz.patches.edits.spots import Spot
-from jitviz.patches.source import Edit, argument, nodes_in
+from jitviz.patches.source import Edit, argument, assignments_to, locals_of, nodes_in
 
 _MAX_FLAGS = 4
 
@@ -27,14 +27,20 @@ def through_its_module(spot: Spot) -> Candidate:
     source = spot.source
     makers = ("export.export", "export.load", ".run_decompositions")
     made = [c for c in source.nodes(ast.Call) if source.dotted(c.func).endswith(makers)]
-    kept = (s for s in source.nodes(ast.Assign) if s.value in made)
-    firsts = {ast.unparse(s.targets[0]): s.lineno for s in reversed(list(kept))}
     edits = [
         source.append(call.func, ".module()")
         for call in source.nodes(ast.Call)
-        if call.func in made or call.lineno > firsts.get(ast.unparse(call.func), call.lineno)
+        if call.func in made or _is_a_program(spot.at(call), ast.unparse(call.func), made)
     ]
     return Candidate(reason="calling the program's module", edits=edits, is_safe=True)
+
+
+def _is_a_program(spot: Spot, name: str, made: list[ast.Call]) -> bool:
+    """By the latest assignment to that name, in the scope that it comes from."""
+    is_local = name in locals_of(spot.function)
+    assigned = assignments_to(name, spot.function if is_local else spot.source.tree)
+    earlier = [each for each in assigned if each.lineno < spot.statement.lineno] or assigned
+    return bool(earlier) and earlier[-1].value in made
 
 
 def with_a_flag_off(export: Spot, flags: tuple[tuple[str, str], ...]) -> Iterator[Candidate]:
@@ -68,7 +74,7 @@ def _passed_everywhere(export: Spot, name: str) -> list[Edit]:
     edits = [
         added(keywords, entry) if keywords else source.with_keyword(call, "kwargs", f"{{{entry}}}")
     ]
-    if isinstance(shapes, ast.Tuple | ast.List):
+    if isinstance(shapes, ast.Tuple | ast.List) and shapes.elts:
         edits.append(source.append(shapes.elts[-1], ", None"))
     elif shapes:
         edits.append(added(shapes, f'"{name}": None'))

@@ -150,11 +150,26 @@ def _is_always_set(spot: Spot, node: ast.expr) -> bool:
         isinstance(p, ast.Subscript) or (isinstance(p, ast.Attribute) and own_attribute(p.value))
         for p in parts
     )
+    guards = _guards_of(spot, node)
     return (
         {own_attribute(part) for part in parts} <= known | {""}
-        and not is_deep
+        and not (is_deep and (guards or not spot.at(node).has_run))
+        and not any(re.search(r"None|hasattr|isinstance", guard) for guard in guards)
         and not nodes_in(init, ast.Return)
     )
+
+
+def _guards_of(spot: Spot, node: ast.expr) -> list[str]:
+    """The earlier tests of the module's attributes, which may be there to keep it from raising."""
+    source = spot.source
+    tests = [b.test for b in nodes_in(spot.function, ast.If)]
+    tests += [b.test for b in nodes_in(spot.function, ast.IfExp)]
+    parts = (part for test in tests for part in getattr(test, "values", [test]))
+    earlier = (part for part in parts if source.range_of(part)[1] <= source.range_of(node)[0])
+    # Another case of the same setting guards nothing.
+    setting = f"{ast.unparse(node.left)} == " if isinstance(node, ast.Compare) else "?"
+    texts = map(ast.unparse, earlier)
+    return [text for text in texts if "self." in text and not text.startswith(setting)]
 
 
 def static_expression(spot: Spot) -> list[Candidate]:
@@ -189,7 +204,7 @@ def static_expression(spot: Spot) -> list[Candidate]:
                 "Work it out in `__init__`, and keep it in an attribute.",
                 edits,
                 cost=class_edits.READ_ONCE.format(code),
-                is_safe=is_a_test and (spot.has_run or _is_always_set(spot, node)),
+                is_safe=is_a_test and _is_always_set(spot, node),
             )
         ]
     return []

@@ -134,7 +134,7 @@ def static_forward(problem: Problem) -> list[Candidate]:
                     "forward is a static method, and TorchScript passes it the module anyway.",
                     "Make it a plain method.",
                     [Edit(source.path, start, end, "def forward(self, ")],
-                    is_safe=not problem.calls_named(rf"{source.qualified_name(function)}"),
+                    is_safe=not problem.calls_named(rf"(.*\.)?{source.qualified_name(function)}"),
                 )
             )
     return found[:1]
