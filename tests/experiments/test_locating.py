@@ -186,8 +186,10 @@ class Holder(nn.Module):
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 def test_a_live_module_is_varied_and_located_and_left_as_it_was():
     before = dict(vars(torch.Tensor))
-    inputs = torch.rand(1, 6), torch.ones(1, 6, dtype=torch.int64)
-    (fault,) = faults_of(jitviz.diagnose(Holder(), inputs, capture="trace"))
+    inputs = torch.arange(6.0).square()[None], torch.ones(1, 6, dtype=torch.int64)
+    found = jitviz.diagnose(Holder(), inputs, capture="trace")
+    assert faults_of(found), str(found)
+    (fault,) = faults_of(found)
     assert (fault.rule, fault.module) == ("wrong-on-other-inputs", "pool")
     assert fault.source_line == "if mask.all():" and fault.verified
     assert dict(vars(torch.Tensor), __slotnames__=[]) == dict(before, __slotnames__=[])

@@ -74,6 +74,9 @@ def repaired(tmp_path, monkeypatch):
 NEVER_CALLED = "pass"
 CONFIG = {"top": "import argparse", "init": "self.config = argparse.Namespace(gain=2.0)"}
 REWRITTEN = {
+    "np.prod of floats that are known in __init__": case(
+        "return x * np.prod(self.parts)", init="self.parts = [0.5, 0.25]"
+    ),
     "np.max of floats": case(
         "return x / np.max([self.heat, 0.05])", init="self.heat = 1.7", end=NEVER_CALLED
     ),
@@ -184,9 +187,6 @@ REWRITTEN = {
     ),
 }
 ADVISED = {
-    "np.prod of a list of floats": case(
-        "return x * np.prod(self.parts)", init="self.parts = [0.5, 0.25]"
-    ),
     "a config that a method writes": case(
         "return x * self.config.gain", body="def cool(self):\n    self.config.gain /= 2", **CONFIG
     ),
