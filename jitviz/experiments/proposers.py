@@ -18,7 +18,6 @@ from jitviz.patches.edits.rewrites import rewrites_at
 from jitviz.patches.switches import switch_edits, with_switches
 from jitviz.record.departure import Departure, FaultPlace, Variation
 from jitviz.record.finding import Finding, is_fault
-from jitviz.record.graph import Site
 from jitviz.record.observation import Explanation
 from jitviz.record.remedy import Remedy
 from jitviz.record.run import Run
@@ -130,12 +129,8 @@ class OfARule(Proposer):
         """An edit moves lines and changes their text, so the line is that of the first draft."""
         if attempt.draft is None or self._start is None:
             return None
-        name, _, line = (fault.location or ":0").rpartition(":")
-        paths = (path for path in attempt.draft.texts if str(Site(path, 0)) == f"{name}:0")
-        first = next(
-            (attempt.draft.line_in(self._start, path, int(line)) for path in paths), int(line)
-        )
-        return fault.rule, name, first, fault.message if self.reads_the_original else ""
+        location = attempt.draft.location_in(self._start, fault.location)
+        return fault.rule, location, fault.message if self.reads_the_original else ""
 
 
 class OfPlaces(Proposer):

@@ -155,6 +155,13 @@ class Draft:
         is_edited = was and now and was.text != now.text
         return diffs.original_line(was.text, now.text, line) if was and now and is_edited else line
 
+    def location_in(self, earlier: Draft, location: str | None) -> str | None:
+        """The same for a finding's location, such as `net.py:14`."""
+        name, _, line = (location or "").rpartition(":")
+        for path in (path for path in self.texts if str(Site(path, 0)) == f"{name}:0"):
+            return f"{name}:{self.line_in(earlier, path, int(line))}"
+        return location
+
     def moved_to(self, other: Draft, edits: Iterable[Edit]) -> list[Edit] | None:
         """Edits of this draft, for one that lacks its earlier ones. None if their lines differ."""
         moved = []

@@ -18,7 +18,6 @@ from jitviz.common.units import counted, listed
 from jitviz.patches.draft import Draft
 from jitviz.record.departure import BakedBranches, NotCompared, RefusedSize, Variation
 from jitviz.record.finding import Finding, is_fault
-from jitviz.record.graph import Site
 from jitviz.record.record import Record
 from jitviz.record.remedy import VERDICTS, Remedy, Verdict
 from jitviz.record.run import Run
@@ -353,11 +352,9 @@ class Judge:
 
     def _place_before(self, finding: Finding) -> tuple[str, str | None]:
         """Its rule, and its location in the text before the change."""
-        name, _, line = (finding.location or "").rpartition(":")
         if self._change.drafts:
             before, after = self._change.drafts
-            for path in (path for path in after.texts if str(Site(path, 0)) == f"{name}:0"):
-                return finding.rule, f"{name}:{after.line_in(before, path, int(line))}"
+            return finding.rule, after.location_in(before, finding.location)
         return finding.rule, finding.location
 
 

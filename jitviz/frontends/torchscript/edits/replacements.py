@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
+from jitviz.frontends.torchscript.edits.baked_values import code_for
 from jitviz.frontends.torchscript.edits.problem import Spot
 from jitviz.frontends.torchscript.edits.syntax import applied
 from jitviz.patches.annotations import spelled
@@ -82,8 +83,7 @@ def _of_the_first_parameter(spot: Spot, call: ast.Call) -> Replacement | None:
             path = spot.types.first_parameter(spot.owner, own_attribute(module)) if is_known else ""
             if not path:
                 return Replacement(call, advice="Name a parameter, as in `self.layer.weight`.")
-            steps = (f"[{step}]" if step.isdigit() else f".{step}" for step in path.split("."))
-            return Replacement(call, spot.source.code(module) + "".join(steps))
+            return Replacement(call, code_for(spot.source.code(module), path))
     return None
 
 
