@@ -37,6 +37,8 @@ class Stack(nn.Module):
 
 
 X = torch.zeros(64, 256)
+# Beside other tests, a second thread may wait longer for a core than the slow part takes.
+ONE_THREAD = jitviz.Settings(threads=1)
 LINE = f"test_profiling.py:{Widen.forward.__code__.co_firstlineno + 2}"
 
 
@@ -58,7 +60,7 @@ def saved(folder):
 @pytest.mark.extended
 def test_the_slow_module_line_and_operator_are_named(make, tmp_path):
     target = make(tmp_path)
-    found = jitviz.profile(target, X, repeat=4)
+    found = jitviz.profile(target, X, repeat=4, settings=ONE_THREAD)
     first = found.hotspots[0]
     assert (first.module, first.location, first.operator) == ("layers.1", LINE, "aten::mm")
     assert sum(each.share for each in found.hotspots) == pytest.approx(1)
@@ -72,6 +74,7 @@ def test_a_scripts_profile_is_saved_colours_its_graph_and_prints_as_json(script,
     path = script("""
         import torch
         from torch import nn
+        torch.set_num_threads(1)
         net = nn.Sequential(nn.Linear(256, 4096), nn.Sequential(nn.Linear(4096, 1)))
         model = torch.jit.freeze(torch.jit.script(net.eval()))
         model(torch.zeros(64, 256))
