@@ -263,23 +263,25 @@ def migrate(
     args: Any = None,
     *,
     against: Any = None,
+    method: str = "forward",
     **keywords: Unpack[Keywords],
 ) -> Migration:
-    """Turn a model into a `.pt2`, with free sizes where it can, and verify it in a fresh process.
+    """Turn a model into a `.pt2` or ONNX, with free sizes, and verify it in a fresh process.
 
     If that cannot be done, it raises with the modules and lines in the way, and writes nothing.
 
     Args:
         target: A TorchScript model or its file, an nn.Module, or a script that makes one.
-        output: The `.pt2` file to write.
+        output: The `.pt2` or `.onnx` file to write.
         args: Example inputs. A script has its own.
         against: For a TorchScript model, the nn.Module that it was made from. That is then exported
             and compared with, so that no mistake of a trace's gets through.
+        method: The method to migrate, in place of `forward`.
 
     The other arguments are those of `replay`.
     """
     with progress_in_view() as paint:
-        done = request_of(target, args, keywords, against).migrate(output, paint)
+        done = request_of(target, args, keywords, against, method).migrate(output, paint)
     if not done.verified:
         raise JitvizError(str(done))
     return done

@@ -78,10 +78,12 @@ def takes_keywords(
     return decorate
 
 
-def request_of(thing: Any, args: Any, keywords: Keywords, against: Any = None) -> Request:
+def request_of(
+    thing: Any, args: Any, keywords: Keywords, against: Any = None, method: str = "forward"
+) -> Request:
     given: dict[str, Any] = {**_DEFAULTS, **keywords}
     inputs = from_values(args, given.pop("kwargs"), given.pop("calls"))
-    target = Target(thing, inputs, given.pop("capture"), given.pop("argv"), against=against)
+    target = Target(thing, inputs, given.pop("capture"), given.pop("argv"), method, against)
     settings = given.pop("settings")
     if not isinstance(settings, Settings | None):
         raise JitvizError("settings takes a jitviz.Settings, such as Settings(optimize=False).")

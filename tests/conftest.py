@@ -22,6 +22,7 @@ settings.register_profile(
     database=None,
 )
 settings.load_profile("seeded")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 # A shell's `&` has Ctrl-C ignored, which the processes that tests interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

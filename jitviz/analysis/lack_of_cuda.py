@@ -29,6 +29,11 @@ def lacks_cuda(run: Run) -> bool:
     return bool(_NO_CUDA.search(failure.message) or _INSISTS.match(line))
 
 
+def lacks_tensorrt(run: Run) -> bool:
+    """Whether the script died of importing Torch-TensorRT, which is not installed."""
+    return run.failure is not None and run.failure.message == "No module named 'torch_tensorrt'"
+
+
 def is_the_stand_ins_error(run: Run) -> bool:
     """Whether the script died of something that a GPU has and the CPU cannot give."""
     failure = run.failure

@@ -244,21 +244,21 @@ def shrink(
 
 @jitviz.command()
 @_target
-@click.option("-o", "--output", required=True, metavar="FILE", help="The .pt2 to write.")
-@_spec_option
-@_call_option
+@click.option("-o", "--output", required=True, metavar="FILE", help="The .pt2 or .onnx to write.")
+@_input_options
 @json_option
 @run_options
 def migrate(target: str, output: str, specs: tuple[str, ...], as_json: bool, **given: Any) -> int:
-    """Turn the TorchScript model of TARGET into an exported program, and verify that.
+    """Turn the TorchScript model of TARGET into an exported program or ONNX, and verify that.
 
-    The exit status is 1 if something is in the way. Then nothing is written.
+    The exit status is 1 if something is in the way. Then nothing is written. It is 1 too for a
+    workaround, which is written.
     """
     request = _request(target, specs, given)
     with progress() as paint:
         done = request.migrate(output, paint)
     click.echo(json.dumps(json_written(done)) if as_json else terminal.printable(str(done)))
-    return int(not done.verified)
+    return int(done.status != "fixed")
 
 
 @jitviz.command()

@@ -92,7 +92,7 @@ def _why_not_compared(run: Run, has_eager: bool) -> str:
         return "the run did not finish."
     has_calls = any(call.origin == "script" for call in run.calls)
     has_a_trace = any(build.kind == "trace" and build.returned for build in run.builds)
-    has_an_export = any(build.kind == "export" and build.returned for build in run.builds)
+    has_an_export = any(build.is_an_export and build.returned for build in run.builds)
     fails_before_a_call = run.failure is not None and bool(run.observed(Compiled))
     if (
         has_calls

@@ -7,7 +7,7 @@ import dataclasses
 import os
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -58,6 +58,7 @@ class _Obstacle:
     what: str
     module: str | None
     site: Site | None
+    advice: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,15 +70,21 @@ class _Conversion:
     has_source: bool
     is_a_trace: bool
     route: str = ""
-    sizes: dict[str, list[int | tuple[str, int | None, int | None]]] = field(default_factory=dict)
+    other_methods: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    """The names of the input tensors. The next two have an item for each."""
+    sizes: tuple[tuple[int | tuple[int | None, int | None], ...], ...] = ()
+    varying: tuple[tuple[int, ...], ...] = ()
+    """The axes on which the original takes another size."""
+    least: tuple[tuple[int, int, int], ...] = ()
+    """An input, an axis, and the size below which it is made to raise."""
     seconds: tuple[float, ...] = ()
+    quantization_step: float = 0.0
     was_busy: bool = False
     torchscript_is_wrong_for: tuple[str, ...] = ()
     is_in_training: bool = False
     why_fixed: str = ""
     fixed_inputs: tuple[str, ...] = ()
-    frozen_state: tuple[str, ...] = ()
-    is_wrong_when_empty: bool = False
     obstacles: tuple[_Obstacle, ...] = ()
 
 
@@ -101,8 +108,8 @@ def migrate(
     paint: Callable[[Record, str], None] = lambda record, doing: None,
 ) -> Migration:
     destination = destination_of(output).absolute()
-    if destination.suffix != ".pt2" or destination.is_dir():
-        raise JitvizError(f"{output} must be a file whose name ends in .pt2.")
+    if destination.suffix not in (".pt2", ".onnx") or destination.is_dir():
+        raise JitvizError(f"{output} must be a file whose name ends in .pt2 or .onnx.")
     subject = migratable(target)
     with (
         writing_errors(output),
@@ -115,14 +122,16 @@ def migrate(
         if done is None:
             raise JitvizError(f"The migration was stopped, and {output} was not written.")
         if done.verified:
-            os.replace(shutil.move(draft, folder.path), destination)
+            # ONNX keeps weights of over 1.5 GB in a second file, which the first one names.
+            for file in filter(Path.exists, (draft.with_name(f"{draft.name}.data"), draft)):
+                os.replace(shutil.move(file, folder.path), destination.with_name(file.name))
     return dataclasses.replace(done, output=Path(output))
 
 
 def migration(subject: Migratable, draft: Path) -> Experiment[Migration]:
     """`draft` is in a scratch folder. It holds the program afterwards, if that is verified."""
     cases = str(draft.with_name("cases.pt"))
-    task = Convert(str(draft), cases, subject.files)
+    task = Convert(str(draft), cases, subject.files, subject.method)
     run = yield from _run(subject.replayable, "exporting it", task=task, patch=subject.patch)
     found = next(iter(run.observed(_Conversion)), None)
     if found is None:
@@ -132,20 +141,18 @@ def migration(subject: Migratable, draft: Path) -> Experiment[Migration]:
             + (
                 why
                 or (
-                    "jitviz saw no TorchScript model with inputs in it. Have the script call its "
-                    "model once, or give the nn.Module itself."
+                    "jitviz saw no TorchScript model with inputs in it. Have the script call "
+                    f"its model's {subject.method} once, or give the nn.Module itself."
                 )
             )
         )
     is_a_function = found.name == "PlaceholderModule"  # what torch wraps a saved one in
     name = subject.replayable.subject.name if is_a_function else found.name
-    failed = Migration(output=draft, verified=False, name=name)
+    name += "" if subject.method == "forward" else f".{subject.method}"
+    failed = Migration(output=draft, verified=False, name=name, other_methods=found.other_methods)
     if not found.route:
         obstacles = tuple(_located(each, run) for each in found.obstacles)
-        is_a_branch = any("Python branch" in each.what for each in obstacles)
-        return dataclasses.replace(
-            failed, obstacles=obstacles, remarks=(_BRANCH_ADVICE,) if is_a_branch else ()
-        )
+        return dataclasses.replace(failed, obstacles=obstacles, remarks=_next_steps(found, draft))
     fresh = yield from _run(
         exported_file(draft), "checking it in a fresh process", task=CheckConversion(cases)
     )
@@ -156,6 +163,7 @@ def migration(subject: Migratable, draft: Path) -> Experiment[Migration]:
         return dataclasses.replace(
             failed,
             obstacles=(Obstacle(f"in a fresh process with only torch, the program fails. {why}"),),
+            remarks=("If it needs an operator of a package's, write that with torch's own.",),
         )
     return _verified(failed, found, check)
 
@@ -175,6 +183,21 @@ def _run(subject: Any, doing: str, **spec: Any) -> Experiment[Run]:
     return run
 
 
+def _next_steps(found: _Conversion, output: Path) -> tuple[str, ...]:
+    steps = [each.advice for each in found.obstacles if each.advice]
+    steps += [_BRANCH_ADVICE for each in found.obstacles if "Python branch" in each.what]
+    if steps:
+        return tuple(dict.fromkeys(steps))
+    other = (
+        "Or write ONNX, with a name that ends in .onnx: that keeps loops and quantized operators."
+        if output.suffix == ".pt2"
+        else "Or write a .pt2, which has all of torch's operators."
+    )
+    if found.has_source:
+        return ('Run fix on the nn.Module with capture="export", to look for a patch.', other)
+    return ("Give the nn.Module as against=, or the script that makes the model.", other)
+
+
 def _located(found: _Obstacle, run: Run) -> Obstacle:
     site, names = found.site and in_its_cell(found.site), source_map_of(run)
     site = names.site(site) if names and site else site
@@ -186,9 +209,12 @@ def _verified(start: Migration, found: _Conversion, check: _Check) -> Migration:
         return tuple(row["label"] for row in check.rows if row["verdict"] in verdicts)
 
     free, fixed = [], []
-    for name, sizes in found.sizes.items():
+    least = {(at, axis): size for at, axis, size in found.least}
+    lost = []
+    for at, (name, sizes) in enumerate(zip(found.inputs, found.sizes, strict=True)):
+        lost += [f"axis {a} of {name}" for a in found.varying[at] if isinstance(sizes[a], int)]
         own = [
-            f"axis {axis}{_range(size)}"
+            f"axis {axis}{_range(size, least.get((at, axis)))}"
             for axis, size in enumerate(sizes)
             if not isinstance(size, int)
         ]
@@ -201,16 +227,13 @@ def _verified(start: Migration, found: _Conversion, check: _Check) -> Migration:
             "The TorchScript model was itself wrong for "
             f"{listed(found.torchscript_is_wrong_for)}. The program follows the source."
         )
-    if found.frozen_state:
+    gives_up = f"The model takes other sizes on {listed(lost)}, and this does not." if lost else ""
+    if lost and found.why_fixed:
+        gives_up += f" With all sizes free: {found.why_fixed.rstrip('.')}."
+    if found.quantization_step:
         remarks.append(
-            f"A call of the model changes {listed(found.frozen_state)}, but the program keeps the "
-            "first value. If the outputs depend on that, keep it in a buffer."
-        )
-    if found.is_wrong_when_empty:
-        remarks.append("For an empty batch the program gives another result, and no error.")
-    if found.why_fixed:
-        remarks.append(
-            f"Some sizes are fixed, since with all of them free: {found.why_fixed.rstrip('.')}."
+            "The model is quantized, and the two runtimes round in other ways. Up to 1% of the "
+            f"values may be one step of {found.quantization_step:.3g} apart."
         )
     if found.was_busy:
         remarks.append("The machine was busy, so the two times are doubtful.")
@@ -223,6 +246,7 @@ def _verified(start: Migration, found: _Conversion, check: _Check) -> Migration:
         start,
         verified=True,
         route=found.route,
+        gives_up=gives_up,
         reference="the eager source" if found.has_source else "the TorchScript model",
         free_sizes=tuple(free),
         fixed_sizes=tuple(fixed),
@@ -236,9 +260,9 @@ def _verified(start: Migration, found: _Conversion, check: _Check) -> Migration:
     )
 
 
-def _range(size: tuple[str, int | None, int | None]) -> str:
-    """torch starts every range at 2, and takes 1 all the same."""
-    _, least, most = size
-    limits = [f"from {least}"] if least and least > 2 else []
+def _range(size: tuple[int | None, int | None], guarded: int | None) -> str:
+    """torch starts every range at 2, and takes 0 and 1 all the same unless they are guarded."""
+    least, most = size[0] if size[0] and size[0] > 2 else guarded, size[1]
+    limits = [f"from {least}"] if least else []
     limits += [f"up to {most}"] if most and most < 2**31 else []
     return f" ({' '.join(limits)})" if limits else ""

@@ -41,6 +41,7 @@ def profiling(ledger: Ledger, first: Step, model: Model | None) -> Experiment[No
     call = call and dataclasses.replace(call, graph=graph_of(run, call))
     if call is None or call.graph not in run.graphs or run.outcome not in ("finished", "raised"):
         why = "no call of a compiled model returned" if call is None else "the run did not finish"
+        why = "its graph is not known" if call and call.graph not in run.graphs else why
         ledger.add_gap(baseline, f"Nothing was profiled: {why}.")
         return
     spec = dataclasses.replace(serving_spec(ledger, baseline), task=Profile(call.key))

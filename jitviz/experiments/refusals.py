@@ -34,7 +34,7 @@ def refuse_unusable_model(subject: Subject, run: Run) -> None:
             'capture="trace", or use a %%jitviz cell.'
         )
     # Among releases, that one does not load it is the answer.
-    if failure.span and failure.span.kind == "load" and run.purpose != "release":
+    if failure.span and failure.span.category == "build" and run.purpose != "release":
         causes = causes_in(Evidence(run, Draft("", "")))
         why = " ".join(f"{each.reason} {each.advice}" for each in causes)
         raise JitvizError(
@@ -50,6 +50,11 @@ def refuse_unusable_model(subject: Subject, run: Run) -> None:
         raise JitvizError(
             f"The inputs of {subject.name} could not be made in a fresh process. Give plain "
             f"tensors, or make them in a %%jitviz cell. It raised {gist(failure)}"
+        )
+    if failure.call and said.startswith(("input_handles[", "expected inputs vector size")):
+        raise JitvizError(
+            f"The inputs do not fit {subject.name}: {said.splitlines()[0]}. Give inputs like those "
+            "that it was exported with."
         )
     problem, has_signature, signature = said.partition("Declaration: ")
     if failure.call and has_signature and "interpreter" not in problem:

@@ -329,7 +329,8 @@ class Search:
         )
         # A patch runs with no override, unless those are what make the fault show.
         is_fatal = any(rule_named(f.rule).symptom in ("hang", "crash") for f in proposer.faults)
-        kept = self._run.settings if is_fatal and not change.is_a_switch else Settings()
+        runtime = Settings(runtime=self._run.settings.runtime)  # which no line can choose
+        kept = self._run.settings if is_fatal and not change.is_a_switch else runtime
         settings = kept if patch else proposal.settings or Settings()
         patience = PATIENCE if compares.twin or original else 1.0
         doing = f"trying {proposal.title}{proposer.progress}"

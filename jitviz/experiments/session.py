@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from jitviz.analysis.lack_of_cuda import lacks_cuda
+from jitviz.analysis.lack_of_cuda import lacks_cuda, lacks_tensorrt
 from jitviz.errors import JitvizError
 from jitviz.experiments.diagnosis import compared_replay, diagnosis
 from jitviz.experiments.fixing import fixing
@@ -38,6 +38,7 @@ from jitviz.subjects.replayable import Replayable, Script
 
 if TYPE_CHECKING:
     from jitviz.environments.installation import Installation
+    from jitviz.environments.libtorch import Compilation
     from jitviz.subjects.targets import Target
 
 PAINT_INTERVAL = 0.1
@@ -134,12 +135,13 @@ class Session:
         self._keeps_a_spare = False
         self._revision: object = None
         """Of the script that ran last."""
-        self._needing_a_stand_in: set[object] = set()
+        self._stand_ins: dict[object, dict[str, Any]] = {}
+        """By revision, the fields of a RunSpec that the script has failed without."""
         self._ongoing: _Ongoing | None = None
         self._waiting: _Ongoing | None = None
         """The experiment that begins once the stopped one has wound up."""
         self._supervisor: Supervisor | None = None
-        self._installation: Installation | None = None
+        self._installation: Installation | Compilation | None = None
         self._prelude: ServerStart | _Pause | None = None
 
     @property
@@ -316,7 +318,7 @@ class Session:
     def _text_of(self, run: Run) -> str:
         return self.script.text_of(run.patch) if self.script else ""
 
-    def _current(self) -> Supervisor | Installation | ServerStart | _Pause | None:
+    def _current(self) -> Supervisor | Installation | Compilation | ServerStart | _Pause | None:
         with self._lock:  # between one run and the next, another thread must not see none
             return self._supervisor or self._installation or self._prelude
 
@@ -331,8 +333,8 @@ class Session:
             ongoing.answer(Obstructed(obstacle))
         elif self.as_a_model and self._could_not_be_loaded(run):
             self.replayable, self.script = self.as_a_model(), None
-        elif self._needs_a_stand_in(run):
-            self._needing_a_stand_in.add(self._revision)
+        elif lacking := self._stand_in_lacking(run):
+            self._stand_ins.setdefault(self._revision, {}).update(lacking)
         else:
             early = run.ended_early
             ongoing.has_seen_the_end |= run.outcome == "finished" and not early
@@ -345,10 +347,16 @@ class Session:
         is_first = self.replayable is self.script and not self._ledger.record.runs
         return is_first and run.outcome == "raised" and not run.builds
 
-    def _needs_a_stand_in(self, run: Run) -> bool:
+    def _stand_in_lacking(self, run: Run) -> dict[str, Any]:
         """Only a script that fails without one gets it. One that chooses is left to choose."""
-        is_allowed = not self.options.require_cuda and not isinstance(self.replayable, Model)
-        return is_allowed and self._revision not in self._needing_a_stand_in and lacks_cuda(run)
+        if self.options.require_cuda or isinstance(self.replayable, Model):
+            return {}
+        lacking = {
+            "cuda_stand_in": lacks_cuda(run) and "cpu",
+            "tensorrt_stand_in": lacks_tensorrt(run),
+        }
+        given = self._stand_ins.get(self._revision, {})
+        return {name: value for name, value in lacking.items() if value and name not in given}
 
     def _located(self, run: Run) -> Run:
         if run.baseline is None:
@@ -398,7 +406,7 @@ class Session:
                     trials.prepare_new_process(job)
 
     def _job_for(self, step: Step, ongoing: _Ongoing) -> Job | None:
-        """None if its torch must be installed first, which this begins."""
+        """None if its torch or its C++ program must be made first, which this begins."""
         replayable = step.subject or self.replayable
         launch = replayable.launch(step.settings, step.spec.compares.twin)
         if step.spec.patch and (draft := replayable.draft()):
@@ -428,8 +436,16 @@ class Session:
             spare.want(id(self), options.python)
         spec = step.spec
         self._revision = launch.revision
-        if launch.revision in self._needing_a_stand_in and not spec.cuda_stand_in:
-            spec = dataclasses.replace(spec, cuda_stand_in="cpu")
+        needed = self._stand_ins.get(launch.revision, {})
+        spec = dataclasses.replace(spec, **{k: getattr(spec, k) or v for k, v in needed.items()})
+        if step.settings.runtime == "libtorch":
+            from jitviz.environments import libtorch
+
+            if not (caller := libtorch.caller_for(options.python)).exists():
+                self._installation = libtorch.Compilation(options.python)
+                return None
+            # The stacks of this process would only show it waiting.
+            spec = dataclasses.replace(spec, libtorch_caller=str(caller), samples=False)
         may_end_in_time = not (ongoing.has_seen_the_end or ongoing.stretch) or spec.baseline is None
         return Job(launch, step.settings, options, spec, self._workspace, may_end_in_time)
 

@@ -15,6 +15,12 @@ AROUND_TRACES = "around each trace"
 AT_START = "at process start"
 AT_LOAD = "at load"
 AT_COMPILE = "at each torch.compile"
+_CUDNN_SETTERS = {
+    "benchmark": "Benchmark",
+    "deterministic": "Deterministic",
+    "enabled": "UserEnabled",
+    "allow_tf32": "AllowTF32",
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,8 @@ class Declaration:
     help: str
     code: Callable[[Any], str]
     """The Python that does the same without jitviz."""
+    cpp: Callable[[Any], str] | None = None
+    """The same for a program that is built on LibTorch."""
     is_context: bool = False
     """Whether that is a context manager for each call, and not statements."""
     choices: tuple[SettingValue, ...] = ()
@@ -72,10 +80,15 @@ def cudnn_flag(flag: str, applied: str) -> Any:
     tracing = applied == AROUND_TRACES
     when = "while tracing, which bakes it into the graph" if tracing else "during each call"
     comment = "  # before torch.jit.trace" if tracing else ""
+
+    def cpp(on: bool) -> str:
+        return f"at::globalContext().set{_CUDNN_SETTERS[flag]}CuDNN({spell(on)});"
+
     return declare(
         applied,
         flag,
         f"torch.backends.cudnn.{flag} {when}.",
         lambda on: f"torch.backends.cudnn.{flag} = {on}{comment}",
+        None if tracing else cpp,
         choices=(True, False),
     )

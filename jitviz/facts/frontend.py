@@ -26,8 +26,8 @@ class Signature(NamedTuple):
 class ModelFile(NamedTuple):
     """A kind of file that holds a saved model. It is usually a zip archive."""
 
-    members: frozenset[str]
-    """It is known by any one of these, below its top folder."""
+    member: str
+    """A pattern for the name of a member that it is known by, below its top folder."""
     load_code: str
     """A Python expression that loads it, with `{path}` to fill in. It may use `device`."""
     magic: bytes = b""
@@ -38,6 +38,8 @@ class ModelFile(NamedTuple):
     """An expression for the (args, kwargs) that the file has in it, once it is loaded."""
     signature_reader: str = ""
     """That of one which reads its arguments' names as data, if they are not in its source code."""
+    device_code: str = ""
+    """For compiled code, which has no graph or weights to read: an expression for its device."""
 
 
 @dataclass(frozen=True)
@@ -89,4 +91,5 @@ class Frontend:
     """The `module:name` of its Dialect. Code is only named here, and imported when it is needed."""
     editor: str = ""
     """That of the Editor which explains its errors and edits the source."""
-    model_file: ModelFile | None = None
+    model_files: tuple[ModelFile, ...] = ()
+    """The first that fits a file counts. The last is what its models are saved as."""

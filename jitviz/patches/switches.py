@@ -34,7 +34,7 @@ def switch_edits(draft: Draft, run: Run, settings: Settings) -> list[Edit] | Non
         declared = DECLARED[name]
         is_flag = declared.applied == AROUND_CALLS and not declared.is_context
         if declared.applied == AT_START or (is_flag and name != "grad_first"):
-            lines += declared.code(value).split("\n")
+            lines += declared.code(value).splitlines()
     for editor in editors():
         own = editor.switch_edits(draft, run, settings)
         if own is None:

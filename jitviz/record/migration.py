@@ -1,11 +1,12 @@
-"""What came of turning a model into an exported program."""
+"""What came of turning a model into an exported program or an ONNX file."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
 
-from jitviz.common.units import counted, duration
+from jitviz.common.units import counted, duration, listed
+from jitviz.record.verification import Status
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,11 @@ class Migration:
     """Whether the file was written. It is only if it gave the original's outputs."""
     name: str = ""
     route: str = ""
-    """`export` for the eager source, or `converter` for torch's converter of TorchScript."""
+    """`export` for the eager source, `converter` for TorchScript, or `older ONNX exporter`."""
+    gives_up: str = ""
+    """For a workaround, the sizes that are no longer free."""
+    other_methods: tuple[str, ...] = ()
+    """Those of the model that are not in the file."""
     reference: str = ""
     """What it was compared with."""
     free_sizes: tuple[str, ...] = ()
@@ -46,11 +51,21 @@ class Migration:
     remarks: tuple[str, ...] = ()
     obstacles: tuple[Obstacle, ...] = ()
 
+    @property
+    def status(self) -> Status:
+        return ("workaround" if self.gives_up else "fixed") if self.verified else "faulty"
+
     def __str__(self) -> str:
         if not self.verified:
             head = f"{self.name} cannot be migrated, so nothing was written. In the way:"
             return "\n".join([head, *map(str, self.obstacles), *self.remarks])
-        how = "exported from its eager source" if self.route == "export" else "by torch's converter"
+        how = (
+            "exported from its eager source"
+            if self.route == "export"
+            else f"by torch's {self.route}"
+        )
+        where = "by ONNX Runtime " if self.output.suffix == ".onnx" else ""
+        methods = f"{listed(self.other_methods)}: migrate each by itself, with --method or method="
         before, after = duration(self.seconds_before or 0), duration(self.seconds_after or 0)
         rows = {
             "free sizes": "; ".join(self.free_sizes) or "none",
@@ -59,12 +74,14 @@ class Migration:
             "equal for": ", ".join(self.equal),
             "refuses": ", ".join(self.refused),
             "not compared": ", ".join(self.not_compared),
+            "left out": methods if self.other_methods else "",
             "a call": f"{before} before, {after} after",
         }
         return "\n".join(
             [
                 f"Wrote {self.output}: {self.name}, {how}.",
-                "Verified: loaded in a fresh process, it gives the outputs of "
+                *([f"Workaround: {self.gives_up}"] if self.gives_up else []),
+                f"Verified: loaded {where}in a fresh process, it gives the outputs of "
                 f"{self.reference} for {counted(len(self.equal), 'input')}.",
                 *(f"  {title + ':':<14}{text}" for title, text in rows.items() if text),
                 *self.remarks,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from jitviz.record.patch import Patch
-from jitviz.record.settings import Settings, overrides, snippet
+from jitviz.record.settings import Settings, cpp_snippet, overrides, snippet
 from jitviz.record.verification import Check, Grade, Status
 
 Verdict = Literal[
@@ -91,3 +91,8 @@ class Remedy:
         if self.release:
             return f"# pip install torch=={self.release}"
         return self.edit.code if self.edit else snippet(self.settings)
+
+    @property
+    def cpp(self) -> str:
+        """With runtime=libtorch, the same as lines of C++."""
+        return cpp_snippet(self.settings)

@@ -23,6 +23,12 @@ from jitviz.facts.declaration import (
 )
 from jitviz.facts.registry import all_frontends
 
+_GRAD_GUARDS = {
+    "enabled": "torch::AutoGradMode with_grad(true);",
+    "no_grad": "torch::NoGradGuard no_grad;",
+    "inference_mode": "c10::InferenceMode inference_mode;",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class _CallSettings:
@@ -31,6 +37,7 @@ class _CallSettings:
         "grad",
         "The autograd mode of each call.",
         lambda mode: f"torch.{'enable_grad' if mode == 'enabled' else mode}()",
+        lambda mode: _GRAD_GUARDS[mode],
         is_context=True,
         choices=("enabled", "no_grad", "inference_mode"),
         cost=lambda mode: "" if mode == "enabled" else "No gradient flows through these calls.",
@@ -41,6 +48,10 @@ class _CallSettings:
         "The first N calls of each callable run with grad on, whatever grad says.",
         lambda count: (
             f"with torch.enable_grad():\n    for _ in range({count}):\n        model(*inputs)"
+        ),
+        lambda count: (
+            f"for (int call = 0; call < {count}; call++) {{\n"
+            f"  {_GRAD_GUARDS['enabled']}\n  model.forward(inputs);\n}}"
         ),
         minimum=0,
     )
@@ -57,6 +68,7 @@ class _ProcessSettings:
         "threads",
         "The number of threads for CPU kernels.",
         lambda count: f"torch.set_num_threads({count})",
+        lambda count: f"at::set_num_threads({count});  // from <ATen/Parallel.h>",
         minimum=1,
     )
     device: str | None = declare(
@@ -124,15 +136,28 @@ def has_grad(settings: Settings) -> bool:
 
 def snippet(settings: Settings) -> str:
     """Lines that have the effect of `settings` on a `model` and its `inputs`."""
-    given = overrides(settings)
-    names = sorted(given, key=lambda name: _ORDER.index(DECLARED[name].applied))
-    names.sort(key=lambda name: name == "grad_first")  # its calls come after every flag
-    own = (DECLARED[name].code(given[name]) for name in names if not DECLARED[name].is_context)
+    own = (
+        declared.code(value) for declared, value in _in_order(settings) if not declared.is_context
+    )
     lines = [*filter(None, own)]
     contexts = call_contexts(settings)
     if contexts:
         lines += [f"with {', '.join(contexts)}:", "    output = model(*inputs)"]
     return "\n".join(lines)
+
+
+def cpp_snippet(settings: Settings) -> str:
+    """The same for C++, for a run that was made from there. Nothing if none of it is for C++."""
+    given = _in_order(settings) if settings.runtime == "libtorch" else []
+    lines = [declared.cpp(value) for declared, value in given if declared.cpp]
+    return "\n".join([*lines, "auto output = model.forward(inputs);"]) if lines else ""
+
+
+def _in_order(settings: Settings) -> list[tuple[Declaration, SettingValue]]:
+    given = overrides(settings)
+    names = sorted(given, key=lambda name: _ORDER.index(DECLARED[name].applied))
+    names.sort(key=lambda name: name == "grad_first")  # its calls come after every flag
+    return [(DECLARED[name], given[name]) for name in names]
 
 
 def call_contexts(settings: Settings) -> list[str]:

@@ -20,7 +20,7 @@ class Span:
     category: str
     """Such as call, build, compile, backward or save. A front end may add its own."""
     kind: str = ""
-    """Which of its category it is. For a build: script, trace, freeze and so on."""
+    """Which of its category it is. For a build: script, trace and so on, or a dotted name."""
     name: str = ""
     """Of the model or file that it worked on."""
     started: float = 0.0
@@ -40,12 +40,18 @@ class Span:
         return None
 
     @property
+    def is_an_export(self) -> bool:
+        return self.kind in ("export", "torch.onnx.export")
+
+    @property
     def returned(self) -> bool:
         return self.finished and not self.raised
 
     @property
     def action(self) -> str:
         """Such as `torch.jit.trace`, or `a call`."""
+        if "." in self.kind:
+            return self.kind
         return frontend_named(self.frontend).namespace + self.kind if self.kind else self.category
 
     def __str__(self) -> str:

@@ -20,6 +20,7 @@ from jitviz.patches.edits.spots import UserCode
 from jitviz.record.departure import Variation
 from jitviz.record.finding import Finding
 from jitviz.record.graph import BREAK, Graph, Site
+from jitviz.record.handoff import HandedToTensorRT
 from jitviz.record.record import MODEL_SCRIPT, Record
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings
@@ -116,6 +117,14 @@ class Case:
     def failed_call(self, entry: Entry) -> Call | None:
         call = self.run.failure.call if self.run.failure else None
         return call if call and (call.graph, call.method) == (entry.key, entry.method) else None
+
+    def handed_to_tensorrt(self, entry: Entry) -> HandedToTensorRT | None:
+        """Also if a model that was made of it was, as by freezing."""
+        for handed in self.run.observed(HandedToTensorRT):
+            graph = self.run.graphs.get(-1 if handed.graph is None else handed.graph)
+            if graph and entry.key in (handed.graph, graph.provenance.source):
+                return handed
+        return None
 
     def with_settings(self, **changes: Any) -> Settings:
         return dataclasses.replace(self.run.settings, **changes)

@@ -32,6 +32,10 @@ _ADVICE = {
     "no_grad": "Call `.detach()` on what the block computes, or script the model.",
     "rebound": "Write into the buffer with `copy_` or `mul_`, or script the model.",
     "hook": "Register it on a parameter, or write a `torch.autograd.Function`.",
+    "frozen": "Keep it in a buffer.",
+    "folded": "Switch off Inductor's joint_graph_constant_folding, or give the buffer two values.",
+    "stateless": "An ONNX file keeps nothing between calls. Take it as an input, and return it.",
+    "translated": "Write that step with other options or operators, or do it outside the model.",
     "data": "Write `.detach()` for `.data`.",
     "bool": "Script the module that branches, or the whole model, or use `torch.where`.",
     "iter": "Script the module that loops, or the whole model.",
@@ -93,6 +97,10 @@ def cause_in_words(place: FaultPlace, module: str | None) -> str:
         )
     if place.kind == "rebound":
         return f"The trace loses an update: this line gives `{name}` a new tensor."
+    if place.kind in ("frozen", "stateless"):
+        return f"`{name}` is frozen at its value during the export, though this line changes it."
+    if place.kind == "folded":
+        return f"AOTInductor takes `{name}` for a constant, as it does any buffer of one value."
     if place.kind == "attribute":
         value = place.was or "another tensor"
         return f"The model keeps an old value: `{name}` was {value} when it was compiled{instead}."
@@ -113,6 +121,7 @@ def _of_a_node(place: FaultPlace) -> str:
         "pass": f"The optimizer's pass {place.name} {mistake}.",
         "no_grad": "The trace does not keep this `no_grad`.",
         "hook": "The trace does not keep this hook.",
+        "translated": f"The first operator that is wrong in ONNX is this `{place.name}`.",
         "optimized": f"The optimizer goes wrong at this {place.name}.",
         "script": f"TorchScript gives {variable} another value than Python does.",
     }.get(place.kind, "The fault is here.")

@@ -177,7 +177,8 @@ class Job:
         self.piped_input = options.piped_input
         self.workspace = workspace or Workspace()
         spec = self.spec
-        is_altered = spec.patch or overrides(settings) or spec.cuda_stand_in or spec.drops_writes
+        has_a_stand_in = spec.cuda_stand_in or spec.tensorrt_stand_in
+        is_altered = spec.patch or overrides(settings) or has_a_stand_in or spec.drops_writes
         named = (each.partition("=")[2] or each for each in launch.arguments)
         self.plan = self.workspace.plan(
             revision=launch.revision,

@@ -95,6 +95,7 @@ class Convert:
     path: str
     cases: str
     files: Mapping[str, Any]
+    method: str
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,9 @@ class RunSpec:
     """Inductor's folder. By default it is the user's for a plain replay, and else an empty one."""
     cuda_stand_in: str = ""
     """The device that takes the place of CUDA, if there is none."""
+    tensorrt_stand_in: bool = False
+    libtorch_caller: str = ""
+    """For runtime=libtorch, the path of the C++ program."""
     max_calls: int | None = None
     """The calls after which it has answered its question."""
     ends_early: bool = False

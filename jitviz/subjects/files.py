@@ -111,14 +111,17 @@ def model_file_at(path: Path) -> ModelFile:
 
 
 def _flatbuffer(start: bytes) -> ModelFile | None:
-    kinds = (frontend.model_file for frontend in all_frontends().values())
-    return next((kind for kind in kinds if kind and kind.magic and kind.magic == start[4:8]), None)
+    return next((kind for kind in _model_files() if kind.magic and kind.magic == start[4:8]), None)
 
 
 def _model_file(names: list[str]) -> ModelFile | None:
     members = {name.partition("/")[2] or name for name in names}
-    kinds = (frontend.model_file for frontend in all_frontends().values())
-    return next((kind for kind in kinds if kind and kind.members & members), None)
+    fitting = (k for k in _model_files() if any(re.fullmatch(k.member, name) for name in members))
+    return next(fitting, None)
+
+
+def _model_files() -> list[ModelFile]:
+    return [kind for frontend in all_frontends().values() for kind in frontend.model_files]
 
 
 def _kind_of_archive(path: Path) -> FileKind:

@@ -93,8 +93,7 @@ class LiveModel:
         if self._kind == "graph":
             raise JitvizError("A bare graph can be drawn but not run. Pass its module or function.")
         name = live.name_of(self._target.owner if self._kind == "method" else self._target)
-        file_kind = frontend_named(FRONTEND).model_file
-        assert file_kind is not None
+        file_kind = frontend_named(FRONTEND).model_files[-1]
         return Model(
             name,
             self._save,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jitviz.errors import JitvizError
+from jitviz.facts.frontend import ModelFile
 from jitviz.facts.registry import frontend_named
 from jitviz.record.patch import Patch
 from jitviz.subjects.inputs import Inputs
@@ -29,9 +30,26 @@ class Migratable:
     torchscript: Replayable | None = None
     """What keeps the file of a live TorchScript model from being removed."""
     patch: Patch | None = None
+    method: str = "forward"
 
 
 def migratable(target: Target) -> Migratable:
+    method = target.method
+    modules = [each for each in (target.thing, target.against) if hasattr(each, "named_modules")]
+    if lacking := next((each for each in modules if not hasattr(each, method)), None):
+        raise JitvizError(
+            f"{type(lacking).__name__} has no method {method!r}. Name one that it has."
+        )
+    if target.is_script or target.is_eager_module:
+        target = dataclasses.replace(target, method="forward")
+    elif not target.is_file and method != "forward":
+        target = dataclasses.replace(target, thing=getattr(target.thing, method))
+    subject = _migratable(target)
+    called = getattr(subject.torchscript or subject.replayable, "method", method)
+    return dataclasses.replace(subject, method=called)
+
+
+def _migratable(target: Target) -> Migratable:
     if inspect.isfunction(target.thing):
         raise JitvizError(
             "torch.export takes no plain function. Call it from an nn.Module's forward."
@@ -86,7 +104,10 @@ def _of_its_script(target: Target, script: ModuleScript, torchscript: Model | No
 
 
 def exported_file(path: Path) -> Model:
-    """A script that only loads it."""
-    kind = frontend_named("export").model_file
-    assert kind is not None
+    """A script that only loads it. For an ONNX file, one that only has its path."""
+    kind = (
+        ModelFile("", "{path!r}")
+        if path.suffix == ".onnx"
+        else frontend_named("export").model_files[-1]
+    )
     return Model(path.name, path, Inputs(), 0, lambda path: None, kind)

@@ -194,8 +194,8 @@ class Model:
 
     def _script(self, path: str) -> str:
         load = self._file_kind.load_code.format(path=path)
-        example = self._file_kind.example_code
-        return _model_script(load, self.method, self._inputs, self._rounds, example, self._modes)
+        kind = self._file_kind
+        return _model_script(load, self.method, self._inputs, self._rounds, kind, self._modes)
 
     def _run_eager(self, folder: Path, settings: Settings) -> Path:
         assert self.eager is not None
@@ -268,7 +268,7 @@ def model_launch(
 
 
 def _model_script(
-    load: str, method: str, inputs: Inputs, rounds: int | None, example: str, modes: list[Modes]
+    load: str, method: str, inputs: Inputs, rounds: int | None, kind: ModelFile, modes: list[Modes]
 ) -> str:
     lines = [
         "import torch",
@@ -279,11 +279,11 @@ def _model_script(
     if rounds == 0:
         return "\n".join(lines) + "\n"
     if inputs.follow_the_model and inputs:
-        lines += _TO_THE_MODELS_GPU
+        lines += [f"device = {kind.device_code}"] if kind.device_code else _TO_THE_MODELS_GPU
     if inputs.calls:
         lines.append(f"calls = torch.load({INPUTS!r}, map_location=device)")
-    elif example and not inputs:
-        lines.append(f"calls = [{example}]")
+    elif kind.example_code and not inputs:
+        lines.append(f"calls = [{kind.example_code}]")
     else:
         made = (
             each + (".to(device=device)" if "torch." in each else "") for each in inputs.expressions

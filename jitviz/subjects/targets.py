@@ -113,7 +113,13 @@ class Target:
         if kind == "model":
             self._refuse_script_arguments()
             file_kind, inputs = files.model_file_at(path), self.inputs
-            if file_kind.reader:  # a damaged file is refused before torch is given it
+            if file_kind.device_code and not inputs:
+                raise JitvizError(
+                    f"{path} has no example in it. Give its inputs: --input or args=."
+                )
+            if (
+                file_kind.reader and not file_kind.device_code
+            ):  # a damaged file is refused before it is run
                 pkgutil.resolve_name(file_kind.reader)(path)
             return Model(path.name, path, inputs, repeat, self._save_inputs, file_kind, self.method)
         if self.method != "forward":

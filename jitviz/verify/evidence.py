@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from jitviz.common.units import counted, listed
 from jitviz.record.comparison import Comparison
 from jitviz.record.departure import EqualGradients, NotCompared, Variation
+from jitviz.record.handoff import HandedToTensorRT, LibTorchComparison
 from jitviz.record.run import Run
 from jitviz.record.verification import Check
 
@@ -91,6 +92,24 @@ def variation_checks(rows: Sequence[Variation], may_refuse_sizes: bool) -> Itera
             yield Check(name, "unchecked", f"No {name} were compared: {why}.")
 
 
+def libtorch_checks(run: Run) -> Iterator[Check]:
+    compared = run.observed(LibTorchComparison)
+    if wrong := next((call for call in compared if call.verdict == "differs"), None):
+        yield Check("C++", "failed", f"From C++, {wrong.detail}.")
+    elif equal := sum(call.verdict == "equal" for call in compared):
+        detail = f"From C++ it gives Python's outputs in {counted(equal, 'call')}."
+        yield Check("C++", "passed", detail)
+    elif compared:
+        detail = f"Its outputs from C++ were not compared with Python's: {compared[0].detail}."
+        yield Check("C++", "unchecked", detail)
+
+
+def tensorrt_checks(run: Run) -> Iterator[Check]:
+    for handed in run.observed(HandedToTensorRT)[:1]:
+        why = "its outputs were not compared" if handed.has_run else "TensorRT itself did not run"
+        yield Check("TensorRT", "unchecked", f"Only what TensorRT is given was checked: {why}.")
+
+
 def without_a_pass(checks: Sequence[Check]) -> list[Check]:
     """Those that are unchecked as a whole, and not just in part."""
     passed = {check.name for check in checks if check.result == "passed"}
@@ -99,7 +118,7 @@ def without_a_pass(checks: Sequence[Check]) -> list[Check]:
 
 def has_one_path(run: Run) -> bool:
     """Whether a model of it holds only what its example did."""
-    return any(build.kind in ("trace", "export") for build in run.builds)
+    return any(build.kind == "trace" or build.is_an_export for build in run.builds)
 
 
 def _has_calls(run: Run) -> bool:

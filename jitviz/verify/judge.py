@@ -82,6 +82,7 @@ class Judge:
         self._names = {name for fault in faults for name, _ in fault.calls}
         self._stall = Stall(self._baseline, faults, self._known, change.settings.grad_first or 0)
         self._is_timed = change.is_a_switch or "hang" in self._symptoms
+        self._was_hopeless = False
         comparing = record.comparison_for(baseline)
         self._earlier = comparing.comparisons if comparing else ()
         rows = comparing.observed(Variation) if comparing else []
@@ -90,7 +91,9 @@ class Judge:
         self._may_lack_outputs = record.subject.kind == "model" and comparing is None
 
     def is_hopeless(self, run: Run) -> bool:
-        return self._is_timed and self._stall.is_hopeless(run)
+        """It stays so. A call that seemed slow as it ran may turn out quicker by its own clock."""
+        self._was_hopeless |= self._is_timed and self._stall.is_hopeless(run)
+        return self._was_hopeless
 
     def untried(self, reason: str) -> Remedy:
         at, settings = self._position, self._change.settings
@@ -275,6 +278,8 @@ class Judge:
         if outputs.result != "unchecked" or not (has_nothing_to_show or self._may_lack_outputs):
             yield self._drift(run) or outputs
         yield from evidence.gradient_checks(run, own)
+        yield from evidence.libtorch_checks(run)
+        yield from evidence.tensorrt_checks(run)
         was_wrong = {(r.callable, r.label) for r in self._earlier_rows if not is_about_outputs}
         rows = [row for row in run.observed(Variation) if row.callable not in excused]
         rows = [row for row in rows if (row.callable, row.label) not in was_wrong]

@@ -55,8 +55,10 @@ def verification_of(record: Record, position: int | None) -> Verification:
     # Its own example says little of a trace.
     unvaried = evidence.without_a_pass(varied) if is_promised and evidence.has_one_path(run) else []
     untried = list(map(_untried_check, comparing.observed(Untried)[:_MAX_UNTRIED]))
+    untried += evidence.tensorrt_checks(run)
     missing = outputs if is_missing else next(iter([*untried, *unvaried]), None)
-    return Verification([*checks, *varied, *untried, *_limits_of(run)], missing)
+    checks += [*varied, *evidence.libtorch_checks(run), *untried, *_limits_of(run)]
+    return Verification(checks, missing)
 
 
 def status_of(

@@ -17,6 +17,7 @@ class Callee:
     """Whether it may be a trace, which returns tuples for all else."""
     has_modes = True
     """Whether it still obeys train(), eval() and its flags."""
+    has_gradients = True
     is_loaded = False
     first_stage = ""
     """The step that made it, where its front end blames one."""

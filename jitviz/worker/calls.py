@@ -12,7 +12,7 @@ import functools
 import os
 import sys
 from time import perf_counter_ns
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, NamedTuple
 
 import torch
 
@@ -49,6 +49,13 @@ def directly(*positional: Any, **kwargs: Any) -> Any:
     return positional[0](*positional[1:], **kwargs)
 
 
+class Measured(NamedTuple):
+    """What a call gives that was timed in another process."""
+
+    result: Any
+    nanoseconds: int
+
+
 class CallTimer:
     def __init__(
         self,
@@ -76,7 +83,7 @@ class CallTimer:
         self._overrides = overrides
         self._failures = failures
         self._forked_calls = ForkedCalls(channel)
-        self._starvation = meters.Starvation()
+        self.starvation = meters.Starvation()
         self._memory = ""
         self._memory_due = 0
         self._output_bound = 0
@@ -95,12 +102,15 @@ class CallTimer:
         original: Any,
         identify: Callable[[Any], tuple[Callee, str] | None],
         untimed: Any = None,
+        timed: Any = None,
     ) -> Any:
         """A timed stand-in for `original`, which is called as `original(function, *args)`.
 
         `identify` gives a function's Callee and the call's origin, such as "script". If it gives
-        None, the call is not timed, and goes to `untimed` if there is one.
+        None, the call is not timed, and goes to `untimed` if there is one. Any other goes to
+        `timed`, if there is one.
         """
+        timed = timed or original
 
         def call(*positional: Any, **kwargs: Any) -> Any:
             function, args = positional[0], positional[1:]
@@ -111,7 +121,7 @@ class CallTimer:
                     self._before_call()
                     try:
                         index = next(indices)
-                        return self._time(original, function, args, kwargs, context, index)[0]
+                        return self._time(timed, function, args, kwargs, context, index)[0]
                     except Exception:
                         found = identify(function)
                         if found:
@@ -127,7 +137,7 @@ class CallTimer:
             if found[1] == "script":
                 self._before_call()
             try:
-                return self._watch(found[0], original, function, args, kwargs, found[1])
+                return self._watch(found[0], timed, function, args, kwargs, found[1])
             except Exception:
                 found[0].after_error(function)
                 raise
@@ -184,11 +194,11 @@ class CallTimer:
             def make() -> Any:
                 nonlocal seconds, plan
                 meters.wait_for(gpus)
-                self._starvation.mark()
+                self.starvation.mark()
                 made, taken = self._time(original, function, args, kwargs, context, index, gpus)
                 seconds = taken / 1e9
                 if seconds > _MAY_HAVE_STARVED_SECONDS:
-                    waited = self._starvation.since_mark()
+                    waited = self.starvation.since_mark()
                     self._channel.send("starved", name=callee.name, index=index, seconds=waited)
                 plan = callee.latest_plan()
                 return made
@@ -257,6 +267,8 @@ class CallTimer:
                 meters.wait_for(gpus)
             ended = perf_counter_ns()
             raised = "0"
+            if type(result) is Measured:
+                result, started = result.result, ended - result.nanoseconds
         except BaseException as error:
             ended = perf_counter_ns()
             self._failures.note_call(error, span)

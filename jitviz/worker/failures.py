@@ -90,6 +90,13 @@ class Failures:
             self._channel.send("thread_failure", error=about, thread=thread, span=span)
 
 
+def cause_of(error: BaseException) -> BaseException:
+    """The ONNX exporter wraps an error in one that only names the step that failed."""
+    while error.__cause__ is not None and type(error).__module__.startswith("torch.onnx"):
+        error = error.__cause__
+    return error
+
+
 def describe_error(error: BaseException) -> dict[str, Any]:
     """An error as plain data, with the fields of the host's Failure."""
     summary = traceback.TracebackException.from_exception(error)
@@ -97,8 +104,13 @@ def describe_error(error: BaseException) -> dict[str, Any]:
     while link is not None:
         link.stack[:] = _without_ours(link.stack)
         link = link.__cause__ or link.__context__
-    text, message = map(sites.without_our_lines, ("".join(summary.format()), _said_by(error)))
     frames = [(frame.filename, frame.lineno or 0) for frame in summary.stack]
+    if cause_of(error) is not error:
+        error = cause_of(error)
+        frames += [
+            (f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)
+        ]
+    text, message = map(sites.without_our_lines, ("".join(summary.format()), _said_by(error)))
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno or 0))
     location = sites.users_own(frames + sites.quoted_in(message))

@@ -13,10 +13,10 @@ import time
 import types
 from typing import Any
 
-from . import children, patched_sources, spawned
+from . import children, patched_sources, spawned, tensorrt_stand_in
 from .channel import Channel
 from .failures import Failures
-from .import_hook import after_import
+from .import_hook import after_import, expect
 from .isolation import linux
 from .isolation.isolation import Isolation
 from .own_files import OwnFiles
@@ -51,6 +51,9 @@ def main() -> None:
         # Exit handlers run once the script's threads are done, and its own handlers come first.
         atexit.register(Watcher(channel, job, files, failures, isolation, adapters).finish)
 
+    if job["tensorrt_stand_in"]:
+        tensorrt_stand_in.install()
+    expect(tensorrt_stand_in.PACKAGE)
     after_import("torch", watch_torch, lambda: channel.send("importing"))
     files.watch()
     _run_script(channel, job, failures)

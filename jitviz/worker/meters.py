@@ -44,7 +44,8 @@ class Starvation:
     make a healthy call a hundred times slower.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, process: int | str = "self") -> None:
+        self._process = process
         self._waits: dict[str, int] = {}
         self._read_at = -1.0
 
@@ -60,7 +61,7 @@ class Starvation:
 
     def _read(self) -> None:
         waits = {}  # apart, since another thread may be summing the last ones
-        for path in glob.glob("/proc/self/task/*/schedstat"):
+        for path in glob.glob(f"/proc/{self._process}/task/*/schedstat"):
             with contextlib.suppress(OSError), open(path, "rb") as file:
                 waits[path] = int(file.read().split()[1])
         self._waits, self._read_at = waits, time.perf_counter()

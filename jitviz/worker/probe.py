@@ -61,6 +61,10 @@ class Probe:
     def used(self, model: Any) -> None:
         """That model has become a part of another, or is called within one."""
 
+    def replaced(self, model: Any) -> None:
+        """The script has written another model over its file, and never loaded it."""
+        self.used(model)
+
     def around(self, call: Invocation, make: Callable[[], Any]) -> Any:
         """For a call of the script's. `make` makes it, and its result must be returned."""
         return make()

@@ -110,6 +110,10 @@ class Watcher:
         for probe in self._probes:
             probe.used(model)
 
+    def replaced(self, model: Any) -> None:
+        for probe in self._probes:
+            probe.replaced(model)
+
     def _end_early(self, calls: int, is_late: bool) -> None:
         self.channel.send("ended_early", calls=calls, by_the_time_limit=is_late)
         self._deadline = time.perf_counter() + self.job["timeout"]

@@ -36,12 +36,25 @@ class Signed(nn.Module):
         return x * 2 if x.sum() > 0 else x - 1
 
 
-class Counting(nn.Module):
-    seen = 0
+class Codec(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder, self.decoder = nn.Linear(8, 4), nn.Linear(4, 8)
 
     def forward(self, x):
-        self.seen += 1
-        return x * self.seen
+        return self.decoder(self.encoder(x))
+
+    @torch.jit.export
+    def encode(self, x):
+        return self.encoder(x)
+
+
+class Decay(nn.Module):
+    def forward(self, x):
+        level = torch.zeros_like(x[:, 0])
+        for step in range(x.size(1)):
+            level = level * 0.9 + x[:, step]
+        return level
 
 
 def small_cnn():
@@ -113,15 +126,23 @@ def test_a_scripted_branch_keeps_both_sides(script, tmp_path):
 @pytest.mark.extended
 def test_a_loop_that_cannot_be_converted_is_named_with_its_module(tmp_path):
     model = torch.jit.script(nn.Sequential(nn.Tanh(), Walk()))
-    with pytest.raises(JitvizError, match=r"module 1, test_migrating.py:\d+: a loop"):
+    with pytest.raises(JitvizError, match=r"(?s)module 1, test_migrating.py:\d+: a loop.*\.onnx"):
         jitviz.migrate(model, tmp_path / "new.pt2", torch.ones(4))
     assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.extended
-def test_python_state_that_an_export_drops_is_found(tmp_path):
-    with pytest.raises(JitvizError, match="the first input again"):
-        jitviz.migrate(Counting(), tmp_path / "new.pt2", torch.ones(2, 2), capture="trace")
+def test_a_method_goes_to_onnx_and_the_others_are_named(tmp_path, command):
+    import onnxruntime
+
+    module, output = Codec().eval(), tmp_path / "encode.onnx"
+    torch.jit.script(module).save(tmp_path / "codec.pt")
+    given = "--input", "float32[1,8]", "--method", "encode"
+    status, out, _ = command("migrate", tmp_path / "codec.pt", "-o", output, *given)
+    assert status == 0 and "Codec.encode" in out and "left out:     forward" in out
+    x = torch.rand(5, 8)
+    (served,) = onnxruntime.InferenceSession(output).run(None, {"x": x.numpy()})
+    torch.testing.assert_close(torch.from_numpy(served), module.encode(x))
 
 
 def test_it_migrates_on_torch_2_16(tmp_path, python_with):
@@ -184,28 +205,20 @@ def test_what_was_set_after_scripting_is_in_the_program(script, tmp_path):
     assert torch.export.load(done.output).module()(torch.full((2, 4), 9.0)).tolist()[0] == [6.0] * 4
 
 
-class Limited(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.calls = 0
-
-    def forward(self, x, scale: float):
-        self.calls += 1
-        if x.size(0) == 0:
-            return torch.ones(3)
-        return x.mean(0) * scale
-
-
-class Centred(nn.Module):
-    def forward(self, x):
-        return x - x.mean(0) if x.size(0) > 1 else x
-
-
 @pytest.mark.extended
-def test_the_report_names_all_that_the_program_holds_fixed(tmp_path):
-    done = jitviz.migrate(Limited(), tmp_path / "new.pt2", (torch.rand(4, 3), 2.0))
-    assert done.fixed_inputs == ("x is float32", "scale = 2.0")
-    assert "changes calls" in str(done) and "an empty batch" in str(done)
-    done = jitviz.migrate(Centred(), tmp_path / "new.pt2", torch.rand(4, 3))
-    assert (done.free_sizes, done.fixed_sizes) == (("x: axis 1",), ("x: axis 0 = 4",))
-    assert "for batch 1" in str(done)
+def test_a_loop_of_a_fixed_length_is_written_as_a_workaround(tmp_path, command):
+    torch.jit.script(Decay()).save(tmp_path / "old.pt")
+    given = "-o", tmp_path / "new.pt2", "--input", "float32[1,5]", "--json"
+    status, out, _ = command("migrate", tmp_path / "old.pt", *given)
+    done = json.loads(out)
+    assert (status, done["status"], done["verified"]) == (1, "workaround", True)
+    assert "axis 1 of x" in done["gives_up"] and done["free_sizes"] == ["x: axis 0"]
+    served, x = torch.export.load(tmp_path / "new.pt2").module(), torch.rand(3, 5)
+    torch.testing.assert_close(served(x), Decay()(x))
+    with pytest.raises(AssertionError, match="Guard failed"):
+        served(torch.rand(3, 6))
+
+
+def test_a_method_that_is_not_there_is_refused_at_once(tmp_path):
+    with pytest.raises(JitvizError, match="Codec has no method 'decode'"):
+        jitviz.migrate(Codec(), tmp_path / "new.pt2", torch.ones(1, 8), method="decode")

@@ -1,4 +1,4 @@
-"""torch.export: exported programs, and their `.pt2` files."""
+"""torch.export: its programs and `.pt2` files, and what ONNX and AOTInductor make of them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from jitviz.facts.frontend import Frontend, ModelFile
 _CODE = "jitviz.frontends.export"
 _RULES = (
     "export_error",
+    "no_onnx_operator",
     "refused_input",
     "wrong_when_exported",
     "exported_in_training",
@@ -20,18 +21,31 @@ FRONTEND = Frontend(
     name="export",
     adapter="export.adapter",
     namespace="torch.export.",
-    used_by=r"torch\.export|from torch import .*\bexport\b",
+    used_by=r"torch\.(export|onnx)|from torch import .*\b(export|onnx)\b|aoti_",
     preloads=("torch._dynamo", "torch.export._trace"),
     rules=tuple(f"{_CODE}.rules.{name}" for name in _RULES),
     reports_compilations=True,
     inputs="flattened",
     dialect=f"{_CODE}.dialect:FxDialect",
-    stages={"export": "as exported", "load": "as loaded", "run_decompositions": "decomposed"},
-    model_file=ModelFile(
-        frozenset({"archive_format", "serialized_exported_program.json"}),
-        f"{_PROGRAM}.module()",
-        reader=f"{_CODE}.archive:read_program",
-        signature_reader=f"{_CODE}.archive:read_signature",
-        example_code="program.example_inputs",
+    stages={
+        "export": "as exported",
+        "load": "as loaded",
+        "run_decompositions": "decomposed",
+        "onnx": "as translated to ONNX",
+    },
+    model_files=(
+        ModelFile(
+            r"data/aotinductor/.*",
+            'torch._inductor.aoti_load_package(open({path!r}, "rb"))',
+            reader=f"{_CODE}.archive:read_program",
+            device_code='model.get_metadata()["AOTI_DEVICE_KEY"]',
+        ),
+        ModelFile(
+            r"archive_format|serialized_exported_program\.json",
+            f"{_PROGRAM}.module()",
+            reader=f"{_CODE}.archive:read_program",
+            signature_reader=f"{_CODE}.archive:read_signature",
+            example_code="program.example_inputs",
+        ),
     ),
 )

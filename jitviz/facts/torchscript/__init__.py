@@ -12,6 +12,8 @@ _RULES = (
     "slow_build",
     "device_mismatch",
     "removed_function",
+    "fails_in_libtorch",
+    "on_the_cpu_for_tensorrt",
     "differs_from_eager",
     "wrong_on_other_inputs",
     "slower_than_eager",
@@ -61,9 +63,11 @@ FRONTEND = Frontend(
     },
     dialect=f"{_CODE}.dialect.dialect:TorchScriptDialect",
     editor=f"{_CODE}.edits.editor:TorchScriptEditor",
-    model_file=ModelFile(
-        frozenset({"constants.pkl", "model.json"}),
-        "torch.jit.load({path!r}, map_location=device)",
-        b"PTMF",
+    model_files=(
+        ModelFile(
+            r"constants\.pkl|model\.json",
+            "torch.jit.load({path!r}, map_location=device)",
+            b"PTMF",
+        ),
     ),
 )

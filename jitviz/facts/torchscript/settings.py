@@ -11,6 +11,7 @@ from jitviz.facts.declaration import (
     AT_START,
     cudnn_flag,
     declare,
+    spell,
 )
 
 _PRIVATE = "It uses a private switch of torch's, which holds for every model in the process."
@@ -24,6 +25,20 @@ def _executor_code(executor: str) -> str:
         "# before the first call, and before any checked trace\n"
         f"torch._C._jit_set_profiling_executor({executor != 'legacy'})\n"
         f"torch._C._jit_set_profiling_mode({executor == 'profiling'})"
+    )
+
+
+def _executor_cpp(executor: str) -> str:
+    return (
+        f"torch::jit::getExecutorMode() = {spell(executor != 'legacy')};\n"
+        f"torch::jit::getProfilingMode() = {spell(executor == 'profiling')};"
+    )
+
+
+def _fuser_cpp(on: bool) -> str:
+    return (
+        "// from <torch/csrc/jit/passes/tensorexpr_fuser.h>\n"
+        f"torch::jit::setTensorExprFuserEnabled({spell(on)});"
     )
 
 
@@ -48,9 +63,17 @@ class TorchScriptSettings:
         "optimize",
         "Whether the JIT profiles and optimizes the graph (torch.jit.optimized_execution).",
         lambda on: f"torch.jit.optimized_execution({on})",
+        lambda on: f"torch::jit::setGraphExecutorOptimize({spell(on)});  // in each calling thread",
         is_context=True,
         cost=lambda on: "" if on else "These calls run unoptimized, so no kernels are fused.",
         choices=(True, False),
+    )
+    runtime: str | None = declare(
+        AROUND_CALLS,
+        "runtime",
+        "With libtorch, each call is made and timed in a C++ program, and compared with Python's.",
+        lambda runtime: "",
+        choices=("python", "libtorch"),
     )
     trace_cudnn_benchmark: bool | None = cudnn_flag("benchmark", AROUND_TRACES)
     trace_cudnn_deterministic: bool | None = cudnn_flag("deterministic", AROUND_TRACES)
@@ -78,6 +101,7 @@ class TorchScriptSettings:
         "executor",
         "Which of torch's three graph executors runs the calls.",
         _executor_code,
+        _executor_cpp,
         choices=("profiling", "simple", "legacy"),
         cost=lambda executor: _PRIVATE,
     )
@@ -86,6 +110,7 @@ class TorchScriptSettings:
         "fuser",
         "Whether the JIT fuses operations into generated kernels.",
         _fuser_code,
+        _fuser_cpp,
         cost=lambda on: _PRIVATE,
         choices=(True, False),
     )

@@ -78,7 +78,7 @@ def _json_in(path: Path) -> tuple[Any, dict[str, str]]:
         if not members:
             raise JitvizError(
                 f"{path} has no exported program in it, as when AOTInductor made it. Give the "
-                "file that torch.export.save writes."
+                "file that torch.export.save writes, or replay this one with its inputs."
             )
         member = min(members, key=lambda each: not each.filename.endswith("/model.json"))
         if member.file_size > MAX_JSON:

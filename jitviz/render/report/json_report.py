@@ -55,7 +55,8 @@ def json_hotspots(hotspots: Iterable[Hotspot]) -> list[dict[str, Any]]:
 
 
 def json_written(done: Repair | Migration | Shrunk) -> dict[str, Any]:
-    return {"version": VERSION, **dataclasses.asdict(done), "output": str(done.output)}
+    status = {"status": done.status} if isinstance(done, Migration) else {}
+    return {"version": VERSION, **dataclasses.asdict(done), **status, "output": str(done.output)}
 
 
 def _fields(source: object, names: str) -> dict[str, Any]:
@@ -101,7 +102,7 @@ def _remedy(remedy: Remedy) -> dict[str, Any]:
     plain = "run baseline verdict reason cures worst warm_up steady cut_short outputs code patch"
     checks = list(map(dataclasses.asdict, remedy.checks))
     settings = overrides(remedy.settings)
-    return {"settings": settings, "checks": checks} | _fields(remedy, plain + " release status")
+    return {"settings": settings, "checks": checks} | _fields(remedy, plain + " release status cpp")
 
 
 def _call(call: Call, run: Run) -> dict[str, Any]:

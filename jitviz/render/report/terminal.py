@@ -118,6 +118,8 @@ def _fix(fix: Fix) -> Iterator[RenderableType]:
     yield from ("", _text(heading, "bold"))
     for line in fix.lines:
         yield Text(printable(line.text), _DIFF_STYLES[line.kind], overflow="fold")
+    if fix.remedy.cpp:
+        yield from ("", _text("In C++:", "bold"), Text(fix.remedy.cpp, overflow="fold"))
     yield ""
     yield from (_text(cost, "yellow") for cost in fix.costs)
     yield Text.assemble(Text(fix.lead, _TONE_STYLES[fix.tone]), _text(f" {fix.reason}"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from typing import Any, Callable
 
 import torch
@@ -44,6 +45,22 @@ def parameter_versions(owner: Any) -> list[int]:
 def copy_sharing_parameters(module: Any) -> Any:
     """A deep copy would double them, and fails on weight_norm."""
     return _copy_of(module, copied, {})
+
+
+def copy_with_own_parameters(module: Any) -> Any:
+    """For a model that is written to a file, while the script may train on."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return deepcopy(module)
+    own: dict[int, Any] = {}
+
+    def copy_of(tensor: Any) -> Any:
+        if isinstance(tensor, torch.nn.Parameter) and id(tensor) not in own:
+            own[id(tensor)] = torch.nn.Parameter(tensor.detach().clone(), tensor.requires_grad)
+        return own.get(id(tensor), tensor)
+
+    twin = _copy_of(module, lambda value: map_tensors(copied(value), copy_of), {})
+    getattr(twin, "__dict__", {}).pop("_compiled_call_impl", None)  # which calls the first
+    return twin
 
 
 def copy_sharing_tensors(module: Any) -> Any:

@@ -9,6 +9,7 @@ import torch
 from ..callee import Callee, Invocation
 from .compare import Outcome, Verdict, compare
 from .copies import copy_sharing_parameters
+from .served import Served
 from .state import Snapshot, assigned_by
 from .twins import OlderTwin, SavedTwin, Twin, reference_in
 
@@ -39,6 +40,19 @@ class Lineage:
         return is_a_module and not isinstance(self.model, torch.jit.ScriptModule)
 
     @property
+    def is_traced(self) -> bool:
+        return self.stages[0][0] == "trace" or (
+            isinstance(self.model, Served) and self.model.is_traced
+        )
+
+    @property
+    def flattens(self) -> bool:
+        """Whether it may give a sequence, where eager gives a dict or an object."""
+        if isinstance(self.model, Served):
+            return self.model.flattens
+        return self.has_one_path and not self.is_exported
+
+    @property
     def has_a_reference(self) -> bool:
         """Whether its twin is what the user named, and not what it was compiled from."""
         return self.stages[0][0] == "load"
@@ -57,8 +71,9 @@ class Lineage:
         """For the twin's latest call."""
         # Freezing is meant to end all training, and a file does not say that it is frozen.
         may_not_learn = len(self.stages) > 1 or self.has_a_reference or self.is_exported
-        aspects = ("dtype", "device", "values", *(() if may_not_learn else ("requires_grad",)))
-        got = dict(got, flattens=self.has_one_path and not self.is_exported)
+        device = () if self.is_exported and self.flattens else ("device",)
+        aspects = ("dtype", *device, "values", *(() if may_not_learn else ("requires_grad",)))
+        got = dict(got, flattens=self.flattens)
 
         def calibrate() -> Any:
             if "rounding" not in expected:  # the search for the place compares with it again

@@ -24,6 +24,7 @@ from ..rng import Generators
 from . import values
 from .compare import Outcome
 from .copies import copied
+from .served import Served
 from .state import kept_state
 
 _MAX_INPUT_ELEMENTS = 2**22
@@ -63,6 +64,7 @@ class Before:
             "python_drew": generators.python_drew,
             "grad": torch.is_grad_enabled(),
             "is_coarse": bool(modes.autocasts()),
+            **(self._model.outcome_facts if isinstance(self._model, Served) else {}),
         }
 
 

@@ -15,7 +15,7 @@ import torch
 _INDEX = "index.jsonl"
 _SAME = 1e-5
 # What a run of ours wrote may hold the script's own inputs, of any type.
-_TRUSTED = (
+TRUSTED = (
     {"weights_only": False} if "weights_only" in inspect.signature(torch.load).parameters else {}
 )
 
@@ -46,7 +46,7 @@ class Recording:
 
     def read(self, name: str) -> Any:
         path = os.path.join(self._folder, name)
-        return torch.load(path, **_TRUSTED) if os.path.exists(path) else None
+        return torch.load(path, **TRUSTED) if os.path.exists(path) else None
 
     def names(self, prefix: str) -> list[str]:
         found = (name for name in os.listdir(self._folder) if name.startswith(prefix))

@@ -30,6 +30,7 @@ REFUSED = "refused"
 """The verdict for inputs that an exported program's own guards turn away."""
 _GUARD = re.compile(
     r"Guard failed|Expected input at|Runtime assertion failed for expression .*\bs\d"
+    r"|Got invalid dimensions for input|unmatched dim value|dim value is too"
 )
 _LEAST_PATIENCE = 1.0
 _TIMES_THE_EXAMPLE = 20

@@ -2,64 +2,75 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from typing import Any, Callable, Iterator, NamedTuple
+import importlib.util
+from typing import Any
 
 import torch
 
 from .. import eager_times, meters
-from ..compare import trials, unlike, values
+from ..compare import trials, unlike
 from ..compare.compare import compare
 from ..compare.copies import copied, copy_sharing_parameters
 from ..compare.outcome import outcome_of, state_names
 from ..compare.state import left_as_found
-from ..compile import hooks
 from ..jit import compat
-from . import limits, obstacles, programs, shipping
+from . import kept_state, limits, migrated_files, obstacles, quantized
+from .migrated_files import Written
+from .onnx_file import WAY_OUT
+from .routes import CONVERTER, EXPORT, Attempt, Routes, Subject
 
 _WARM_UP_CALLS = 3
 _BUSY_SHARE = 0.3
-
-
-class Subject(NamedTuple):
-    source: Any
-    """The eager module, if there is one."""
-    torchscript: Any
-    is_a_trace: bool
-    """Or may be one."""
-    calls: list[Any]
 
 
 class Converter:
     def __init__(self, subject: Subject, asked: dict[str, Any]) -> None:
         self._subject, self._asked = subject, asked
         self._first = subject.calls[0]
+        self._is_for_onnx = asked["path"].endswith(".onnx")
         self._obstacles: list[dict[str, Any]] = []
-        self._why_fixed = ""
 
     def convert(self) -> dict[str, Any]:
         subject = self._subject
-        model = subject.torchscript if subject.source is None else subject.source
         report: dict[str, Any] = {
-            "name": compat.name_of(getattr(model, "function", model)),
             "has_source": subject.source is not None,
             "is_a_trace": subject.is_a_trace,
         }
         expected = self._expected()
-        if not self._obstacles:
-            for route, export in self._attempts(expected["varied"]):
-                loaded = self._tried(route, export, expected)
-                if loaded is not None:
-                    return dict(
-                        report,
-                        route=route,
-                        sizes=programs.sizes_of(loaded),
-                        why_fixed=self._why_fixed if route == "export" else "",
-                        **limits.of(self._reference, loaded.module(), subject),
-                        **self._remarks(loaded.module(), expected),
-                    )
+        if self._is_for_onnx and not self._obstacles:
+            self._note_what_onnx_lacks()
+        if self._is_for_onnx and quantized.is_quantized(self._reference()):
+            outcomes = (*expected["given"], *expected["varied"].values())
+            report["quantization_step"] = quantized.allow_for_steps(outcomes)
+        routes = Routes(subject, expected["varied"], self._obstacles)
+        for attempt in () if self._obstacles else routes.attempts(self._is_for_onnx):
+            written = self._tried(attempt, routes, expected)
+            if written is not None:
+                self._subject = subject._replace(torchscript=routes.torchscript)
+                leaves = limits.named_leaves(self._reference(), *self._first)
+                return dict(
+                    report,
+                    route=attempt.route,
+                    inputs=[name for name, leaf in leaves if torch.is_tensor(leaf)],
+                    sizes=written.sizes,
+                    least=written.least,
+                    varying=routes.varying,
+                    why_fixed=routes.why_fixed,
+                    fixed_inputs=limits.fixed_inputs(leaves),
+                    **self._remarks(written.module, expected),
+                )
         return dict(report, obstacles=list({repr(each): each for each in self._obstacles}.values()))
+
+    def _note_what_onnx_lacks(self) -> None:
+        for package in ("onnx", "onnxscript", "onnxruntime"):
+            if importlib.util.find_spec(package) is None:
+                self._note(f"the package {package} is not installed", f"Run: {WAY_OUT}")
+        for name in kept_state.carried_by(self._reference(), self._first):
+            self._note(
+                f"a call changes `{name}`, and an ONNX file keeps nothing between calls",
+                "Call eval() if that is training. Otherwise take the state as an input and return "
+                "it, or write a .pt2.",
+            )
 
     def _reference(self) -> Any:
         source = self._subject.source
@@ -78,7 +89,8 @@ class Converter:
                 is_a_dict = [type(each) for each in self._first[0]] == [dict]
                 hint = " A dict is one argument: give keywords as kwargs=." if is_a_dict else ""
                 self._note(
-                    f"the model itself raises for the given inputs: {outcome['error']}{hint}"
+                    f"the model itself raises for the given inputs: {outcome['error']}{hint}",
+                    "Give inputs that the model takes.",
                 )
             other = self._subject.torchscript if self._subject.source is not None else None
             if other is not None and not self._obstacles:
@@ -87,88 +99,39 @@ class Converter:
                 if found.word == "differs":
                     self._note(
                         "the eager module and the TorchScript model already differ on the "
-                        f"first input: {found.detail}"
+                        f"first input: {found.detail}",
+                        "Give the module that the model was made from, with the same weights.",
                     )
         return {"calls": calls, "given": given, "varied": varied}
 
-    def _attempts(self, varied: dict[str, Any]) -> Iterator[tuple[str, Callable[[], Any]]]:
-        """The one that leaves most sizes free first. torch fixes any size that is 1."""
-        subject = self._subject
-        larger = [
-            each.of(self._first)
-            for each in unlike.variations_of(self._first)
-            if each.label == "batch 2" and "result" in (varied.get(each.label) or ())
-        ]
-        examples = [*larger, self._first]
-        if subject.source is not None:
-            for example in examples:
-                yield "export", functools.partial(self._exported, example, slice(None))
-            self._why_fixed = "".join(each["what"] for each in self._obstacles[-1:])
-            is_hopeless = any(each["what"] == obstacles.BRANCH for each in self._obstacles)
-            for free in [slice(0)] if is_hopeless else (slice(1, None), slice(1), slice(0)):
-                yield "export", functools.partial(self._exported, self._first, free)
-        # A trace has one side of such a branch, and no made-up input need take the other.
-        is_baked = subject.is_a_trace and any(
-            each["what"] == obstacles.BRANCH and not obstacles.keeps(subject.torchscript, each)
-            for each in self._obstacles
-        )
-        if subject.torchscript is None and not is_baked:
-            with contextlib.suppress(Exception):  # the export's obstacle says enough
-                subject = self._subject = subject._replace(
-                    torchscript=compat.jit("script")(copy_sharing_parameters(subject.source))
-                )
-        for args, kwargs in examples if subject.torchscript is not None and not is_baked else ():
-            yield "converter", functools.partial(self._converted, (*args, *kwargs.values()))
-
-    def _converted(self, args: Any) -> Any:
-        return hooks.converter_of(self._subject.torchscript, args).convert()
-
-    def _exported(self, example: Any, free: slice) -> Any:
-        """`free` chooses the axes that may vary."""
-        is_dynamic = free != slice(0)
-        module = self._exporting = copy_sharing_parameters(self._subject.source)
-        args, kwargs = copied(example)
-        shapes = torch.export.ShapesCollection()
-        for _, tensor in values.leaves((args, kwargs)) if is_dynamic else ():
-            if torch.is_tensor(tensor):
-                shapes[tensor] = dict.fromkeys(range(tensor.dim())[free], torch.export.Dim.AUTO)
-        return torch.export.export(
-            module, tuple(args), kwargs, dynamic_shapes=shapes if is_dynamic else None, strict=False
-        )
-
-    def _tried(self, route: str, export: Callable[[], Any], expected: dict[str, Any]) -> Any:
-        """The program as it loads again, if it is right."""
+    def _tried(self, attempt: Attempt, routes: Routes, expected: dict[str, Any]) -> Written | None:
+        """None unless it is right as it loads again."""
         try:
-            with left_as_found(self._subject.torchscript), trials.plainly():
-                program = export()
+            with left_as_found(routes.torchscript), trials.plainly():
+                made = attempt.make()
         except Exception as error:
-            if route == "export":
-                self._obstacles += obstacles.of_export(
-                    error, {id(m): path for path, m in self._exporting.named_modules()}
-                )
+            if attempt.route == EXPORT:
+                paths = {id(module): path for path, module in routes.exporting.named_modules()}
+                self._obstacles += obstacles.of_export(error, paths)
             else:
                 self._obstacles += obstacles.of_conversion(
-                    error, self._subject.torchscript, self._first[0]
+                    error, routes.torchscript, self._first[0]
                 )
             return None
+        write = migrated_files.as_onnx if self._is_for_onnx else migrated_files.as_a_program
         try:
-            shipping.make_fit_to_ship(program)
-            with open(self._asked["path"], "wb") as file:
-                torch.export.save(program, file)
-            with open(self._asked["path"], "rb") as saved:
-                loaded = torch.export.load(saved)
+            with left_as_found(routes.torchscript), trials.plainly():
+                written = write(made, self._asked["path"], self._reference(), self._first)
         except Exception as error:
-            self._note(
-                f"the program cannot be saved and loaded: {type(error).__name__}: "
-                f"{str(error).strip()[:200]}"
-            )
+            self._obstacles.append(obstacles.of_writing(error, self._is_for_onnx))
             return None
-        expected["flattens"] = route == "converter" and self._subject.is_a_trace
+        is_of_a_trace = attempt.route == CONVERTER and self._subject.is_a_trace
+        expected.update(flattens=is_of_a_trace or self._is_for_onnx, names=written.input_names)
         torch.save(expected, self._asked["cases"])
-        wrong = next(filter(is_wrong, checked(loaded.module(), expected)), None)
+        wrong = next(filter(is_wrong, checked(written.module, expected)), None)
         if wrong:
-            self._note(f"for {wrong['label']}, the exported program is wrong: {wrong['detail']}")
-        return None if wrong else loaded
+            self._note(f"for {wrong['label']}, the exported model is wrong: {wrong['detail']}")
+        return None if wrong else written
 
     def _remarks(self, module: Any, expected: dict[str, Any]) -> dict[str, Any]:
         subject = self._subject
@@ -203,8 +166,8 @@ class Converter:
             ),
         }
 
-    def _note(self, what: str) -> None:
-        self._obstacles.append({"what": what, "module": None, "site": None})
+    def _note(self, what: str, advice: str = "") -> None:
+        self._obstacles.append({"what": what, "module": None, "site": None, "advice": advice})
 
 
 def checked(module: Any, expected: dict[str, Any]) -> list[dict[str, str]]:

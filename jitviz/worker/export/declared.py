@@ -39,6 +39,20 @@ def is_within(names: list[str], example: Any, shapes: Any, inputs: Any) -> bool:
     return any(given[name].shape != first[name].shape for name, _ in dims)
 
 
+def check(names: list[str], example: Any, shapes: Any, args: Any, kwargs: Any) -> None:
+    """Raises as a program's guard does, for a size that a named Dim rules out."""
+    given, first = _by_name(names, (args, kwargs)), _by_name(names, example)
+    dims = []
+    with contextlib.suppress(Exception):  # torch takes more forms of dynamic_shapes than these
+        dims = list(_dims(first, shapes))
+    for name, axis, dim in dims:
+        size = given[name].shape[axis]
+        least, most = getattr(dim, "min", None) or 0, getattr(dim, "max", None) or size
+        is_derived = hasattr(dim, "root")
+        if size != first[name].shape[axis] and (is_derived or not least <= size <= most):
+            raise AssertionError(f"Guard failed: the range of {name}.size()[{axis}]")
+
+
 def flags_of(module: Any) -> list[tuple[str, str]]:
     """forward's flags that may be on, each with the attribute that holds its default, if any."""
     found = []

@@ -20,7 +20,10 @@ from ..compare.copies import copy_sharing_parameters
 from ..describe import detached_copy, map_tensors
 from ..jit import compat
 from ..probe import Context, Probe
-from .converter import Converter, Subject, checked
+from . import methods
+from .converter import Converter, checked
+from .onnx_file import OnnxFile
+from .routes import Subject
 
 _MAX_GIVEN = 8
 _MAX_KINDS = 32
@@ -44,6 +47,7 @@ class Conversion(Probe):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._asked = self.job["task"]
+        self._method = self._asked["method"]
         self._built: dict[Any, Subject] = {}
         """By the adapter's model, in the order of their builds."""
         self._scripted: list[tuple[Any, Any]] = []
@@ -66,7 +70,7 @@ class Conversion(Probe):
                 if isinstance(subject, torch.nn.Module)
                 else _AsModule(subject)
             )
-        example = [model.examples["forward"]] if "forward" in model.examples else []
+        example = [model.examples[self._method]] if self._method in model.examples else []
         is_a_trace = steps[0] != "script"  # a file does not say
         if list(steps) == ["script"]:
             self._scripted.append((eager, result))
@@ -76,7 +80,7 @@ class Conversion(Probe):
 
     def around(self, call: Invocation, make: Callable[[], Any]) -> Any:
         subject = self._built.get(call.callee.model)
-        if subject and call.callee.method == "forward" and len(subject.calls) < _MAX_KINDS:
+        if subject and call.callee.method == self._method and len(subject.calls) < _MAX_KINDS:
             given, calls = (call.args, call.kwargs), subject.calls
             is_wanted = len(calls) < _MAX_GIVEN or _kind_of(given) not in map(_kind_of, calls)
             if is_wanted and not any(_are_the_same(given, each) for each in calls):
@@ -89,8 +93,15 @@ class Conversion(Probe):
             for eager, scripted in self._scripted:
                 _catch_up(eager, scripted)
             subject = self._subject()
-            if subject is not None:
-                self.channel.observe("conversion", **Converter(subject, self._asked).convert())
+            if subject is None:
+                return
+            model = subject.torchscript if subject.source is None else subject.source
+            about: dict[str, Any] = {
+                "name": compat.name_of(getattr(model, "function", model)),
+                "other_methods": methods.others_of(subject, self._method),
+            }
+            converter = Converter(methods.as_forward(subject, self._method), self._asked)
+            self.channel.observe("conversion", **about, **converter.convert())
 
     def _subject(self) -> Subject | None:
         files = self._asked["files"]
@@ -110,14 +121,17 @@ class Conversion(Probe):
 
 
 class ConversionCheck(Probe):
-    """For a script that only loads the program, as `model`."""
+    """For a script that only loads the program as `model`, or has an ONNX file's path there."""
 
     TASK = "check the conversion"
 
     def finish(self) -> None:
         expected = torch.load(self.job["task"]["cases"], weights_only=False)
         with self.unwatched(), torch.no_grad():
-            rows = checked(sys.modules["__main__"].model, expected)
+            model = sys.modules["__main__"].model
+            if isinstance(model, str):
+                model = OnnxFile(expected["calls"][0], expected["names"]).open(model)
+            rows = checked(model, expected)
         self.channel.observe("conversion check", rows=rows)
 
 

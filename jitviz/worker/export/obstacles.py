@@ -12,6 +12,7 @@ import torch
 
 from .. import sites
 from ..compile import hooks
+from ..failures import cause_of
 from ..jit import nodes
 
 BRANCH = "a Python branch or number that depends on a tensor's values"
@@ -49,6 +50,39 @@ def of_export(error: Exception, classes: dict[Any, str]) -> list[dict[str, Any]]
             "site": own[0] if own else None,
         }
     ]
+
+
+def of_state(name: str) -> dict[str, Any]:
+    return {
+        "what": f"a call changes `{name}`, which an export would keep at its first value",
+        "module": None,
+        "site": None,
+        "advice": "Keep it in a buffer, and use torch.where to decide by it. Or take it out.",
+    }
+
+
+def of_writing(error: Exception, is_for_onnx: bool) -> dict[str, Any]:
+    node = untranslated(error)
+    what = "it cannot be written as ONNX" if is_for_onnx else "it cannot be saved and loaded"
+    own = (site for site in node.get("stack", ()) if not site[3])
+    return {"what": f"{what}: {_gist(cause_of(error))}", "module": None, "site": next(own, None)}
+
+
+def untranslated(error: BaseException) -> dict[str, Any]:
+    """For an ONNX exporter's error about one node: its operator, and the lines that made it."""
+    chain = [error]
+    while chain[-1].__cause__ is not None and type(chain[-1]).__module__.startswith("torch.onnx"):
+        chain.append(chain[-1].__cause__)
+    frames = [frame for link in chain for frame, _ in traceback.walk_tb(link.__traceback__)]
+    own = (f for f in reversed(frames) if f.f_globals.get("__name__", "").startswith("torch.onnx"))
+    for node in (frame.f_locals["node"] for frame in own if "node" in frame.f_locals):
+        if isinstance(node, torch._C.Node):
+            return {"operator": node.kind(), "stack": sites.of_source_range(node.sourceRange())}
+        if getattr(node, "op", "") == "call_function":
+            quoted = sites.quoted_in(node.meta.get("stack_trace") or "")[::-1]
+            called = (node.meta.get("torch_fn") or ("", str(node.target)))[1].rpartition(".")[2]
+            return {"operator": called, "stack": [sites.site(*frame) for frame in quoted]}
+    return {}
 
 
 def in_a_draft(arguments: dict[str, Any]) -> list[dict[str, Any]]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
 from .. import fx_graph
 from ..checksums import Checksums
 from ..describe import describe
+from . import limits
 
 _MUTATIONS = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
 
@@ -51,20 +52,47 @@ def class_name(program: Any) -> str:
     return next(roots, "program").rpartition(".")[2]
 
 
-def sizes_of(program: Any) -> dict[str, list[Any]]:
-    """For each input tensor, each axis: its size if that is fixed, or else its name and range."""
+def changes_its_state(program: Any) -> bool:
+    """An export leaves a write to a buffer as it is, until its decompositions are run."""
+    schemas = (getattr(node.target, "_schema", None) for node in program.graph.nodes)
+    writes = any(schema is not None and schema.is_mutable for schema in schemas)
+    signature = program.graph_signature
+    return bool(
+        signature.buffers_to_mutate or (writes and (signature.buffers or program.constants))
+    )
+
+
+def guard_of(program: Any) -> Callable[[Any, Any], None]:
+    """Is given args and kwargs, and raises where the program would before its first operation."""
+    module = program.module()
+
+    def guard(args: Any, kwargs: Any) -> None:
+        if hasattr(module, "_guards_fn"):  # from torch 2.9
+            in_order = {name: kwargs.get(name) for name in program.example_inputs[1]}
+            module._guards_fn(*torch.utils._pytree.tree_leaves((args, in_order)))
+        for hook in module._forward_pre_hooks.values():
+            hook(module, args, kwargs)
+
+    return guard
+
+
+def complex_outputs(program: Any) -> list[int]:
+    """Their positions among its tensors."""
+    nodes = {node.name: node for node in program.graph.nodes}
+    given = (nodes.get(name) for name in program.graph_signature.user_outputs if name is not None)
+    examples: Any = (node and fx_graph.example_of(node) for node in given)
+    return [at for at, each in enumerate(examples) if torch.is_tensor(each) and each.is_complex()]
+
+
+def sizes_of(program: Any) -> list[list[Any]]:
+    """For each input tensor, each axis: its size if that is fixed, or else its range."""
     ranges = {str(symbol): each for symbol, each in program.range_constraints.items()}
 
     def about(size: Any) -> Any:
         if str(size).isdigit():
             return int(str(size))
         own = ranges.get(str(size))
-        limits = (str(own.lower), str(own.upper)) if own else ("", "")
-        return [str(size), *(int(each) if each.isdigit() else None for each in limits)]
+        ends = (str(own.lower), str(own.upper)) if own else ("", "")
+        return [int(end) if end.isdigit() else None for end in ends]
 
-    given = program.graph_signature.user_inputs
-    inputs = (
-        node for node in program.graph.nodes if node.op == "placeholder" and node.name in given
-    )
-    examples = {node.name: fx_graph.example_of(node) for node in inputs}
-    return {k: [*map(about, v.shape)] for k, v in examples.items() if torch.is_tensor(v)}
+    return [[*map(about, node.meta["val"].shape)] for node in limits.input_nodes(program)]

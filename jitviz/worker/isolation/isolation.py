@@ -32,6 +32,7 @@ _PROGRAMS = {"subprocess.Popen": 1, "os.system": 0, "os.exec": 1, "os.posix_spaw
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _START_THEIR_OWN = ("platform.py", "uuid.py", os.path.join("ctypes", "util.py"))
 """The other files of the standard library only pass on a command that they were given."""
+_STARTS_LIBTORCH = os.path.join("libtorch", "caller.py")
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
 
@@ -242,7 +243,8 @@ class Isolation:
     def _before_a_program(self, event: str, given: Any) -> None:
         is_refused = self._refuses_programs or (self._is_adding_calls and self._is_exposed)
         asking = _asking_file() if is_refused else ""
-        if not is_refused or sites.in_torch(asking) or _is_standard(asking) or "triton" in asking:
+        is_trusted = sites.in_torch(asking) or sites.is_ours(asking) or "triton" in asking
+        if not is_refused or is_trusted or _is_standard(asking):
             return  # such as Inductor's compiler
         command = given[_PROGRAMS[event]]
         parts = command if isinstance(command, (list, tuple)) else [command]
@@ -288,7 +290,7 @@ def _is_called_by_us() -> bool:
 def _asking_file() -> str:
     """The innermost on the stack that wants a program started."""
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
-    own = (each for each in files if not sites.is_ours(each))
+    own = (each for each in files if sites.our_file(each) in ("", _STARTS_LIBTORCH))
     return next((f for f in own if not _is_standard(f) or f.endswith(_START_THEIR_OWN)), "")
 
 

@@ -13,7 +13,7 @@ from ..compare.outcome import outcome_of
 from ..compare.state import Snapshot
 from ..compare.twins import Twin
 from ..jit import nodes
-from . import passes, scripts, traces, untraced_grad
+from . import exports, passes, scripts, traces, untraced_grad
 from .python_values import Subject
 
 WARM_CALLS = 4
@@ -35,8 +35,11 @@ class Mismatch:
         lineage, method, twin = self._lineage, self._method, self._lineage.twin
         if stage == "optimize":
             return self._in_the_optimizer()
-        if not isinstance(twin, Twin) or lineage.is_exported:
+        if not isinstance(twin, Twin):
             return None
+        if lineage.is_exported:
+            inputs = self._call.args, self._call.kwargs
+            return exports.locate(lineage.model, lineage.as_built, inputs, self._call.index)
         with self._before.again():
             twin.take_state_of(lineage.model)
             subject = Subject(

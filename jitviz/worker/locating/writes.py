@@ -15,7 +15,7 @@ from ..compare.outcome import outcome_of
 def of_an_input(function: Any, args: Any, kwargs: Any) -> Any:
     args, kwargs = copied((args, kwargs))
     tensors = [leaf for _, leaf in values.leaves((args, kwargs)) if torch.is_tensor(leaf)]
-    found = _first_change(function, args, kwargs, lambda: values.digest(tensors))
+    found = first_change(function, args, kwargs, lambda: values.digest(tensors))
     return found and found[0]
 
 
@@ -26,7 +26,7 @@ def of_a_buffer(function: Any, model: Any, args: Any, kwargs: Any) -> dict[str, 
         held.append(dict(model.named_buffers()))
         return [(name, id(buffer)) for name, buffer in held[-1].items()]
 
-    found = _first_change(function, copied(args), copied(kwargs), buffers)
+    found = first_change(function, copied(args), copied(kwargs), buffers)
     if found is None:
         return None
     site, before, after = found
@@ -34,7 +34,7 @@ def of_a_buffer(function: Any, model: Any, args: Any, kwargs: Any) -> dict[str, 
     return {"kind": "rebound", "name": name, "module": module, "site": site}
 
 
-def _first_change(function: Any, args: Any, kwargs: Any, look: Callable[[], Any]) -> Any:
+def first_change(function: Any, args: Any, kwargs: Any, look: Callable[[], Any]) -> Any:
     """The line, and what `look` gave before and after it."""
     first = look()
     found: list[Any] = []

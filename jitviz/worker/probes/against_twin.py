@@ -88,6 +88,9 @@ class AgainstTwin(Probe):
         with self._noting_a_failure("model's calls"), self.unwatched():
             self._lineages.note_build(subject, result, model, source)
 
+    def replaced(self, model: Any) -> None:
+        self._lineages.by_model.pop(model, None)
+
     def around(self, call: Invocation, make: Callable[[], Any]) -> Any:
         """Threads take turns, or one would change the state that another's twin was given."""
         lock = self._locks.setdefault(call.callee.model, threading.RLock())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import io
 import itertools
 import time
@@ -20,7 +21,7 @@ from ..compare.outcome import outcome_of
 from ..compare.state import plain_attributes
 from ..compare.twins import OlderTwin, SavedTwin, Twin
 from ..jit import compat, nodes
-from ..locating import passes, traces, writes
+from ..locating import exports, passes, traces, writes
 from ..locating.python_values import Subject, branches_in, one_way_branches
 
 _MAX_MODELS = 24
@@ -44,7 +45,7 @@ def table(
             inputs = (call.args, call.kwargs) if call else lineage.examples.get(method)
             if inputs is None:
                 continue
-            name = call.callee.name if call else model.name + ".forward" * lineage.is_exported
+            name = call.callee.name if call else getattr(model, "label", model.name)
             about = {"callable": name, "graph": model.key or 0, "frontend": frontend}
             with torch_modes.again():
                 if is_varied:
@@ -65,7 +66,7 @@ def baked_branches(lineages: Lineages, called: dict[Callee, Any]) -> dict[str, A
         branches_in(Subject(lineage.as_built, method, *example))
         for lineage in map(lineages.by_model.__getitem__, models if nodes.IS_POSSIBLE else ())
         for method, example in lineage.examples.items()
-        if lineage.stages[0][0] == "trace"
+        if lineage.is_traced
     ]
     return {
         "count": sum(count for count, _ in found),
@@ -80,7 +81,7 @@ def untried(lineages: Lineages, called: dict[Callee, Any]) -> Iterator[dict[str,
         lineage = lineages.by_model[model]
         for method, example in lineage.examples.items():
             subject = Subject(lineage.as_built, method, *example)
-            is_a_trace = lineage.stages[0][0] == "trace"
+            is_a_trace = lineage.is_traced
             own = [call for callee, (call, _) in called.items() if callee.model is model]
             others = itertools.chain(
                 ((call.args, call.kwargs) for call in own),
@@ -142,7 +143,8 @@ class _Trial:
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """One for each variation. One that eager refuses gets none, nor does one that guards do."""
-        target = trials.Target(self._function, self._compiled, not self._lineage.is_exported)
+        flattens = self._lineage.flattens or not self._lineage.is_exported
+        target = trials.Target(self._function, self._compiled, flattens)
         calibrates = isinstance(self._lineage.twin, Twin)
         for row, variation, got in trials.rows(
             target,
@@ -183,11 +185,25 @@ class _Trial:
         lineage, method = self._lineage, self._method
         if variation.kind == "example" and self._was_right:  # such as a global, in a loop
             return {"verdict": "not comparable", "detail": "eager has changed since that call"}
-        can_locate = nodes.IS_POSSIBLE and method in lineage.examples and not lineage.is_exported
-        if not can_locate or self._located >= _MAX_LOCATED:
+        if not nodes.IS_POSSIBLE or method not in lineage.examples or self._located >= _MAX_LOCATED:
             return {}
         began = time.perf_counter()
         self._located += 1
+        locate = self._place_in_an_export if lineage.is_exported else self._place_in_a_trace
+        place = locate(variation, got)
+        self._original.give_up += time.perf_counter() - began
+        if place is traces.NOT_BAKED:
+            return {"verdict": "not comparable", "detail": "a new trace differs from eager too"}
+        return {"place": place}
+
+    def _place_in_an_export(self, variation: unlike.Variation, got: Outcome) -> Any:
+        with contextlib.suppress(Exception):  # the finding then points at the export
+            inputs = variation.of(self._inputs)
+            return exports.locate(self._compiled, self._eager.model, inputs, variation.calls)
+        return None
+
+    def _place_in_a_trace(self, variation: unlike.Variation, got: Outcome) -> Any:
+        lineage, method = self._lineage, self._method
         eager, inputs = copy_sharing_parameters(self._eager.model), variation.of(self._inputs)
         function = lineage.twin.function(method, eager)  # type: ignore[union-attr]
         place = None
@@ -197,10 +213,7 @@ class _Trial:
             example = Subject(lineage.as_built, method, *lineage.examples[method])
             result = None if variation.kind == "sequence" else got.get("result")
             place = traces.locate(self._compiled, example, Subject(eager, method, *inputs), result)
-        self._original.give_up += time.perf_counter() - began
-        if place is traces.NOT_BAKED:
-            return {"verdict": "not comparable", "detail": "a new trace differs from eager too"}
-        return {"place": place}
+        return place
 
 
 def _reloaded(lineage: Lineage, method: str, inputs: Any) -> dict[str, Any]:

@@ -134,7 +134,7 @@ def _rows(held: Held, about: dict[str, Any], tries_gradients: bool) -> list[dict
         for kind, label, flag in about["switches"]
     ]
     wanted = [*_FOR_MODULES_WITH_MODES] if callee.has_modes else []
-    if about["has_trained"] or (tries_gradients and callee.has_modes):
+    if callee.has_gradients and (about["has_trained"] or (tries_gradients and callee.has_modes)):
         wanted.append("gradients")
     else:  # the inputs still require grad, as the original's did
         outcomes = {label: _without_gradients(outcome) for label, outcome in outcomes.items()}

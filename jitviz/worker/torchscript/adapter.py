@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any
 
@@ -10,13 +11,17 @@ import torch
 from .. import modes, sites
 from ..adapter import Adapter
 from ..callee import Callee
+from ..import_hook import after_import
 from ..jit import compat
+from ..libtorch.caller import Caller
 from ..overrides import no_such_switch
+from ..tensorrt_stand_in import PACKAGE
 from ..watch import Watcher
 from . import switches, tracing
 from .builds import BuildWatcher
 from .models import CompiledModels
 from .stand_ins import StandIns
+from .tensorrt import TensorRTWatcher
 
 _TRACE_PREFIX = "trace_"
 
@@ -28,6 +33,9 @@ class TorchScriptAdapter(Adapter):
         self._around_traces: dict[str, Any] = {}
         self._models = CompiledModels(watcher.channel, watcher.job["graphs"], watcher.spans)
         self._builds: BuildWatcher | StandIns
+        self._caller = Caller(watcher, self._archive_of) if watcher.job["libtorch_caller"] else None
+        self._models.has_plans = self._caller is None
+        after_import(PACKAGE, TensorRTWatcher(watcher, self._models).watch)
         if watcher.job["compares"]["uncompiled"] == "all":
             self._builds = StandIns(watcher)
         else:
@@ -69,6 +77,10 @@ class TorchScriptAdapter(Adapter):
         self._builds.finish()
 
     def apply_setting(self, name: str, value: Any) -> tuple[bool, str] | None:
+        if name == "runtime":
+            return True, ""
+        if name == "fusion_strategy" and self._caller:
+            return False, "it does not reach the C++ program"
         if name in switches.AT_START:
             return switches.AT_START[name](value)
         if not name.startswith(_TRACE_PREFIX):
@@ -90,15 +102,32 @@ class TorchScriptAdapter(Adapter):
             with modes.applied(self.watcher.overrides.around_call(1) if is_copy else {}):
                 return original(*positional, **kwargs)
 
-        kind.__call__ = self.watcher.calls.wrap(original, self._identify, untimed)
+        def from_cpp(function: Any, *args: Any, **kwargs: Any) -> Any:
+            callee, owner = self._models.callable_of(function), self._models.owner_of(function)[0]
+            assert callee is not None and self._caller is not None
+            return self._caller.call(
+                callee, owner, functools.partial(original, function), args, kwargs
+            )
+
+        timed = from_cpp if self._caller else None
+        kind.__call__ = self.watcher.calls.wrap(original, self._identify, untimed, timed)
+
+    def _archive_of(self, owner: Any) -> bytes:
+        self._models.thread.kind = "save"  # so that it is not taken for a save of the script's
+        try:
+            return bytes(owner.save_to_buffer())
+        finally:
+            self._models.thread.kind = ""
 
     def _identify(self, function: Any) -> tuple[Callee, str] | None:
         origin = self._origin(function)
-        if origin is None or origin == "check-copy":
+        if origin is None or origin == "check-copy" or (self._caller and origin != "script"):
             return None
         if origin == "trace-check":
             self._models.thread.checked.append(function)
         callee = self._models.callable_of(function)
+        if callee and self._caller:
+            self._caller.load(callee.model, self._models.owner_of(function)[0])
         return (callee, origin) if callee else None
 
     def _origin(self, function: Any) -> str | None:

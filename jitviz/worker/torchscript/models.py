@@ -112,7 +112,7 @@ class ScriptCallee(Callee):
             self._models.refresh_graph(self, function)
 
     def latest_plan(self) -> Any:
-        return _last_plan()
+        return _last_plan() if self._models.has_plans else None
 
     def read_plan(self, plan: Any, function: Any) -> dict[str, Any]:
         owner = self._models.owner_of(function)[0]
@@ -124,6 +124,8 @@ class CompiledModels:
     def __init__(self, channel: Channel, reads_graphs: bool, spans: Spans) -> None:
         self.thread = BuildState()
         self.channel = channel
+        self.has_plans = True
+        """Whether the calls that are timed are made in this process."""
         self._reads_graphs = reads_graphs
         self._keys, self._unique_name = spans.graph_keys, spans.unique_name
         # A model lives while any Python object that leads to it does, so an address that the

@@ -17,10 +17,12 @@ _DRAWS_NOTHING = ("zeros", "ones", "empty")
 def export_at(draft: Draft, site: Site | None) -> tuple[Source, ast.Call] | None:
     source = draft.source(site.file) if site else None
     calls = nodes_in(source.statement_at(site.line), ast.Call) if source and site else []
-    return next(
-        ((source, c) for c in calls if source and source.dotted(c.func).endswith("export.export")),
-        None,
-    )
+    return next(((source, call) for call in calls if source and is_an_export(source, call)), None)
+
+
+def is_an_export(source: Source, call: ast.Call) -> bool:
+    """The two take the model, the example and dynamic_shapes alike."""
+    return source.dotted(call.func).endswith(("export.export", "onnx.export"))
 
 
 def example_of(source: Source, call: ast.Call, position: int) -> tuple[ast.expr, ast.expr] | None:

@@ -36,6 +36,17 @@ def as_buffers(code: UserCode) -> Iterator[Candidate]:
     yield Candidate(reason=f"{', '.join(names)} as a buffer", edits=edits)
 
 
+def without_constant_folding(code: UserCode) -> Iterator[Candidate]:
+    for spot, call in code.calls_named(r".*\.aoti_compile_and_package"):
+        given = (k.value for k in call.keywords if k.arg == "inductor_configs")
+        options = "".join(f"**{spot.source.operand(value)}, " for value in given)
+        value = f'{{{options}"joint_graph_constant_folding": False}}'
+        yield Candidate(
+            reason="no constant folding",
+            edits=[spot.source.with_keyword(call, "inductor_configs", value)],
+        )
+
+
 def with_checks(spot: Spot, said: str) -> Iterator[Candidate]:
     """torch suggests a test and its opposite. Only one that holds for any valid size is taken."""
     for check in filter(_ALWAYS_FOR_A_SIZE.search, _SUGGESTED.findall(said)):

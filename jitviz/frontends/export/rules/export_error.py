@@ -1,4 +1,4 @@
-"""torch.export raised. The finding has the cause in plain words, and the line to change.
+"""torch.export raised, maybe within torch.onnx.export. The finding has the cause, and the line.
 
 The usual causes are a size that is declared dynamic while the example or the code fixes it, and a
 Python branch on a tensor's value.
@@ -164,7 +164,13 @@ def find(case: Case) -> Iterator[Finding]:
 def _error_of(run: Run) -> OpenError | None:
     error = open_error(run)
     span = error and error.failure.span
-    return error if span and (span.frontend, span.kind) == ("export", "export") else None
+    if not (error and span and span.is_an_export) or error.failure.type == "ModuleNotFoundError":
+        return None
+    # The ONNX exporter may fail after torch.export, and its older form does not run that.
+    is_in_onnx = span.kind != "export" and (
+        "operator" in error.facts or "strict" not in error.facts
+    )
+    return None if is_in_onnx else error
 
 
 def _problem(case: Case, error: OpenError) -> _Problem:
@@ -286,7 +292,7 @@ def _example_site(case: Case, export: Site | None, axes: list[tuple[int, int]]) 
     calls = (
         each
         for each in nodes_in(source.statement_at(export.line), ast.Call)
-        if source.dotted(each.func).endswith("export.export")
+        if sizes.is_an_export(source, each)
     )
     found = next((sizes.example_of(source, call, axes[0][0]) for call in calls), None)
     return (
@@ -344,7 +350,7 @@ def _blocked_at(case: Case, finding: Finding) -> Sequence[Site] | None:
 
 
 def exports(before: Run, after: Run, names: set[str]) -> str:
-    has_exported = any(build.kind == "export" and build.returned for build in after.builds)
+    has_exported = any(build.is_an_export and build.returned for build in after.builds)
     return (
         "it exports, and the script finishes"
         if has_exported and after.outcome == "finished" and not open_error(after)

@@ -1,7 +1,8 @@
 """An exported program is called with inputs that it was not exported for.
 
 Every size is fixed at the example's, unless `dynamic_shapes` says otherwise. So is the number of
-inputs, and which of them are given by keyword.
+inputs, and which of them are given by keyword. ONNX Runtime refuses another size too. An
+AOTInductor package checks nothing: it gives wrong numbers or crashes, so jitviz checks each call.
 
 Refuses any batch but 2:
 
@@ -22,8 +23,9 @@ import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import ClassVar
 
-from jitviz.frontends.export.edits import programs, sizes
+from jitviz.frontends.export.edits import onnx, programs, sizes
 from jitviz.frontends.export.rules.export_error import exports
 from jitviz.graph.frames import Frame
 from jitviz.patches.candidates import Candidate
@@ -35,13 +37,27 @@ from jitviz.rules.case import Case, inputs_text, sentence
 from jitviz.rules.rule import Rule
 
 _GUARD = re.compile(r"Guard failed: (.*)|(Expected input at .*)")
+_ONNX_INPUT = re.compile(r"Got invalid dimensions for input: (\S+)")
+_ONNX_AXIS = re.compile(r"index: (\d+) Got: \d+ Expected: (\d+)")
 _OTHER_ARGUMENTS = re.compile("with exported input tree spec|kwarg keyword mismatch")
 _CALLED_DIRECTLY = "Unable to call ExportedProgram directly"
 _KEYWORDS = re.compile(r"(?:but expected|\n  TreeSpec\(dict,) \[(.*?)\]")
 _FLAT_TREE_SPECS = 3  # one for the positional inputs, one for the keywords, and one around both
 
 
+@dataclasses.dataclass(frozen=True)
+class UnguardedCall:
+    """A call of a package, which the program that it was made of would have refused."""
+
+    KIND: ClassVar = "unguarded call"
+    callable: str
+    index: int
+    guard: str
+
+
 def find(case: Case) -> Iterator[Finding]:
+    if unguarded := _unguarded(case):
+        yield _other_size(case, *unguarded, "is not checked by the package, and cannot be right")
     failure = case.run.failure
     if failure and _CALLED_DIRECTLY in failure.message:
         message = "An ExportedProgram cannot be called itself."
@@ -50,7 +66,11 @@ def find(case: Case) -> Iterator[Finding]:
     if not (failure and failure.call and case.covers(failure.call)):
         return
     if guard := _GUARD.search(failure.message):
-        yield _other_size(case, failure.call, guard)
+        yield _other_size(case, failure.call, guard[1] or guard[2])
+    elif name := _ONNX_INPUT.search(failure.message):
+        axes = _ONNX_AXIS.findall(failure.message)
+        needs = " and ".join(f"{name[1]}.size()[{axis}] == {size}" for axis, size in axes)
+        yield _other_size(case, failure.call, needs)
     elif _OTHER_ARGUMENTS.search(failure.message):
         yield _other_arguments(case, failure.call, failure.message)
 
@@ -85,13 +105,20 @@ def _expected_arguments(case: Case, call: Call, error: str) -> str:
     return f"({written}) only"
 
 
-def _other_size(case: Case, call: Call, guard: re.Match[str]) -> Finding:
+def _unguarded(case: Case) -> tuple[Call, str] | None:
+    for seen in case.run.observed(UnguardedCall):
+        for call in case.calls_by_callable.get(seen.callable, [])[seen.index - 1 : seen.index]:
+            return call, seen.guard.removeprefix("Guard failed: ")
+    return None
+
+
+def _other_size(case: Case, call: Call, guard: str, fate: str = "is refused") -> Finding:
     build = _export_of(case, call)
     finding = Finding(
         severity="error",
         message=(
-            f"{sentence(call)} is refused: the program was exported for "
-            f"{(guard[1] or guard[2])[:200]}, and is given {inputs_text(call)}."
+            f"{sentence(call)} {fate}: the program was exported for "
+            f"{guard[:200]}, and is given {inputs_text(call)}."
         ),
         remedy=(
             "Declare that size in dynamic_shapes, and export again. A number or a flag among the "
@@ -112,7 +139,7 @@ def _declared_inputs(case: Case, call: Call) -> list[Value]:
 
 def _export_of(case: Case, call: Call) -> Span | None:
     """For a program that was saved and loaded, the latest export before it."""
-    own = [each for each in case.run.builds if each.kind == "export" and each.id < call.id]
+    own = [each for each in case.run.builds if each.is_an_export and each.id < call.id]
     return next((each for each in own if each.graph == call.graph), own[-1] if own else None)
 
 
@@ -124,12 +151,19 @@ def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
         and (spot := case.code(draft).at(failure.location))
     ):
         yield programs.through_its_module(spot)
-    call = failure.call if failure and _GUARD.search(failure.message) else None
+    said = failure.message if failure else ""
+    name, unguarded = _ONNX_INPUT.search(said), _unguarded(case)
+    call = failure.call if failure and (name or _GUARD.search(said)) else None
+    call = unguarded[0] if unguarded else call
     build = call and _export_of(case, call)
     export = build and sizes.export_at(draft, build.location)
     if not (call and export) or call.input_names:
         return
     declared = _declared_inputs(case, call)
+    if name and not declared:  # the older exporter leaves no graph
+        yield onnx.with_dynamic_axes(
+            *export, name[1], [int(a) for a, _ in _ONNX_AXIS.findall(said)]
+        )
     axes, ones = defaultdict(list), []
     for at, (value, given) in enumerate(zip(declared, call.inputs, strict=False)):
         for axis, (size, other) in enumerate(

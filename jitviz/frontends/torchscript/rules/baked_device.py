@@ -3,8 +3,8 @@
 A trace records `device=x.device` as the device of its example. It also keeps any tensor that is
 neither a parameter nor a buffer as a constant, where it was. Both are found without a GPU.
 
-It is a note, and a warning once a call on another device fails or differs from eager.
-`jitviz repair --device` retargets a saved model.
+It is a note, and a warning once a call on another device fails or differs from eager, or
+if the script hands the model to Torch-TensorRT. `jitviz repair --device` retargets a saved model.
 
 Stays on the CPU:
 
@@ -53,9 +53,11 @@ def _finding(case: Case, entry: Entry) -> Finding:
     )
     if call and biting:
         message += f" Call {call.index} runs on {listed(sorted(map(str, used)))}."
+    if is_handed_on := bool(case.handed_to_tensorrt(entry)) and "cpu" in homes:
+        message += " Torch-TensorRT runs it on the GPU."
     return entry.finding(
         shown,
-        severity="warning" if biting else "note",
+        severity="warning" if biting or is_handed_on else "note",
         message=message,
         remedy=(
             "Compile it on the device where it will run, and register captured tensors as buffers. "

@@ -6,7 +6,7 @@ ever. The two need not look alike in the source: freezing inlines every call, an
 are merged. One `nn.Upsample`, used twice on the same tensor, is enough.
 
 The rule plays those steps through on the graph as you have it. It is a note, because torch itself
-does not run the pass in a call.
+does not run the pass in a call. It is a warning if the script hands the model to Torch-TensorRT.
 
 Hangs the pass:
 
@@ -38,7 +38,7 @@ def find(case: Case) -> Iterator[Finding]:
         if raises and (pairs := endless_pairs(entry.root)):
             yield entry.finding(
                 [spot for pair in pairs for spot in reversed(pair)],
-                severity="note",
+                severity="warning" if case.handed_to_tensorrt(entry) else "note",
                 message=(
                     f"Once {entry.name} is frozen, it has a check that "
                     "would raise on the very condition of an earlier one. torch's "

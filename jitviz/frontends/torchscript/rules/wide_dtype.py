@@ -1,7 +1,7 @@
 """The graph takes or holds int64 or float64 tensors, which TensorRT must narrow.
 
 Torch-TensorRT's TorchScript front end refuses them unless it may truncate. It is a note, because
-nothing else minds.
+nothing else minds. It is a warning if the script hands the model to Torch-TensorRT without that.
 
 Is refused:
 
@@ -39,10 +39,11 @@ def find(case: Case) -> Iterator[Finding]:
         if parts := [counted(*each) for each in counts if each[0]]:
             named = [f"the argument {name}: {dtype}" for name, dtype in inputs.items()]
             named += [f"self.{path}: {dtype}" for path, dtype in state.items()]
+            handed = case.handed_to_tensorrt(entry)
             yield entry.finding(
                 baked,
                 "\n".join(named[:12]),
-                severity="note",
+                severity="warning" if handed and not handed.may_truncate else "note",
                 message=f"{entry.name} has int64 or float64 in {listed(parts)}.",
                 remedy="For TensorRT, pass int32 inputs and set truncate_long_and_double=True.",
             )

@@ -1,0 +1,1 @@
+"""Calls TorchScript from a C++ program, for runtime=libtorch."""
