@@ -6,18 +6,17 @@ import dataclasses
 import functools
 import os
 import re
-import tokenize
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from jitviz.errors import JitvizError
 from jitviz.patches import diffs
+from jitviz.patches.diffs import SourceFile
 from jitviz.patches.imports import missing_imports
 from jitviz.patches.source import Edit, Source
 from jitviz.record.graph import Site
-from jitviz.record.patch import FilePatch, Patch, checksum_of
+from jitviz.record.patch import Patch
 
 _INSTALLED = re.compile(r"-packages[/\\]|[/\\](lib(64)?/python3\.\d+|Lib)[/\\]")
 _MAX_BYTES = 4 * 2**20
@@ -32,12 +31,6 @@ def is_installed(path: str) -> bool:
 def package_of(path: str) -> str:
     found = re.search(r"-packages[/\\](\w+)", path)
     return found[1] if found else "a library"
-
-
-class _File(NamedTuple):
-    text: str
-    newline: str
-    encoding: str
 
 
 @functools.lru_cache(maxsize=32)
@@ -61,23 +54,21 @@ class Draft:
     is_tidied: bool = False
     script_name: str = ""
     """In a diff, where it is not that of its file."""
-    _read: dict[str, _File | None] = field(default_factory=dict, compare=False)
+    _read: dict[str, SourceFile | None] = field(default_factory=dict, compare=False)
 
     @classmethod
     def of_texts(cls, sources: Mapping[str, str], script: str, folder: str = _NOWHERE) -> Draft:
         """Of these files and no others, by their names within `folder`, which need not exist."""
         folder = os.path.realpath(folder)
-        files: dict[str, _File | None] = {
-            os.path.normpath(os.path.join(folder, name)): _File(
-                re.sub(r"\r\n?", "\n", text), "\n", "utf-8"
-            )
+        files: dict[str, SourceFile | None] = {
+            os.path.normpath(os.path.join(folder, name)): SourceFile(re.sub(r"\r\n?", "\n", text))
             for name, text in sources.items()
         }
         return cls(os.path.join(folder, script), folder, reads_files=False, _read=files)
 
     def with_script(self, text: str) -> Draft:
         """With that text as the script's original, in place of its file's."""
-        file = _File(text, "\n", "utf-8")
+        file = SourceFile(text)
         return dataclasses.replace(
             self, _read={os.path.realpath(self.script): file}, is_tidied=True
         )
@@ -105,9 +96,12 @@ class Draft:
                 if edit.start < position:
                     return None
                 text, position = text + source.text[position : edit.start] + edit.text, edit.end
-            texts[path] = text + source.text[position:]
-            if not _source(path, texts[path], True).tree.body:
+            text, file = text + source.text[position:], self._file(source.path)
+            # Text that was only given is in no file that could change its meaning.
+            held = file.holding(text) if file and self.reads_files else text
+            if held is None or not _source(path, held, True).tree.body:
                 return None
+            texts[path] = held
         all_costs = dict.fromkeys(filter(None, (*self.costs, *costs)))
         return dataclasses.replace(self, texts=texts, costs=tuple(all_costs))
 
@@ -134,16 +128,7 @@ class Draft:
                 if is_script
                 else os.path.relpath(path, os.path.realpath(self.import_folder))
             )
-            files.append(
-                FilePatch(
-                    name=Path(name).as_posix(),
-                    is_script=is_script,
-                    checksum=checksum_of(file.text),
-                    hunks=diffs.hunks_between(file.text, text),
-                    newline=file.newline,
-                    encoding=file.encoding,
-                )
-            )
+            files.append(file.patch_to(text, Path(name).as_posix(), is_script))
         changed = tuple(each for each in files if each.hunks)
         tidied = [_TIDIED] if self.is_tidied and any(f.is_script for f in changed) else []
         costs = tuple(dict.fromkeys([*self.costs, *tidied]))
@@ -179,20 +164,19 @@ class Draft:
     def location(self, path: str, line: int) -> str:
         return str(Site(path, line))
 
-    def _file(self, path: str) -> _File | None:
+    def _file(self, path: str) -> SourceFile | None:
         if path not in self._read and self.reads_files:
             self._read[path] = _read(path, path == os.path.realpath(self.script))
         return self._read.get(path)
 
 
-def _read(path: str, is_script: bool) -> _File | None:
+def _read(path: str, is_script: bool) -> SourceFile | None:
     # An error's text may name any path, so nothing but Python source is read.
     if not (is_script or path.endswith(".py")) or not os.path.isfile(path):
         return None
     try:
-        with tokenize.open(path) as file:
-            text = file.read(_MAX_BYTES + 1)
-            newline = "\r\n" if file.newlines == "\r\n" else "\n"
-            return _File(text, newline, file.encoding) if len(text) <= _MAX_BYTES else None
+        return (
+            SourceFile.of(Path(path).read_bytes()) if os.path.getsize(path) <= _MAX_BYTES else None
+        )
     except (OSError, SyntaxError, UnicodeDecodeError):
         return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from jitviz.analysis.gaps import gaps_in
 from jitviz.common.writing import check_writable, destination_of, replacing
 from jitviz.errors import JitvizError
+from jitviz.patches import diffs
 from jitviz.patches.draft import Draft
 from jitviz.record.observation import FileRead
 from jitviz.record.patch import Patch
@@ -35,23 +35,24 @@ def patched_file(draft: Draft, patch: Patch | None, as_diff: bool = False) -> tu
     One script cannot hold the edits of the modules that it imports, so those make a diff. So do
     those of a live module, whose script loads a temporary file.
     """
-    edited, files = draft.with_patch(patch), patch.files if patch else ()
+    draft.with_patch(patch)
+    files = patch.files if patch else ()
     if as_diff or not draft.is_whole or not all(file.is_script for file in files):
         return ".patch", _encoded_diff(patch) if patch else b""
     if not files:
         tidied = draft.source(draft.script) if draft.is_tidied else None
         return ".py", tidied.text.encode() if tidied else Path(draft.script).read_bytes()
-    text = edited.texts[os.path.realpath(draft.script)]
-    return ".py", text.replace("\n", files[0].newline).encode(files[0].encoding)
+    original = draft.with_patch(None).source(draft.script)
+    assert original is not None
+    return ".py", diffs.patched_bytes(original.text, files[0])
 
 
 def _encoded_diff(patch: Patch) -> bytes:
-    """Each file's part is in that file's own encoding, or `git apply` finds no match."""
-    content = b""
-    for file in patch.files:
-        part = dataclasses.replace(patch, files=(file,)).diff
-        content += part.encode(file.encoding.removesuffix("-sig"), "backslashreplace")
-    return content
+    """Each file's lines are in that file's own encoding, or `git apply` finds no match."""
+    return b"".join(
+        os.fsencode(patch.header_of(file)) + diffs.encoded(file.saved_hunks, file)
+        for file in patch.files
+    )
 
 
 def save_fix(record: Record, draft: Draft, destination: Path) -> Path | None:

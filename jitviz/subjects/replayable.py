@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import os
 import time
-import tokenize
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -167,8 +166,7 @@ class Script:
                 raise JitvizError(
                     f"{self._path} is over {size(MAX_SCRIPT)}. Move its data to a file of its own."
                 )
-            with tokenize.open(self._path) as file:
-                text = file.read()
+            text = diffs.SourceFile.of(self._path.read_bytes()).text
         except OSError as error:
             raise JitvizError(f"{self._path} cannot be read: {error.strerror}.") from error
         except (SyntaxError, UnicodeDecodeError) as error:

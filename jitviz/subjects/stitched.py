@@ -16,7 +16,7 @@ from jitviz.errors import JitvizError
 from jitviz.patches import built_modules, diffs
 from jitviz.patches.draft import Draft
 from jitviz.patches.source import Edit, nodes_in
-from jitviz.record.patch import FilePatch, Patch, checksum_of
+from jitviz.record.patch import FilePatch, Patch, lines_of
 from jitviz.record.record import MODEL_SCRIPT
 
 NEW_CELL = "new cell"
@@ -90,7 +90,7 @@ class Stitching:
         for part in parts:
             if isinstance(part, str):
                 part = Piece(ours, written + 1, written := written + part.count("\n"))
-            own = diffs.lines_of(part.origin.text)[part.first - 1 : part.last]
+            own = lines_of(part.origin.text)[part.first - 1 : part.last]
             between = ["\n", "\n"] if lines and own else []
             if part.origin.file:
                 between.append(f"# {part.origin.name}:{part.first}\n")
@@ -127,17 +127,17 @@ class Stitching:
 
     def listing(self, script: str) -> str:
         """Without the lines that load what the notebook has."""
-        lines = zip(diffs.lines_of(script), self.places_in(script), strict=False)
+        lines = zip(lines_of(script), self.places_in(script), strict=False)
         shown = "".join(line for line, place in lines if place is None or place[0].name)
         return re.sub(r"\n{4,}", "\n\n\n", _ADDED.sub("", shown)).lstrip("\n")
 
     def origins_after(self, script: str) -> dict[Origin, str]:
         """The text of each origin that the edited script changes."""
-        old, new = diffs.lines_of(self.text), diffs.lines_of(_ADDED.sub("", script))
+        old, new = lines_of(self.text), lines_of(_ADDED.sub("", script))
         changes: dict[Origin, list[str]] = {}
 
-        def lines_of(origin: Origin) -> list[str]:
-            return changes.setdefault(origin, diffs.lines_of(origin.text))
+        def changed_lines(origin: Origin) -> list[str]:
+            return changes.setdefault(origin, lines_of(origin.text))
 
         opcodes = difflib.SequenceMatcher(None, old, new, False).get_opcodes()
         edits = [(i, j, "".join(new[k:m])) for kind, i, j, k, m in opcodes if kind != "equal"]
@@ -145,17 +145,17 @@ class Stitching:
         edits = [edit for edit in edits if edit not in loose]
         for first, last, _ in edits:
             for origin, line in filter(None, self.places[first:last]):
-                lines_of(origin)[line - 1] = ""
+                changed_lines(origin)[line - 1] = ""
         for first, last, added in reversed(edits):
             (origin, line), is_after = self._anchor(first, last)
-            own = lines_of(origin)[line - 1]
+            own = changed_lines(origin)[line - 1]
             if is_after and own and added:
                 own = own.removesuffix("\n") + "\n"
-            lines_of(origin)[line - 1] = own + added if is_after else added + own
+            changed_lines(origin)[line - 1] = own + added if is_after else added + own
         first_changed = next((o for o in self.origins if o in changes and o.name), self.last)
         for _, _, added in reversed(loose):
             is_for_all = all(isinstance(s, ast.Import | ast.ImportFrom) for s in parsed(added).body)
-            lines = lines_of(first_changed if is_for_all else self.last)
+            lines = changed_lines(first_changed if is_for_all else self.last)
             top = (at for at, line in enumerate(lines) if not re.match(r"\n|from __future__", line))
             at = next(top, 0)
             lines[at] = added.strip("\n") + "\n" + lines[at]
@@ -275,20 +275,11 @@ class StitchedDraft(Draft):
         return not file.is_script and file.name in {_name_of(p, self.import_folder) for p in paths}
 
     def _file_patch(self, origin: Origin, text: str) -> FilePatch:
-        patch = FilePatch(
-            name=origin.name,
-            checksum=checksum_of(origin.text),
-            hunks=diffs.hunks_between(origin.text, text),
-        )
+        plain = diffs.SourceFile(origin.text)
         if not origin.is_on_disk:
-            return patch
-        file = self._file(os.path.realpath(origin.file))
-        return dataclasses.replace(
-            patch,
-            name=_name_of(origin.file, self.import_folder),
-            newline=file.newline if file else "\n",
-            encoding=file.encoding if file else "utf-8",
-        )
+            return plain.patch_to(text, origin.name)
+        file = (self._file(os.path.realpath(origin.file)) or plain)._replace(text=origin.text)
+        return file.patch_to(text, _name_of(origin.file, self.import_folder))
 
 
 def _name_of(path: str, folder: str) -> str:

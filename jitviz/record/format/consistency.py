@@ -93,7 +93,8 @@ def _check_patch(patch: Patch) -> None:
     for file in patch.files:
         is_python = "/" not in file.name if file.is_script else file.name.endswith(".py")
         _require(stays_inside(file.name) and is_python, "a patched file's name")
-        _require(file.newline in ("\n", "\r\n"), "a patched file's line ending")
+        endings = {file.newline, *dict(file.other_endings).values()}
+        _require(endings <= {"\n", "\r\n", "\r"}, "a patched file's line ending")
         _require(_can_write(file.encoding), "a patched file's encoding")
         _check_hunks(file.hunks)
 

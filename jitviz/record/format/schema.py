@@ -56,7 +56,7 @@ _OBJECTS: dict[type, str] = {
     ),
     Check: "name result detail",
     Patch: "title files costs folder",
-    FilePatch: "name is_script checksum hunks newline encoding",
+    FilePatch: "name is_script checksum hunks newline encoding other_endings",
     Graph: "name frontend origin methods entries modules warnings provenance conditions",
     Method: "name values body defaults",
     Module: "class_name children attributes parameters methods",
@@ -77,6 +77,7 @@ ADDED = {
     Record: ("gate",),
     Remedy: ("release", "leaves", "checks", "grade", "gives_up"),
     Graph: ("conditions",),
+    FilePatch: ("other_endings",),
 }
 """The keys that came after the version did. They are written only where they have a value."""
 ARRAYS = {kind: tuple(names.split()) for kind, names in _ARRAYS.items()}
