@@ -18,6 +18,7 @@ from jitviz.request import Request
 from jitviz.run_options import read_run_options, run_options
 from jitviz.subjects.pasted import tidied
 from jitviz.subjects.replayable import Cell, Magic, Script
+from jitviz.subjects.reports.fragments import tables_in
 from jitviz.subjects.targets import Target
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def run_cell(line: str, cell: str, notebook: Mapping[str, object]) -> Workbench:
         raise JitvizError(f"The %%jitviz line cannot be read: {reason}") from error
     # The empty line stands for the %%jitviz line, so that line numbers are the cell's own.
     source = "\n" + cell
-    plain = tidied(source, "the cell")
+    plain = tidied(source, "the cell", notebook)
     script: Script
     magic = Magic(name_of_the_running_cell() or "cell", f"%%jitviz {line}".rstrip())
     if borrowed := _borrowed_by(plain.source, notebook):
@@ -56,7 +57,7 @@ def run_cell(line: str, cell: str, notebook: Mapping[str, object]) -> Workbench:
 def _borrowed_by(source: str, notebook: Mapping[str, object]) -> list[str]:
     """The notebook's names that the cell uses before it gives them a value."""
     try:
-        tables = list(_tables(symtable.symtable(source, "cell.py", "exec")))
+        tables = list(tables_in(symtable.symtable(source, "cell.py", "exec")))
     except SyntaxError as error:
         raise JitvizError(
             f"Line {error.lineno} of the cell is not plain Python: {error.msg}."
@@ -101,9 +102,3 @@ def _uses(node: ast.AST) -> Iterator[tuple[str, bool]]:
         children.reverse()
     for child in children:
         yield from _uses(child)
-
-
-def _tables(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
-    yield table
-    for child in table.get_children():
-        yield from _tables(child)

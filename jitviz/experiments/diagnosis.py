@@ -37,6 +37,8 @@ def diagnosis(
         first = RunSpec(plans=plans, seeded=True, compares=keeping, patch=patch, surveys=True)
         doing = "replaying the patched script" if patch else "replaying"
         baseline = yield from replay(ledger, Step(settings, first, doing, precedes_trials=True))
+        if ledger.record.runs[baseline].is_quoted:
+            return baseline
         serving = serving_spec(ledger, baseline, recording)
         yield from comparison(ledger, baseline, serving, bool(settings_for(ledger, baseline)))
         run = ledger.record.runs[baseline]

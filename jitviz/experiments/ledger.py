@@ -19,6 +19,7 @@ from jitviz.record.remedy import Remedy
 from jitviz.record.run import Run
 from jitviz.record.settings import overrides
 from jitviz.rules.registry import findings_of
+from jitviz.subjects.replayable import Pasted
 from jitviz.verify.judge import rank
 
 
@@ -26,11 +27,16 @@ class Ledger:
     """It keeps the findings up to date, with what the remedies have shown of them."""
 
     def __init__(
-        self, record: Record, has_eager: bool, draft: Callable[[], Draft | None] = lambda: None
+        self,
+        record: Record,
+        has_eager: bool,
+        draft: Callable[[], Draft | None] = lambda: None,
+        pasted: Callable[[], Pasted | None] = lambda: None,
     ) -> None:
         self.record = record
         self.has_eager = has_eager
         self._draft = draft
+        self.pasted = pasted
 
     def draft_of(self, run: Run) -> Draft | None:
         """The text that it ran. None if there is none to edit, or that has changed since."""
@@ -51,7 +57,8 @@ class Ledger:
         elif run.baseline is None and run.purpose != "drawing":
             # It can be the control for an earlier one that raised.
             settled = {remedy.baseline for remedy in record.remedies}
-            own = [at for at, each in enumerate(record.runs) if each.baseline is None]
+            made = (pair for pair in enumerate(record.runs) if not pair[1].is_quoted)
+            own = [at for at, each in made if each.baseline is None]
             raised = (at for at in own if record.runs[at].failure and at not in settled)
             self._find_again({position, *raised})
         return position

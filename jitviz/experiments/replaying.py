@@ -8,6 +8,7 @@ import dataclasses
 from jitviz.cleanup.scratch import Scratch
 from jitviz.experiments.device_check import device_check
 from jitviz.experiments.ledger import Ledger
+from jitviz.experiments.quoting import add_run, instead_of_a_run
 from jitviz.experiments.steps import Experiment, Step, Stopped
 from jitviz.rules.case import Case, control_settings
 from jitviz.runner.spec import Compares, RunSpec
@@ -20,6 +21,8 @@ def one_run(ledger: Ledger, step: Step) -> Experiment[int]:
 
 def replay(ledger: Ledger, step: Step) -> Experiment[int]:
     """One run, and a control without its overrides if it raises. Gives the first's position."""
+    if (quoted := instead_of_a_run(ledger)) is not None:
+        return quoted
     with contextlib.ExitStack() as folders:
         if step.settings.cache == "warm":
             cache = str(folders.enter_context(contextlib.closing(Scratch())).path)
@@ -35,7 +38,9 @@ def replay(ledger: Ledger, step: Step) -> Experiment[int]:
                 seeded=step.spec.seeded,
             )
             yield Step(step.settings, quiet, "filling the cache")
-        position = yield from one_run(ledger, step)
+        position = add_run(ledger, (yield step))
+    if ledger.record.runs[position].is_quoted:
+        return position
     if check := (yield from device_check(ledger.record, ledger.record.runs[position])):
         ledger.observe(position, check.kind, check.data)
     case = Case(ledger.record, position)

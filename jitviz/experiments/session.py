@@ -122,7 +122,12 @@ class Session:
         """What the user gave, which may know more than the script that is made of it."""
         self._spec = spec or RunSpec()
         record = so_far or Record(replayable.subject, gate=options.gate)
-        self._ledger = Ledger(record, replayable.has_eager, lambda: self.replayable.draft())
+        self._ledger = Ledger(
+            record,
+            replayable.has_eager,
+            lambda: self.replayable.draft(),
+            lambda: self.script.pasted() if self.script else None,
+        )
         self._shown: tuple[Record | None, Record] = None, record
         """The ledger's latest record, and that with its lines as the user knows them."""
         self.script = replayable if isinstance(replayable, Script) else None

@@ -45,6 +45,8 @@ class Finding:
     """What else a diagnosis should try."""
     verified: bool = False
     """Whether a replay has shown a remedy to cure it."""
+    untried_edit: str = ""
+    """For a line that a report only quotes: the lines to take out and put in. Nothing ran them."""
 
 
 def is_fault(finding: Finding) -> bool:

@@ -39,7 +39,8 @@ class FilePatch:
 
     def as_saved(self, lines: Iterable[SignedLine], number: int = 1) -> list[SignedLine]:
         """With the file's own line endings and BOM. `number` is that of the first old line."""
-        endings, saved = dict(self.other_endings), []
+        endings = dict(self.other_endings)
+        saved: list[SignedLine] = []
         marks = dict.fromkeys("-+", _BOM if (self.encoding, number) == ("utf-8-sig", 1) else "")
         for sign, text in lines:
             ending = self.newline if sign == "+" else endings.get(number, self.newline)

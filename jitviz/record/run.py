@@ -24,7 +24,7 @@ MAX_CALLS = 2_000_000
 """In one run, and in one file."""
 
 Outcome = Literal[
-    "running", "finished", "raised", "timed-out", "crashed", "out-of-memory", "stopped"
+    "running", "finished", "raised", "timed-out", "crashed", "out-of-memory", "stopped", "not-run"
 ]
 
 
@@ -158,6 +158,11 @@ class Run:
     def was_skipped(self) -> bool:
         """Whether no process could be started for it. Its note says why."""
         return self.outcome == "stopped" and self.setup.timeout is None and bool(self.notes)
+
+    @property
+    def is_quoted(self) -> bool:
+        """Whether it is only what a pasted report tells of a run of its author's."""
+        return self.outcome == "not-run"
 
     @property
     def has_its_own_torch(self) -> bool:

@@ -112,7 +112,7 @@ def _with_notes_merged(findings: list[Finding]) -> list[Finding]:
 
 def _apply(rule: Rule, case: Case) -> list[Finding]:
     try:
-        found = list(rule.find(case))
+        found = list((rule.find_in_a_report if case.run.is_quoted else rule.find)(case))
         return _with_notes_merged(found) if rule.looks_at == "graph" else found
     except Exception as error:  # one rule's bug must not cost the findings of the others
         failed = Finding(

@@ -52,6 +52,8 @@ class Rule:
     """The stack that a compiler could not take, innermost first, for the edits that suit any."""
     stages: Callable[[Case], Mapping[str, Settings | None]] | None = None
     """The runs that tell which stage is at fault, in order. None has nothing compiled."""
+    find_in_a_report: Callable[[Case], Iterable[Finding]] = lambda case: ()
+    """In place of `find`, where nothing was run and a report's traceback or log is all there is."""
     frontend: str = ""
     """Filled in by the registry. Empty for a general rule."""
 

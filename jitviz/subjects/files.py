@@ -15,7 +15,8 @@ from jitviz.facts.registry import all_frontends
 from jitviz.graph.dialect import MAX_TEXT, dialect_of_text
 from jitviz.record.bundle import IN_A_REPOSITORY, MANIFEST
 from jitviz.subjects import gallery
-from jitviz.subjects.pasted import MARKDOWN
+from jitviz.subjects.pasted import MARKDOWN, is_a_report
+from jitviz.subjects.reports.report import BugReport
 
 MODEL_SUFFIXES = (".pt", ".pth", ".ptl", ".pt2", ".ts", ".jit", ".bin", ".zip", ".torchscript")
 _SAVE_IT = "Save TorchScript with torch.jit.script(model).save(path), or pass the nn.Module itself."
@@ -84,8 +85,14 @@ def kind_of(path: Path) -> FileKind:
         raise JitvizError(f"{path} is not a TorchScript archive. {_SAVE_IT}")
     text = _text_of(path, 2**20)
     has_torch = re.search(r"\b(import|from)\storch\b", text)
-    is_a_report = path.suffix.lower() in MARKDOWN and not dialect_of_text(text)
-    return "script" if has_torch or is_a_report else "ir"
+    if has_torch or dialect_of_text(text):
+        return "script" if has_torch else "ir"
+    return "script" if path.suffix.lower() in MARKDOWN or is_a_report(text) else "ir"
+
+
+def quotes_a_fault(path: Path) -> bool:
+    """Of IR text, since a traceback or a log may have a graph printed in it."""
+    return BugReport.of(_text_of(path, 2**20)).quotes_a_fault
 
 
 def _text_of(path: Path, length: int) -> str:

@@ -20,7 +20,7 @@ from jitviz.subjects.definitions import Definitions
 from jitviz.subjects.new_cells import Carried
 from jitviz.subjects.notebook_script import NotebookScript
 from jitviz.subjects.pasted import Tidied
-from jitviz.subjects.replayable import Magic
+from jitviz.subjects.replayable import Magic, Pasted
 from jitviz.subjects.stitched import BEFORE_LOADING, Origin, Piece
 from jitviz.worker.torchscript import live, live_copies, live_saving
 
@@ -37,7 +37,7 @@ class NotebookCell(NotebookScript):
         magic: Magic,
     ) -> None:
         super().__init__("a fresh process", _MAKE_IT_THERE)
-        self._magic = magic
+        self._magic, self._report = magic, cell.report
         took = f"The cell has the notebook's {', '.join(borrowed)}, as of when it was run."
         self._notes = tuple(filter(None, [cell.note, took]))
         definitions = Definitions(notebook, lambda value: False, self._names_in)
@@ -60,8 +60,10 @@ class NotebookCell(NotebookScript):
         return dataclasses.replace(super().launch(settings, eager), notes=self._notes)
 
     def sources(self, patch: Patch) -> dict[str, str]:
-        found, name = super().sources(patch), self._magic.name
-        return found | ({name: self._magic.line + found[name]} if name in found else {})
+        return self._magic.above(super().sources(patch))
+
+    def pasted(self) -> Pasted | None:
+        return Pasted(self._report, self.subject, self._magic.name) if self._report else None
 
     def _is_built(self, value: Any, weights: set[int]) -> bool:
         """Whether it is of a class of the notebook's, or holds a model's weights."""

@@ -2,38 +2,32 @@
 
 from __future__ import annotations
 
-import ast
-import builtins
 import json
 import re
-import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
-from jitviz.common.source_text import is_python, parsed, with_plain_punctuation, without_strings
+from jitviz.common.source_text import for_utf8, is_python, without_strings
 from jitviz.common.units import listed
 from jitviz.errors import JitvizError
+from jitviz.subjects.reports import blocks, fragments, scripts
+from jitviz.subjects.reports.report import BugReport
+from jitviz.subjects.reports.tidying import CHANGE_WHAT_RUNS, Code, is_code, plain_code
 
 MARKDOWN = (".md", ".markdown")
-_FENCE = re.compile(r"[ \t\xa0]*(`{3,}|~{3,})[ \t]*([\w+-]*)[^`]*")
-_PYTHON = ("python", "python3", "py", "pycon", "ipython", "ipython3", "py3")
-_PROMPT = re.compile(r"[ \t]*(?:>>>|In \[\d*\]:)(?: |$)")
-_MORE = re.compile(r"[ \t]*\.\.\.:?(?: |$)")
-_TIMER = re.compile(
-    r"%(?:time|timeit|prun|lprun|memit|mprun)(?:\s+-[fnrplsT]\s*\S+|\s+-[qotc])*\s+(?=\S)"
-)
-_ASSIGNED_MAGIC = re.compile(r"^(\s*\w+\s*=\s*)(?:%time\s+(.*)|!.*)")
+_PROSE = (*MARKDOWN, ".txt", ".log")
 _CELLS_OF_PYTHON = ("time", "timeit", "prun", "capture", "jitviz")
-_CHANGE_WHAT_RUNS = ("run", "load", "cd", "writefile", "file")
-_CODE = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef, ast.Assign, ast.Call)
+_NO_SCRIPT = 'raise SystemExit("This report has no script to run.")'
 
 
 class Tidied(NamedTuple):
     source: str
     changes: tuple[str, ...] = ()
     """What was done, in words."""
-    cells: tuple[tuple[int, int], ...] = ()
-    """For a notebook: the number of each code cell among all, and its first line in `source`."""
+    parts: tuple[tuple[str, int], ...] = ()
+    """Where lines have other names, as in a notebook: each name, and its first line in `source`."""
+    report: BugReport | None = None
+    """What else the text says. None for a plain script."""
 
     @property
     def note(self) -> str:
@@ -42,168 +36,52 @@ class Tidied(NamedTuple):
         )
 
 
-def tidied(text: str, name: str) -> Tidied:
-    """Valid Python is given back as it is."""
+def tidied(text: str, name: str, defined: Collection[str] = ()) -> Tidied:
+    """A whole script is given back as it is. `defined` are the names that a notebook gives it."""
     if name.lower().endswith(".ipynb"):
         return _of_a_notebook(text, name)
-    is_markdown = name.lower().endswith(MARKDOWN)
-    if not is_markdown and is_python(text):
+    is_prose = name.lower().removesuffix(".py.txt").endswith(_PROSE)
+    is_plain = is_python(text) and (is_code(text) or not is_prose)
+    if is_plain and not fragments.is_a_fragment(text, defined):
         return Tidied(text)
-    lines = text.split("\n")
-    blocks = list(_fenced(lines))
-    bare = without_strings(text).split("\n")
-    if blocks and (is_markdown or any(map(_FENCE.fullmatch, bare))):  # not just in a docstring
-        return _of_blocks(lines, blocks, name)
-    found = _of_code(text, name, 1)
-    if is_markdown and not _is_code(found.source):
-        raise JitvizError(f"{name} has no Python in it. Put the script between ```python and ```.")
+    report = BugReport.of("" if is_plain else blocks.visible(text))
+    code = Code(text) if is_plain else _script_in(text, name, report, is_prose)
+    if code is None and not report.quotes_a_fault:
+        raise JitvizError(
+            f"{name} has no Python in it, and no traceback. Put the script between ```python "
+            "and ```, or paste the whole error."
+        )
+    if code is None:
+        quoted = [f"# {line}".rstrip() for line in report.text.replace("\0", "").split("\n")]
+        return Tidied(
+            for_utf8("\n".join([*quoted, _NO_SCRIPT, ""])), ("found no script",), (), report
+        )
+    whole = fragments.with_imports(code.source, defined)
+    changes = (*code.changes, *whole.changes)
+    parts = ((f"{name} as pasted", 2),) if whole.has_moved else ()
+    report = report.with_script(code.source, whole)
+    return Tidied(for_utf8(whole.source) if changes else text, changes, parts, report)
+
+
+def is_a_report(text: str) -> bool:
+    """Whether text of no known kind has a fragment of a model's code, or quotes a fault."""
+    has_code = "\0" not in text and re.search(r"\b(torch|nn)\.\w[\w.]*[()]", text)
+    return bool(has_code) or BugReport.of(text).quotes_a_fault
+
+
+def _script_in(text: str, name: str, report: BugReport, is_prose: bool) -> Code | None:
+    is_fenced = blocks.has_a_fence(text if is_prose else without_strings(text))
+    if not is_fenced:
+        code = plain_code(text, name, 1) if not is_prose or blocks.starts_as_code(text) else None
+        if code and is_python(code.source) and is_code(code.source):
+            return code
+        # A slip in a script must show as one, and not cut the script short.
+        if code and not is_prose and not report.quotes_a_fault and blocks.starts_as_code(text):
+            return code
+    found = scripts.first_script(text, name, report.quoted_lines)
+    if found is None and not (is_prose or is_fenced or report.quotes_a_fault):
+        return plain_code(text, name, 1)
     return found
-
-
-def _fenced(lines: list[str]) -> Iterator[tuple[str, range]]:
-    """Each block's language and lines. A fence that is never closed runs to the end."""
-    opening, start = None, 0
-    for number, line in enumerate(lines):
-        fence = _FENCE.fullmatch(line)
-        if fence and opening is None:
-            opening, start = fence, number + 1
-        elif fence and opening and fence[1].startswith(opening[1]) and not fence[2]:
-            yield opening[2].lower(), range(start, number)
-            opening = None
-    if opening:
-        is_only_an_end = not any(line.strip() for line in lines[start:])
-        yield opening[2].lower(), range(start - 1) if is_only_an_end else range(start, len(lines))
-
-
-def _of_blocks(lines: list[str], blocks: list[tuple[str, range]], name: str) -> Tidied:
-    kept = [""] * len(lines)
-    changes = ["took the Python out of its Markdown fences"]
-    scripts, left_out = [], []
-    for language, own in (block for block in blocks if block[0] in ("", *_PYTHON)):
-        text = "\n".join(lines[at] for at in own)
-        if not _PROMPT.match(text.lstrip("\n")):
-            text = re.sub(
-                r"(?ms)^[ \t]*Traceback \(most.*", lambda m: "\n" * m[0].count("\n"), text
-            )
-        code = _of_code(text, name, own.start + 1)
-        if _belongs(code.source, bool(language), "\n".join(kept)):
-            kept[own.start : own.stop] = code.source.split("\n")[: len(own)]
-            changes += code.changes
-            is_whole = re.search(r"(?m)^(import|from) torch", code.source) and "jit" in code.source
-            scripts += [own.start + 1] if is_whole else []
-        elif text.strip():
-            left_out.append(own.start + 1)
-    if scripts[1:]:
-        raise JitvizError(
-            f"{name} has {len(scripts)} scripts that each import torch and compile, at lines "
-            f"{listed(scripts)}. jitviz cannot tell which is the report: keep one."
-        )
-    if not any(kept):
-        raise JitvizError(f"None of the code blocks in {name} is Python. Add the script in one.")
-    changes += [f"left out the block at line {each} as output or a quotation" for each in left_out]
-    return Tidied("\n".join(kept), tuple(dict.fromkeys(changes)))
-
-
-def _belongs(code: str, is_tagged: bool, above: str) -> bool:
-    """Whether a block is a part of the script. A broken part stays, so that its error shows."""
-    if re.search(r"(?m)^import torch", code):
-        return True
-    known = {*re.findall(r"\w+", above), *dir(builtins)}
-    is_printed_code = re.match(r"\s*def (forward\(self\b|\w+\(\w+: Tensor\b)", code)
-    if is_printed_code and ("self" in is_printed_code[1] or "Tensor" not in known):
-        return False
-    if re.match(r"\s*([\w, ]+= *|return )?self\.", code):  # a line quoted from a method
-        return False
-    if not is_python(code):
-        start = re.match(r"\s*(?:\w+ *= *)?(\w+)[.(]", code)
-        return bool(is_tagged and start and start[1] in known)
-    if is_tagged or not above.strip():
-        return _is_code(code)
-    # A printed module or an error may parse too.
-    body = parsed(code).body
-    is_said = any(isinstance(each, ast.AnnAssign) and each.value is None for each in body)
-    first = body[0].value if body and isinstance(body[0], ast.Expr) else None
-    is_strange = isinstance(first, ast.Call) and re.split(r"\W", ast.unparse(first))[0] not in known
-    is_printed = isinstance(first, ast.Call) and ast.unparse(first)[:1].isupper()
-    return _is_code(code) and not (is_said or is_strange or is_printed)
-
-
-def _is_code(text: str) -> bool:
-    """A line of output such as `Python: 3.9` may parse too."""
-    return any(isinstance(node, _CODE) for node in ast.walk(parsed(text))) and not re.fullmatch(
-        r"\s*(tensor|torch\.Size)\(.*\)\s*", text, re.DOTALL
-    )
-
-
-def _of_code(text: str, name: str, first_line: int) -> Tidied:
-    steps: dict[str, Callable[[str], str]] = {
-        "made typographic spaces and quotes plain": with_plain_punctuation,
-        "took out the prompts and their output": _without_prompts,
-        "took off the indent": textwrap.dedent,
-        "left out IPython's ! and % lines, and installed nothing": (
-            lambda text: "\n".join(_without_magics(text, name, first_line))
-        ),
-        "took off the indent under them": textwrap.dedent,
-    }
-    changes = []
-    for words, step in steps.items():
-        new = text if is_python(text) else step(text)
-        if [*map(str.rstrip, new.split("\n"))] != [*map(str.rstrip, text.split("\n"))]:
-            changes.append(words)
-        text = new
-    return Tidied(text, tuple(changes))
-
-
-def _without_prompts(text: str) -> str:
-    lines = text.split("\n")
-    if not any(map(_PROMPT.match, without_strings(text).split("\n"))):
-        return text
-    first = next(at for at, line in enumerate(lines) if _PROMPT.match(line))
-    has_a_script = _is_code("\n".join(lines[:first]))  # and not a banner
-    kept, is_input = lines[:first] if has_a_script else [""] * first, False
-    for line in lines[first:]:
-        prompt = _PROMPT.match(line) or (is_input and _MORE.match(line))
-        is_input = bool(prompt)
-        kept.append(line[prompt.end() :] if prompt else "")
-    return "\n".join(kept)
-
-
-def _without_magics(text: str, name: str, first_line: int) -> Iterator[str]:
-    depth, goes_on, is_dropped = 0, False, False
-    pairs = zip(text.split("\n"), without_strings(text).split("\n"), strict=True)
-    for number, (line, bare) in enumerate(pairs, start=first_line):
-        code = line.lstrip()
-        if is_dropped and goes_on:
-            yield ""
-        elif depth <= 0 and not goes_on and bare.lstrip().startswith(("!", "%")):
-            indent, plain = line[: -len(code)], _as_python(code, f"Line {number} of {name}")
-            is_dropped = not plain
-            yield indent + (plain or ("pass" if indent else ""))
-        else:
-            is_dropped = False
-            assigns = depth <= 0 and _ASSIGNED_MAGIC.match(bare)
-            yield _ASSIGNED_MAGIC.sub(_assigned_as_python, line) if assigns else line
-        if not is_dropped:
-            depth += sum(map(bare.count, "([{")) - sum(map(bare.count, ")]}"))
-        goes_on = line.endswith("\\")
-
-
-def _assigned_as_python(found: re.Match[str]) -> str:
-    """`y = %time f(x)` has the result, and `lines = !nvidia-smi` has none."""
-    return found[1] + (found[2] or "[]")
-
-
-def _as_python(magic: str, where: str) -> str:
-    word = re.match(r"%+(\w*)", magic)
-    if word and word[1] in _CHANGE_WHAT_RUNS:
-        raise JitvizError(
-            f"{where} is {word[0]}, which decides what runs and is no Python. Write that in "
-            "Python, or paste the code itself."
-        )
-    if variable := re.fullmatch(r"%env\s+(\w+)(?:\s*=|\s)(.*)", magic):
-        return f"import os; os.environ[{variable[1]!r}] = {variable[2].strip()!r}"
-    timer = _TIMER.match(magic)
-    return magic[timer.end() :] if timer else ""
 
 
 def _of_a_notebook(text: str, name: str) -> Tidied:
@@ -220,11 +98,11 @@ def _of_a_notebook(text: str, name: str) -> Tidied:
     starts, changes = [], ["joined the notebook's code cells"]
     for number, source in sources.items():
         magic = re.match(r"\s*%%(\w+)", source)
-        if magic and magic[1] not in (*_CELLS_OF_PYTHON, *_CHANGE_WHAT_RUNS):
+        if magic and magic[1] not in (*_CELLS_OF_PYTHON, *CHANGE_WHAT_RUNS):
             changes.append(f"left out the %%{magic[1]} cell")
             continue
-        code = _of_code(re.sub(r"\r\n?", "\n", source), f"cell {number} of {name}", 1)
-        starts.append((number, len(lines) + 1))
+        code = plain_code(re.sub(r"\r\n?", "\n", source), f"cell {number} of {name}", 1)
+        starts.append((f"{name} cell {number}", len(lines) + 1))
         lines += [*code.source.split("\n"), ""]
         changes += code.changes
     if not any(line.strip() for line in lines):

@@ -24,10 +24,11 @@ from jitviz.record.patch import Patch, checksum_of
 from jitviz.record.record import Record, Subject
 from jitviz.record.run import Effect
 from jitviz.record.settings import Settings, overrides
-from jitviz.record.source_map import SourceMap
+from jitviz.record.source_map import OURS, SourceMap
 from jitviz.runner.job import Launch
 from jitviz.runner.spare import needs_cold_worker, preloads_for
 from jitviz.subjects.pasted import Tidied, tidied
+from jitviz.subjects.reports.report import BugReport
 
 if TYPE_CHECKING:
     from jitviz.subjects.dependencies import ScriptFolders
@@ -55,6 +56,19 @@ class Replayable(Protocol):
         """For sending. With `weights`, the data files too."""
 
 
+class Pasted(NamedTuple):
+    """A subject that is a bug report."""
+
+    report: BugReport
+    subject: Subject
+    name: str
+    """What its lines are called."""
+
+    @property
+    def revision(self) -> int:
+        return checksum_of(self.subject.source)
+
+
 class Script:
     """Run where it lies and read again at each run, so that edits count."""
 
@@ -73,22 +87,29 @@ class Script:
         self.subject = self._read()
 
     def launch(self, settings: Settings, eager: bool = False) -> Launch:
-        self.refresh()
+        if (pasted := self.pasted()) and pasted.report.obstacle:
+            raise JitvizError(pasted.report.obstacle)
         launch = script_launch(self._path, self.subject, settings, self._cwd, self._import_folder())
         if not self._tidied.changes:
             return launch
         sources = {os.path.realpath(self._path): self._tidied.source}
         return dataclasses.replace(launch, sources=sources, notes=(self._tidied.note,))
 
+    def pasted(self) -> Pasted | None:
+        """As it is now. None for a plain script."""
+        self.refresh()
+        report = self._tidied.report
+        return Pasted(report, self.subject, self._name) if report else None
+
     def source_map(self, patch: Patch | None) -> SourceMap | None:
         """For a notebook, whose lines are named by their cells."""
-        if not self._tidied.cells:
+        if not self._tidied.parts:
             return None
         source, text, places = self.subject.source, self.text_of(patch), []
         for line in range(1, text.count("\n") + 2):
             line = diffs.original_line(source, text, line) if patch else line
-            cell, first = max((c for c in self._tidied.cells if c[1] <= line), default=(1, 1))
-            places.append((f"{self._name} cell {cell}", line - first + 1))
+            name, first = [(OURS, 1), *(p for p in self._tidied.parts if p[1] <= line)][-1]
+            places.append((name, line - first + 1))
         return SourceMap.of_lines(str(self._path), places)
 
     def text_of(self, patch: Patch | None) -> str:
@@ -182,6 +203,12 @@ class Magic(NamedTuple):
     name: str = "cell"
     line: str = "%%jitviz"
 
+    def above(self, sources: dict[str, str]) -> dict[str, str]:
+        """With this line put back in the cell. A fragment's imports may have taken its place."""
+        if self.name not in sources:
+            return sources
+        return sources | {self.name: f"{self.line}\n" + sources[self.name].removeprefix("\n")}
+
 
 class Cell(Script):
     """TorchScript reads source from files, so a cell becomes one. It imports from the cwd."""
@@ -205,8 +232,11 @@ class Cell(Script):
         return dataclasses.replace(super().draft(), script_name=self._magic.name)
 
     def sources(self, patch: Patch) -> dict[str, str]:
-        found, name = super().sources(patch), self._magic.name
-        return found | ({name: self._magic.line + found[name]} if name in found else {})
+        return self._magic.above(super().sources(patch))
+
+    def pasted(self) -> Pasted | None:
+        found = super().pasted()
+        return found and found._replace(name=self._magic.name)
 
     def _import_folder(self) -> str:
         return self._cwd

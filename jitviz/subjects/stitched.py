@@ -16,7 +16,7 @@ from jitviz.errors import JitvizError
 from jitviz.patches import built_modules, diffs
 from jitviz.patches.draft import Draft
 from jitviz.patches.source import Edit, nodes_in
-from jitviz.record.patch import FilePatch, Patch, lines_of
+from jitviz.record.patch import FilePatch, Patch, checksum_of, lines_of
 from jitviz.record.record import MODEL_SCRIPT
 
 NEW_CELL = "new cell"

@@ -99,7 +99,7 @@ class Target:
             )
         path = files.locate(self.thing)
         kind = files.kind_of(path)
-        if kind == "ir":
+        if kind == "ir" and not files.quotes_a_fault(path):
             files.read_ir(path)
             raise JitvizError(f"{path} is IR text, which can be drawn but not run. Give the model.")
         if kind == "saved":

@@ -44,27 +44,28 @@ _KNOWN = {
     r"module: torch\.optim\.|`Optimizer\.": Construct("The optimizer", "", is_expected=True),
     r"skip_frame": Construct("A call of skip_frame()", "", is_expected=True),
     r"Tensor\.backward\(\)": Construct("backward()", "", is_expected=True),
-    r"Data-dependent branching|Data dependent jump|guard on data-dependent expression": Construct(
+    r"Data-dependent branching|Data dependent jump|guard on data-dependent expression"
+    r"|Dynamic control flow is not supported|generic_jump TensorVariable": Construct(
         "A Python branch on a tensor's value",
         "Compute both sides and choose with torch.where, or use torch.cond.",
         is_a_branch=True,
     ),
-    r"Tensor\.item\(\)|tolist|_local_scalar_dense|Data dependent operator": Construct(
+    r"Tensor\.item\b|tolist|_local_scalar_dense|[Dd]ata dependent operator": Construct(
         "Reading a tensor's value as a Python number",
         "Keep the value as a tensor, or let Dynamo capture it with capture_scalar_outputs.",
         (_SCALARS,),
     ),
-    r"Dynamic shape operator": Construct(
+    r"[Dd]ynamic shape operator": Construct(
         "An operation whose result's size depends on the values",
         "Use a mask with torch.where, or set capture_dynamic_output_shape_ops.",
         (_SHAPES,),
     ),
-    r"RNN, GRU, or LSTM": Construct(
+    r"RNN, GRU,( or)? LSTM": Construct(
         "A recurrent layer (nn.RNN, nn.GRU or nn.LSTM)",
         "Set allow_rnn, or compile only the layers around it.",
         (f"{_CONFIG}allow_rnn = True",),
     ),
-    r"builtin (operator )?`?print": Construct(
+    r"builtin (operator )?`?print|BuiltinVariable\(print\)|builtin: print": Construct(
         "print",
         "Take it out, or let Dynamo print after the graph, with reorderable_logging_functions.",
         (f"{_CONFIG}reorderable_logging_functions.add(print)",),

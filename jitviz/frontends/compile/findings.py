@@ -41,7 +41,7 @@ def own_calls(run: Run, name: str) -> list[Call]:
 
 
 def options_of(run: Run, name: str) -> Compiled:
-    own = (each for each in run.observed(Compiled) if each.callable == name)
+    own = (each for each in run.observed(Compiled) if each.callable == name or run.is_quoted)
     return next(own, Compiled(callable=name, site=None, backend="unknown"))
 
 

@@ -144,10 +144,17 @@ _KNOWN = {
 
 
 def known_error(run: Run, is_fine_uncompiled: bool) -> tuple[KnownError, Failure] | None:
-    if run.failure is None or not run.observed(Compiled):
+    if run.failure is None or not (run.observed(Compiled) or (run.is_quoted and not run.frontends)):
         return None
     fitting = (each for pattern, each in _KNOWN.items() if re.search(pattern, run.failure.message))
+    if run.is_quoted and run.frontends:
+        fitting = (each if each.is_conclusive else _hedged(each) for each in fitting)
     return next(((e, run.failure) for e in fitting if e.is_conclusive or is_fine_uncompiled), None)
+
+
+def _hedged(known: KnownError) -> KnownError:
+    cause = f"If it works uncompiled, this is why: {known.cause[0].lower()}{known.cause[1:]}"
+    return known._replace(cause=cause, is_conclusive=True)
 
 
 def site_of(known: KnownError, run: Run) -> Site | None:

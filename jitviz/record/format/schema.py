@@ -48,7 +48,7 @@ _OBJECTS: dict[type, str] = {
     Profile: "span started stacks",
     Finding: (
         "rule severity message remedy location evidence run calls graph method places settings "
-        "alternatives verified module source_line"
+        "alternatives verified module source_line untried_edit"
     ),
     Remedy: (
         "settings run baseline verdict reason cures worst warm_up steady cut_short outputs edit "
@@ -77,6 +77,7 @@ ADDED = {
     Record: ("gate",),
     Remedy: ("release", "leaves", "checks", "grade", "gives_up"),
     Graph: ("conditions",),
+    Finding: ("untried_edit",),
     FilePatch: ("other_endings",),
 }
 """The keys that came after the version did. They are written only where they have a value."""

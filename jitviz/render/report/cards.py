@@ -18,6 +18,7 @@ from jitviz.render.call_facts import call_facts
 from jitviz.render.plots.icicle import colour_of
 from jitviz.render.plots.latency import run_label
 from jitviz.render.report import summary
+from jitviz.render.report.diffs import DiffLine, untried_lines
 from jitviz.render.report.fixes import applied_fix, fixes_for
 from jitviz.render.report.hotspots import profile_view
 from jitviz.render.report.improvements import improvements
@@ -39,6 +40,7 @@ class Card(NamedTuple):
     """The label of the remedy that was shown to cure it."""
     code: str
     """For a model, lines to paste that nothing has verified. A script gets a diff instead."""
+    untried: list[DiffLine]
 
 
 class Bar(NamedTuple):
@@ -170,6 +172,7 @@ def _card(record: Record, number: int, finding: Finding) -> Card:
         source_line_of(record, finding),
         cure.label if cure and cure.status == "fixed" else "",
         snippet(settings) if settings else "",
+        untried_lines(finding),
     )
 
 

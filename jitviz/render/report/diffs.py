@@ -6,6 +6,7 @@ import re
 import unicodedata
 from typing import Literal, NamedTuple
 
+from jitviz.record.finding import Finding
 from jitviz.record.patch import Patch
 
 Kind = Literal["file", "hunk", "added", "removed", "context"]
@@ -29,6 +30,11 @@ def diff_lines(patch: Patch) -> list[DiffLine]:
             place = f"{name}:{start[1]}" if start else ""
             lines.append(DiffLine(_KINDS.get(text[:1], "context"), text, place))
     return lines
+
+
+def untried_lines(finding: Finding) -> list[DiffLine]:
+    lines = visible(finding.untried_edit).split("\n") if finding.untried_edit else []
+    return [DiffLine(_KINDS.get(line[:1], "context"), line) for line in lines]
 
 
 def visible(code: str) -> str:

@@ -123,7 +123,7 @@ def _datum(datum: ValueSummary) -> dict[str, Any]:
 
 def _finding(finding: Finding) -> dict[str, Any]:
     return _fields(
-        finding, "rule severity message remedy location module evidence run verified"
+        finding, "rule severity message remedy location module evidence run verified untried_edit"
     ) | {
         "places": finding.places,
         "calls": [{"callable": name, "index": index} for name, index in finding.calls],

@@ -18,6 +18,7 @@ from jitviz.render.graph.layout import lay_out
 from jitviz.render.graph.picture import to_svg
 from jitviz.render.plots.still_plot import still_plot
 from jitviz.render.report import summary
+from jitviz.render.report.diffs import untried_lines
 from jitviz.render.report.hotspots import latest_profile_view
 from jitviz.render.report.improvements import improvements
 from jitviz.render.report.model_summary import model_summary
@@ -85,6 +86,7 @@ def record_bundle(
         report=report,
         verdict=verdict_of(report),
         place_of=place_of,
+        untried_lines=untried_lines,
         source_line_of=functools.partial(source_line_of, record),
         environment=summary.environment_text(last) if last and last.purpose != "release" else "",
         activity=summary.activity(running, doing) if running else doing,

@@ -19,6 +19,7 @@ from jitviz.record.run import Run
 from jitviz.record.verification import Check
 from jitviz.render.plots.latency import run_label, series_of
 from jitviz.render.report import summary
+from jitviz.render.report.diffs import untried_lines
 from jitviz.render.report.fixes import Fix
 from jitviz.render.report.hotspots import ProfileView, latest_profile_view
 from jitviz.render.report.model_summary import model_summary
@@ -67,7 +68,7 @@ def terminal_report(record: Record, is_brief: bool = False) -> RenderableType:
         parts += ["", _remedies(rows)]
     if report.is_of_releases:
         parts += _releases(record)
-    elif report.position is not None:
+    elif report.position is not None and not record.runs[report.position].is_quoted:
         parts += _evidence(report, report.position, is_brief, is_settled)
     if is_brief and any(each.evidence or each.verified for each in report.findings):
         parts += ["", _text(_MORE, "dim")]
@@ -293,6 +294,12 @@ def _finding(
         options = " ".join(f"--set {each}" for each in str(finding.settings).split(", "))
         lines.append(f"{'Verified' if finding.verified else 'Try'}: {options}")
     yield _indented(lines)
+    if finding.untried_edit:
+        yield Padding(
+            Text("The edit, which was not run:", "bold yellow"), (1, 0, 0, 2), expand=False
+        )
+        for line in untried_lines(finding):
+            yield Padding(_text(line.text, _DIFF_STYLES[line.kind]), (0, 0, 0, 2), expand=False)
     # With no line and no advice, the evidence is all that there is. A graph's lists the places.
     is_needed = not (source_line or finding.remedy) or rule_named(finding.rule).looks_at == "graph"
     if finding.evidence and not is_brief:

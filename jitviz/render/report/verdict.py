@@ -46,6 +46,9 @@ def verdict_of(report: Report) -> Verdict:
         return Verdict("plain", "No verdict yet", ".")
     if at is not None and record.runs[at].outcome == "running":
         return Verdict("plain", "Running", ": the verdict comes when the run ends.")
+    if at is not None and record.runs[at].is_quoted and report.findings:
+        lead = f"Not run, with {_count(faults) if faults else 'no fault'} in what the report quotes"
+        return Verdict(_tone(faults), lead, _first_of(report.findings))
     if report.gaps and faults:
         lead = f"Incomplete, with {_count(faults)} so far"
         return Verdict(_tone(faults), lead, _first_of(faults))

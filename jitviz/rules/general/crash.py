@@ -23,6 +23,7 @@ from collections.abc import Iterator
 
 from jitviz.common.units import size
 from jitviz.record.finding import Finding
+from jitviz.record.quotation import QuotedStack
 from jitviz.rules import proofs
 from jitviz.rules.case import Case, circumstances, keys_of
 from jitviz.rules.rule import Rule
@@ -78,4 +79,12 @@ def find(case: Case) -> Iterator[Finding]:
     )
 
 
-RULE = Rule(find, symptom="crash", proof=proofs.by_the_outcome)
+def find_in_a_report(case: Case) -> Iterator[Finding]:
+    for stack in (stack for stack in case.run.observed(QuotedStack) if stack.has_crashed):
+        message = f"The process died in {stack.place}."
+        yield Finding(
+            severity="error", message=message, remedy=_GENERAL_REMEDY, evidence=stack.listing
+        )
+
+
+RULE = Rule(find, symptom="crash", proof=proofs.by_the_outcome, find_in_a_report=find_in_a_report)

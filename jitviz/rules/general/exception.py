@@ -18,13 +18,14 @@ loss.backward()  # raises under grad=no_grad, and the model is not at fault
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Iterator
 
 from jitviz.analysis.endings import gist
 from jitviz.analysis.errors import open_error
 from jitviz.analysis.lack_of_cuda import is_the_stand_ins_error
-from jitviz.analysis.missing_file import is_missing_file
+from jitviz.analysis.lacks import lack_in
 from jitviz.record.finding import Finding
 from jitviz.record.run import Failure, Run
 from jitviz.record.settings import overrides
@@ -85,6 +86,19 @@ def find(case: Case) -> Iterator[Finding]:
         yield finding if error and error.is_caught else with_its_cause(finding, run)
 
 
+def find_in_a_report(case: Case) -> Iterator[Finding]:
+    failure = case.run.failure
+    if failure and not any(each.severity == "error" for each in case.found):
+        finding = Finding(
+            severity="error",
+            message=f"The report quotes {gist(failure)}",
+            evidence=re.sub(r"^frame #\d+: .*\n?", "", failure.traceback, flags=re.MULTILINE),
+        )
+        finding = with_its_cause(case.at_line(finding, failure.location), case.run)
+        message = finding.message.removesuffix(f" The report quotes {failure.type}.")
+        yield dataclasses.replace(finding, message=message)
+
+
 def _returned_unoptimized(case: Case, failure: Failure) -> bool:
     """Whether a call in the warm-up failed on inputs like those that had just worked."""
     call = failure.call
@@ -103,16 +117,11 @@ def _remedy(case: Case, failure: Failure) -> str:
     span = failure.span
     if case.eager.error(span):
         return "Eager mode raises for these inputs too, so compiling is not at fault."
-    if is_missing_file(failure):
-        return "Check the path. If you were sent this script, ask the sender for its weights."
-    if failure.type == "ModuleNotFoundError":
-        return (
-            "Install it for the Python that runs the script, or choose another Python. If "
-            "the script's header lists it, run it as pinned."
-        )
+    if lack := lack_in(case.run):
+        return lack
     if failure.type == "SystemExit":
         return "The script asked to exit. Its output may say why."
     return ""
 
 
-RULE = Rule(find, symptom="error", proof=proofs.by_the_outcome)
+RULE = Rule(find, symptom="error", proof=proofs.by_the_outcome, find_in_a_report=find_in_a_report)

@@ -37,6 +37,7 @@ from jitviz.record.finding import Finding
 from jitviz.record.graph import Site
 from jitviz.record.observation import StuckFork
 from jitviz.record.profile import Profile
+from jitviz.record.quotation import QuotedStack
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings
 from jitviz.record.span import Span
@@ -63,6 +64,21 @@ def find(case: Case) -> Iterator[Finding]:
         yield _in_a_fork(case, forks[0])
     elif run.outcome == "timed-out":
         yield _outside_any_span(case)
+
+
+def find_in_a_report(case: Case) -> Iterator[Finding]:
+    """One stack shows where a process was, and not for how long."""
+    for stack in (stack for stack in case.run.observed(QuotedStack) if not stack.has_crashed):
+        yield Finding(
+            severity="error",
+            message=f"The native stack is in {stack.place}.",
+            remedy=(
+                f"If every stack is there, that is what hangs. {_SWITCH_IT_OFF}"
+                if stack.optimizer_pass and any("Executor" in frame for frame in stack.frames)
+                else "If every stack is there, that is what hangs."
+            ),
+            evidence=stack.listing,
+        )
 
 
 def _is_stuck(run: Run, span: Span) -> bool:
@@ -195,4 +211,4 @@ def _outside_any_span(case: Case) -> Finding:
     )
 
 
-RULE = Rule(find, symptom="hang", proof=proofs.by_the_outcome)
+RULE = Rule(find, symptom="hang", proof=proofs.by_the_outcome, find_in_a_report=find_in_a_report)

@@ -30,4 +30,4 @@ def find(case: Case) -> Iterator[Finding]:
             yield explained(Finding(severity="error", message=""), each)
 
 
-RULE = Rule(find, symptom="error", proof=proofs.by_the_outcome)
+RULE = Rule(find, symptom="error", proof=proofs.by_the_outcome, find_in_a_report=find)

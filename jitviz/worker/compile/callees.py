@@ -7,7 +7,7 @@ import weakref
 from typing import Any, Callable
 
 from ..callee import Callee
-from . import guards
+from . import guard_text
 from .fx_times import TimedGraphs
 from .hooks import Compiled, eager_function, tensor_guard
 
@@ -87,7 +87,7 @@ class CompiledCallee(Callee):
                 address = key.partition("@")[0]
                 path = paths.get(int(address)) if address.isdigit() else None
                 path = (
-                    re.sub(r"^(self|fn)\b\.?", "", guards.readable(source))
+                    re.sub(r"^(self|fn)\b\.?", "", guard_text.readable(source))
                     if path is None
                     else path
                 )

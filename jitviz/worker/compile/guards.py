@@ -10,26 +10,11 @@ from typing import Any
 import torch
 
 from .. import sites
+from .guard_text import read_guard
 from .hooks import FailedGuard
 
-_SOURCE = re.compile(r"[LG]\['[^']+'\](?:\.\w+\b(?!\()|\[[^\[\]]+\])*")
-_OF_A_TENSOR = re.compile(
-    r"^tensor '.*' (size|stride|rank|dtype|dispatch key set|requires_grad) mis"
-)
-_AXIS = re.compile(r"mismatch at index (\d+)|\.(?:size|stride)\(\)\[(\d+)\]")
-_EXPECTED = re.compile(r"[Ee]xpected:? (.+?), (?:actual|got)| (?:==|is) (.+)$")
 _COMMENTED_LINE = re.compile(r"# (\S+):(\d+) in ")
 _OWNERS = ("L['self']", "L['args'][0]")
-_KINDS = {
-    r"^GLOBAL_STATE": "global state",
-    r"\.size\(\)\[": "size",
-    r"\.stride\(\)\[": "stride",
-    r"^len\(|^not [LG]|___tuple_iterator_len": "length",
-    r"dict\.keys|___dict_contains|KeyError": "keys",
-    r"___check_obj_id": "identity",
-    r"___check_type_id|expected type of": "type",
-    r" == | is ": "value",
-}
 
 
 def change_in(failed: list[FailedGuard], files: list[str]) -> dict[str, Any]:
@@ -41,36 +26,10 @@ def change_in(failed: list[FailedGuard], files: list[str]) -> dict[str, Any]:
     return max(changes, key=lambda each: counts[each["source"]])
 
 
-def readable(source: str) -> str:
-    """`self.head.weight` for `L['self']._modules['head']._parameters['weight']`."""
-    text = re.sub(r"\._(?:modules|parameters|buffers)\['([^']+)'\]", r".\1", source)
-    text = re.sub(r"^[LG]\['([^']+)'\]", r"\1", text)
-    text = re.sub(r"^__import_(\w+)", lambda found: found[1].replace("_dot_", "."), text)
-    return re.sub(r"\.__code__$|\.__dict__", "", text)
-
-
 def _change(failed: FailedGuard, files: list[str]) -> dict[str, Any]:
     whole = _failing_text(failed)
-    text = re.split(r" +# ", whole)[0].strip()
-    of_a_tensor, found, axis = _OF_A_TENSOR.match(text), _SOURCE.search(text), _AXIS.search(text)
-    kinds = (kind for pattern, kind in _KINDS.items() if re.search(pattern, text))
-    kind = (
-        of_a_tensor[1].replace("dispatch key set", "device")
-        if of_a_tensor
-        else next(kinds, "other")
-    )
-    source, expected = found[0] if found else "", _EXPECTED.search(text)
-    change = {
-        "kind": kind,
-        "source": source,
-        "subject": readable(source) or text.partition("changed:")[2].strip(),
-        "axis": int(axis[1] or axis[2]) if axis else None,
-        "was": (expected[1] or expected[2])[:60] if expected else "",
-        "guard": _SOURCE.sub(lambda each: readable(each[0]), text)[:300],
-        "site": None if kind in ("size", "stride") else _site(failed, whole, files),
-    }
-    if text.startswith("not "):
-        change["was"] = "0"
+    change = read_guard(whole)
+    change["site"] = None if change["kind"] in ("size", "stride") else _site(failed, whole, files)
     with contextlib.suppress(Exception):  # the guard may have failed because it is gone
         change.update(_as_it_is_now(change, failed.scope))
     return change

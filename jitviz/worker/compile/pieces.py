@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .. import fx_graph, modes
-from . import guards, hooks
+from . import guard_text, hooks
 
 MAX_PIECES = 1000
 """Of one call. A break in a loop can make any number."""
@@ -45,7 +45,7 @@ class Piece:
         source, example = hooks.source_of(node), fx_graph.example_of(node)
         if fx_graph.is_a_size(example):
             return None
-        name = guards.readable(source)
+        name = guard_text.readable(source)
         # torch calls a built-in layer `fn`.
         owner = next((owner for owner in ("self.", "fn.") if name.startswith(owner)), "")
         is_state = (

@@ -24,7 +24,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
-from jitviz.frontends.compile import breaks, findings, known_errors
+from jitviz.frontends.compile import breaks, findings, known_errors, quoted
 from jitviz.frontends.compile.edits.keywords import giving_up, keyword
 from jitviz.frontends.compile.findings import CallError
 from jitviz.frontends.compile.known_errors import KnownError
@@ -65,6 +65,9 @@ def _known(case: Case) -> tuple[KnownError, Failure] | None:
 
 def _first_error(run: Run) -> tuple[CallError, Call] | None:
     """The one that ended the run, or else one that the script caught."""
+    if run.is_quoted:
+        error = quoted.call_error(run)
+        return (error, quoted.call_of()) if error else None
     limited = {each.call.id for each in findings.own_compilations(run) if each.limit}
     errors = {each.span: each for each in run.observed(CallError) if each.is_the_compilers}
     calls = (
@@ -119,6 +122,8 @@ def _in_a_call(case: Case, error: CallError, call: Call) -> Finding:
         message = (
             f"{construct.what} breaks the graph, which fullgraph=True forbids."
             if is_whole
+            else f"{construct.what} breaks the graph, where no break is allowed."
+            if case.run.is_quoted
             else f"Dynamo cannot compile {call.callable}: {gist}."
         )
         advice = construct.advice or "Leave fullgraph out."
@@ -128,7 +133,7 @@ def _in_a_call(case: Case, error: CallError, call: Call) -> Finding:
             "Dynamo runs the code on tensors that have no values. If eager mode returns, leave "
             "this line out with torch.compiler.disable."
         )
-    is_caught = case.run.failure is None or case.run.failure.call is None
+    is_caught = not (case.run.is_quoted or (case.run.failure and case.run.failure.call))
     lines = [f"{each}  {each.text}" for each in reversed(error.stack)]
     finding = Finding(
         severity="error",
@@ -270,4 +275,5 @@ RULE = Rule(
     blocked_at=_blocked_at,
     stages=_stages,
     explains_errors=True,
+    find_in_a_report=find,
 )

@@ -24,7 +24,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jitviz.common.units import counted, listed
-from jitviz.frontends.compile import findings
+from jitviz.frontends.compile import findings, quoted
 from jitviz.frontends.compile.breaks import Construct, construct_of, edits_for
 from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft, is_installed, package_of
@@ -61,9 +61,13 @@ def spots_in(run: Run) -> list[Spot]:
     """One break in nested calls is met by each of them. The innermost knows its module."""
     failed = {each.span for each in run.observed(findings.CallError) if each.is_the_compilers}
     own = (each for each in findings.own_compilations(run) if each.call.id not in failed)
+    if run.is_quoted:
+        call = quoted.call_of()
+        own = (Compilation(call, call, breaks=[each]) for each in run.observed(Break))
     found: dict[object, Spot] = {}
     for spot in (Spot(each, broken) for each in own for broken in each.breaks):
         key = spot.found.stack[:1] or spot.found.inside, spot.found.kind
+        key = (key[0], spot.construct.what) if run.is_quoted else key  # a log tells some twice
         known = found.get(key, spot).found
         if (not known.chosen_at and len(spot.found.stack) < len(known.stack)) or key not in found:
             found[key] = spot
@@ -83,11 +87,12 @@ def find(case: Case) -> Iterator[Finding]:
         yield _chosen(case, chosen, others)
     elif others:
         call = others[0].compilation.call
+        name = "The log" if case.run.is_quoted else call.callable
         note = Finding(
             severity="note",
             message=(
-                f"{call.callable} has {counted(len(others), 'graph break')} that torch or a "
-                "library makes, or that the code asks for."
+                f"{name} has {counted(len(others), 'graph break')} "
+                "that torch or a library makes, or that the code asks for."
             ),
             evidence=_listing(others),
             calls=(call.key,),
@@ -169,4 +174,11 @@ def fewer_breaks(before: Run, after: Run, names: set[str]) -> str:
     )
 
 
-RULE = Rule(find, proof=fewer_breaks, edits=edits, blocked_at=blocked_at, a_note_means="harmless")
+RULE = Rule(
+    find,
+    proof=fewer_breaks,
+    edits=edits,
+    blocked_at=blocked_at,
+    a_note_means="harmless",
+    find_in_a_report=find,
+)

@@ -32,7 +32,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from jitviz.common.units import counted, duration
-from jitviz.frontends.compile import findings
+from jitviz.frontends.compile import findings, quoted
 from jitviz.frontends.compile.recompiles import Recompiles, edits_for, recompiles_in
 from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
@@ -69,6 +69,21 @@ def find(case: Case) -> Iterator[Finding]:
             calls=calls,
         )
         yield findings.placed(case, finding, Recompiles([first]).site(case), first.call)
+
+
+def find_in_a_report(case: Case) -> Iterator[Finding]:
+    """A log does not say how many calls there were, so each value that it names is told."""
+    for group in (group for group, hit in quoted.recompiles_in(case.run) if not hit):
+        why, advice = quoted.why(group, case.run)
+        count = len(group.compilations)
+        times = f"{count} times" if count > 1 else "once"
+        finding = Finding(
+            severity="warning",
+            message=f"{group.name} is recompiled {times} in the log, because {group.change}. {why}",
+            remedy=advice,
+            evidence=group.change.guard,
+        )
+        yield quoted.placed(case, finding, group)
 
 
 def _started_anew(case: Case) -> Iterator[Finding]:
@@ -143,6 +158,7 @@ def _finding(case: Case, group: Recompiles) -> Finding:
 
 
 def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
+    yield from quoted.edits_at(case, finding, draft)
     for group in _groups(case.run):
         if findings.keys_of(group.compilations) == finding.calls:
             yield from edits_for(group, case.run, draft)
@@ -157,4 +173,11 @@ def fewer_graphs(before: Run, after: Run, names: set[str]) -> str:
     )
 
 
-RULE = Rule(find, symptom="stall", proof=fewer_graphs, edits=_edits, a_note_means="harmless")
+RULE = Rule(
+    find,
+    symptom="stall",
+    proof=fewer_graphs,
+    edits=_edits,
+    a_note_means="harmless",
+    find_in_a_report=find_in_a_report,
+)

@@ -19,7 +19,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from jitviz.common.units import counted
-from jitviz.frontends.compile import findings
+from jitviz.frontends.compile import findings, quoted
 from jitviz.frontends.compile.edits.keywords import giving_up, option
 from jitviz.frontends.compile.recompiles import Recompiles, edits_for, recompiles_in
 from jitviz.frontends.compile.rules.recompilation import fewer_graphs
@@ -27,6 +27,7 @@ from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.record.compilation import Compilation
 from jitviz.record.finding import Finding
+from jitviz.record.quotation import QuotedRecompile
 from jitviz.record.run import Run
 from jitviz.rules.case import Case, sentence
 from jitviz.rules.rule import Rule
@@ -37,6 +38,22 @@ _HIGHER_LIMIT = 64
 def find(case: Case) -> Iterator[Finding]:
     found = [_finding(case, each, group) for each, group in _limits(case.run)]
     yield from {each.location: each for each in reversed(found)}.values()
+
+
+def find_in_a_report(case: Case) -> Iterator[Finding]:
+    groups = {hit: group for group, hit in quoted.recompiles_in(case.run) if hit}
+    hits = {each.site: each for each in case.run.observed(QuotedRecompile)[::-1] if each.limit}
+    for hit in hits.values():
+        group = groups.get(hit)
+        why, advice = quoted.why(group, case.run) if group else ("", quoted.LOG_THE_GUARDS)
+        because = f", because {group.change}. {why}" if group else "."
+        outcome = "The call raises." if case.run.failure else "From there on it runs in eager mode."
+        finding = Finding(
+            severity="error" if case.run.failure else "warning",
+            message=f"{hit.function} hits the limit of {hit.limit} compilations{because} {outcome}",
+            remedy=advice,
+        )
+        yield quoted.placed(case, finding, group) if group else case.at_line(finding, hit.site)
 
 
 def _limits(run: Run) -> Iterator[tuple[Compilation, Recompiles | None]]:
@@ -83,6 +100,7 @@ def _finding(case: Case, hit: Compilation, group: Recompiles | None) -> Finding:
 
 def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
     run = case.run
+    yield from quoted.edits_at(case, finding, draft)
     for hit, group in _limits(run):
         if hit.call.key in finding.calls:
             yield from edits_for(group, run, draft) if group else ()
@@ -101,4 +119,11 @@ def _come_back(run: Run, hit: Compilation) -> bool:
     return 1 < len({call.inputs for call in calls}) <= min(len(calls) // 5, _HIGHER_LIMIT)
 
 
-RULE = Rule(find, symptom="stall", proof=fewer_graphs, edits=_edits, explains_errors=True)
+RULE = Rule(
+    find,
+    symptom="stall",
+    proof=fewer_graphs,
+    edits=_edits,
+    explains_errors=True,
+    find_in_a_report=find_in_a_report,
+)

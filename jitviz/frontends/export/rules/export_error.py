@@ -38,6 +38,7 @@ from jitviz.patches.edits.spots import Spot
 from jitviz.patches.source import Source, argument, nodes_in
 from jitviz.record.finding import Finding
 from jitviz.record.graph import Site
+from jitviz.record.quotation import QuotedError
 from jitviz.record.run import Run
 from jitviz.rules.case import Case
 from jitviz.rules.rule import Rule
@@ -92,6 +93,12 @@ _KNOWN: dict[str, tuple[str, ...]] = {
         "state",
     ),
 }
+_EXPORTS_OWN = re.compile(r"torch[/\\](_|fx|export|utils|nn.modules.module\.py)")
+_LARGER_EXAMPLE = "Export with an example of size 2 or more. The program then takes size 1 as well."
+_FREE_THE_SIZE = (
+    "Take the size from x.shape, with no len(), int(), number or Python loop. If it must be fixed, "
+    "leave it out of dynamic_shapes."
+)
 _BRANCH = re.compile(r"\b(if|elif|while|assert)\b")
 
 
@@ -167,8 +174,16 @@ def _error_of(run: Run) -> OpenError | None:
     return error if span and (span.frontend, span.kind) == ("export", "export") else None
 
 
+def _facts_of(run: Run, error: OpenError) -> _Facts:
+    for quoted in run.observed(QuotedError):
+        own = tuple(site for site in quoted.stack if not site.in_torch)
+        model = tuple(site for site in quoted.stack if not _EXPORTS_OWN.search(site.file))
+        return _Facts(stack=own, whole_stack=model)
+    return msgspec.convert(error.facts, _Facts)
+
+
 def _problem(case: Case, error: OpenError) -> _Problem:
-    failure, facts = error.failure, msgspec.convert(error.facts, _Facts)
+    failure, facts = error.failure, _facts_of(case.run, error)
     assert failure.span is not None
     said, export = failure.message, failure.span.location
     site = case.own_site(facts.stack) or failure.location
@@ -179,7 +194,7 @@ def _problem(case: Case, error: OpenError) -> _Problem:
         return _Problem(
             f"Axis {ones[0][1]} of `{ones[0][0]}` is declared dynamic, but the example has "
             "size 1 there, and torch.export always fixes a size of 1.",
-            "Export with an example of size 2 or more. The program then takes size 1 as well.",
+            _LARGER_EXAMPLE,
             _example_site(case, export, axes) or export,
             "example",
             axes,
@@ -194,12 +209,13 @@ def _problem(case: Case, error: OpenError) -> _Problem:
         what = f"Axis {marked[0][1]} of `{marked[0][0]}`" if marked else "A size"
         return _Problem(
             f"{what} is declared dynamic, but this line fixes it at {fixed[0].size}.",
-            "Take the size from x.shape, with no len(), int(), number or Python loop. If it "
-            "must be fixed, leave it out of dynamic_shapes.",
+            _FREE_THE_SIZE,
             fixed[0].site,
             "fixed",
             size=fixed[0].size or 0,
         )
+    if is_about_sizes and case.run.is_quoted and (size := _CONSTANT.search(said)):
+        return _fixed_somewhere(int(size[1]), export)
     if is_about_sizes:
         guard = re.search(
             r"guard (.+?)\.?$|(The values of .* must always be equal)", said, re.MULTILINE
@@ -258,7 +274,20 @@ def _problem(case: Case, error: OpenError) -> _Problem:
             "Use torch's own operations there, or make that code a custom operator.",
             site,
         )
-    return _Problem(f"{failure.span} raised {gist(failure)}", "", site, "other")
+    what = "torch.export" if case.run.is_quoted else str(failure.span)
+    return _Problem(f"{what} raised {gist(failure)}", "", site, "other")
+
+
+def _fixed_somewhere(size: int, export: Site | None) -> _Problem:
+    """torch's message has the size. Only a run shows the line."""
+    if size == 1:
+        message = (
+            "A size is declared dynamic, but the example has size 1 there, and torch.export "
+            "always fixes a size of 1."
+        )
+        return _Problem(message, _LARGER_EXAMPLE, export)
+    message = f"A size is declared dynamic, but the model's code fixes it at {size}."
+    return _Problem(message, _FREE_THE_SIZE, export)
 
 
 def _assuming(facts: _Facts, guard: str) -> Site | None:
@@ -338,7 +367,7 @@ def _blocked_at(case: Case, finding: Finding) -> Sequence[Site] | None:
     problem = error and _problem(case, error)
     if not error or not problem or problem.kind in ("example", "tuple", "input", "output"):
         return None
-    stack = msgspec.convert(error.facts, _Facts).whole_stack
+    stack = _facts_of(case.run, error).whole_stack
     is_in_the_model = problem.site in stack and problem.kind not in ("fixed", "range")
     return stack if is_in_the_model else [*filter(None, [problem.site])]
 
@@ -353,5 +382,11 @@ def exports(before: Run, after: Run, names: set[str]) -> str:
 
 
 RULE = Rule(
-    find, symptom="error", proof=exports, edits=_edits, blocked_at=_blocked_at, explains_errors=True
+    find,
+    symptom="error",
+    proof=exports,
+    edits=_edits,
+    blocked_at=_blocked_at,
+    explains_errors=True,
+    find_in_a_report=find,
 )

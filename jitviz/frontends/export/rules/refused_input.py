@@ -38,6 +38,14 @@ _GUARD = re.compile(r"Guard failed: (.*)|(Expected input at .*)")
 _OTHER_ARGUMENTS = re.compile("with exported input tree spec|kwarg keyword mismatch")
 _CALLED_DIRECTLY = "Unable to call ExportedProgram directly"
 _KEYWORDS = re.compile(r"(?:but expected|\n  TreeSpec\(dict,) \[(.*?)\]")
+_CALL_IT_ALIKE = (
+    "Pass as many inputs as the example did, with the same ones by keyword and in the same "
+    "lists and dicts. Or export again, with an example like this call."
+)
+_DECLARE_IT = (
+    "Declare that size in dynamic_shapes, and export again. A number or a flag among the "
+    "inputs is always fixed."
+)
 _FLAT_TREE_SPECS = 3  # one for the positional inputs, one for the keywords, and one around both
 
 
@@ -55,6 +63,22 @@ def find(case: Case) -> Iterator[Finding]:
         yield _other_arguments(case, failure.call, failure.message)
 
 
+def find_in_a_report(case: Case) -> Iterator[Finding]:
+    yield from find(case)
+    failure = case.run.failure
+    if failure is None or case.frontend not in case.run.frontends:
+        return
+    if guard := _GUARD.search(failure.message):
+        what, remedy = f"it was exported for {(guard[1] or guard[2])[:200]}", _DECLARE_IT
+    elif _OTHER_ARGUMENTS.search(failure.message):
+        what, remedy = "it takes its inputs only as its example had them", _CALL_IT_ALIKE
+    else:
+        return
+    message = f"The exported program refuses the call: {what}."
+    finding = Finding(severity="error", message=message, remedy=remedy, evidence=failure.message)
+    yield case.at_line(finding, failure.location)
+
+
 def _other_arguments(case: Case, call: Call, error: str) -> Finding:
     finding = Finding(
         severity="error",
@@ -62,10 +86,7 @@ def _other_arguments(case: Case, call: Call, error: str) -> Finding:
             f"{sentence(call)} is refused: it is given {inputs_text(call)}, and the program takes "
             f"{_expected_arguments(case, call, error)}."
         ),
-        remedy=(
-            "Pass as many inputs as the example did, with the same ones by keyword and in the same "
-            "lists and dicts. Or export again, with an example like this call."
-        ),
+        remedy=_CALL_IT_ALIKE,
         evidence=error,
         calls=(call.key,),
     )
@@ -93,10 +114,7 @@ def _other_size(case: Case, call: Call, guard: re.Match[str]) -> Finding:
             f"{sentence(call)} is refused: the program was exported for "
             f"{(guard[1] or guard[2])[:200]}, and is given {inputs_text(call)}."
         ),
-        remedy=(
-            "Declare that size in dynamic_shapes, and export again. A number or a flag among the "
-            "inputs is always fixed."
-        ),
+        remedy=_DECLARE_IT,
         calls=(call.key,),
     )
     return case.at_line(finding, build.location if build else call.location)
@@ -145,4 +163,11 @@ def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
         )
 
 
-RULE = Rule(find, symptom="error", proof=exports, edits=_edits, explains_errors=True)
+RULE = Rule(
+    find,
+    symptom="error",
+    proof=exports,
+    edits=_edits,
+    explains_errors=True,
+    find_in_a_report=find_in_a_report,
+)

@@ -43,9 +43,27 @@ class EagerBackward:
     KIND: ClassVar = "eager backward"
 
 
+def _as_torch_tells(said: str) -> tuple[str, str] | None:
+    """A report comes without the file."""
+    if re.search(r"failed locating file constants\.pkl", said):
+        return (
+            "The file is no TorchScript archive. It is most likely from torch.save.",
+            "Read it with torch.load, or save the scripted model with torch.jit.save.",
+        )
+    if re.search(r"failed reading zip archive", said):
+        return (
+            "The file is no whole zip archive: it is cut short, or is in another format.",
+            "Save or download it again. A file from torch.save is read with torch.load.",
+        )
+    return None
+
+
 def failed_load(problem: Problem) -> Iterator[Candidate]:
     """The one true reason, from what the archive is."""
     archive, said, build = problem.facts.get("archive"), problem.failure.message, problem.build
+    if problem.evidence.run.is_quoted and (told := _as_torch_tells(said)):
+        yield problem.cause(*told)
+        return
     operator = re.search(r"Unknown builtin op: (\w+)::(\w+)", said)
     custom_class = re.search(r"__torch__\.torch\.classes\.(\w+)\.(\w+)", said)
     if archive == "pickled model":

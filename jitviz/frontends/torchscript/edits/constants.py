@@ -49,7 +49,11 @@ def global_value(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
     root = next(
         (e for e in nodes_in(spot.node, ast.Name) if e.id not in locals_of(spot.function)), None
     )
-    if root is None or spot.function is None:
+    if (
+        root is None
+        or spot.function is None
+        or (kind == "module" and spot.problem.evidence.run.is_quoted)
+    ):
         return
     uses = [each for each in nodes_in(spot.function, ast.Name) if each.id == root.id]
     uses = [each for each in uses if spot.function.args not in source.ancestors(each)]

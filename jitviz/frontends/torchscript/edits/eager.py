@@ -80,9 +80,10 @@ def fails_in_eager_too(problem: Problem) -> list[Candidate]:
                 changes_outputs=True,
             )
         ]
-    if error is None:
-        return []
     known = (each[1:] for each in _COMMON if re.search(each[0], said))
+    if error is None:  # a report has no eager run, and these words are true without one
+        causes = [(problem.raised_at or problem).cause(*words) for words in known]
+        return causes[:1] if problem.evidence.run.is_quoted else []
     reason, advice = next(
         known, (f"It raises {error.type}: {complaint_in(said)}.", "Mend it in Python first.")
     )

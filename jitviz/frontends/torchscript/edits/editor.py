@@ -16,7 +16,9 @@ from jitviz.frontends.torchscript.edits import (
     other_way,
     parts,
     scripting,
+    signatures,
     tracing,
+    words_alone,
 )
 from jitviz.frontends.torchscript.edits.build_calls import trace_switch_edits
 from jitviz.frontends.torchscript.edits.eager import fails_in_eager_too
@@ -49,6 +51,8 @@ class TorchScriptEditor(Editor):
         if problem is None:
             return []
         found = _causes_of(problem)
+        if evidence.run.is_quoted:
+            return _in_a_report(problem, found)
         is_wrapped = found and found[0].module == "" and not problem.spots and found[0].edits
         for each in evidence.run.observed(ModuleError):
             failure = failure_of(each.error, problem.failure.span)
@@ -59,7 +63,9 @@ class TorchScriptEditor(Editor):
 
     def other_ways(self, evidence: Evidence) -> Iterable[Candidate]:
         problem = _problem_of(evidence)
-        if problem is None or (problem.kind != "script" and fails_in_eager_too(problem)):
+        if problem is None or evidence.run.is_quoted:
+            return []
+        if problem.kind != "script" and fails_in_eager_too(problem):
             return []
         if problem.kind == "script":
             errors = evidence.run.observed(ModuleError)
@@ -73,6 +79,16 @@ class TorchScriptEditor(Editor):
 def _problem_of(evidence: Evidence) -> Problem | None:
     error = open_error(evidence.run)
     return Problem(evidence, error.failure, error.facts) if error else None
+
+
+def _in_a_report(problem: Problem, found: list[Candidate]) -> list[Candidate]:
+    """With no edit, an entry has not found what it reads. A conversion may hide an annotation."""
+    annotated = signatures.arguments_at_fault(problem)
+    if annotated or (
+        any(each.edits for each in found) and not words_alone.refused_by_a_callee(problem)
+    ):
+        return found
+    return next(filter(None, (entry(problem) for entry in words_alone.ENTRIES)), found)
 
 
 def _causes_of(problem: Problem) -> list[Candidate]:

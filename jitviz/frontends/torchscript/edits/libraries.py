@@ -16,6 +16,7 @@ from jitviz.patches.edits import class_edits, layers, random_numbers
 from jitviz.patches.edits.numpy_calls import numpy_name, without_numpy
 from jitviz.patches.source import Edit, is_pure, names_in, nodes_in, parameters_of
 
+NUMPY = r"weak reference to 'numpy|<class 'numpy|<ufunc"
 _DTYPES_OF = {
     "finfo": ("float16", "bfloat16", "float32", "float64"),
     "iinfo": ("uint8", "int8", "int16", "int32", "int64"),
@@ -38,7 +39,7 @@ _FUNCTIONAL = {
 }
 
 
-@when(r"weak reference to 'numpy|<class 'numpy|<ufunc")
+@when(NUMPY)
 def numpy_anywhere(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     """torch's error has no line, so the calls are looked for in the functions that it compiles."""
     classes = problem.facts.get("classes", {})

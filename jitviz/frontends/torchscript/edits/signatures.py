@@ -14,6 +14,7 @@ from jitviz.patches.annotations import Type, annotation_for, is_exact, spelled, 
 from jitviz.patches.candidates import Candidate
 from jitviz.patches.source import Edit, Source, names_in, parameters_of
 
+UNANNOTATED = "TorchScript takes an argument without an annotation to be a Tensor"
 _KINDS = {"Tensor", "int", "float", "bool", "str", "None"}
 _CONTAINERS = {
     "List": "List",
@@ -87,11 +88,19 @@ def _told(spot: Spot, name: str) -> str:
     marked = next((each for each in problem.spots[:1] if each.function is spot.function), None)
     # An Optional fits no overload, so each of them complains, also of the arguments that are right.
     is_about_none = any(found.found.startswith("Optional") for found in problem.mismatches)
+    # In a report, nothing tells which of them was meant.
+    is_unclear = (
+        problem.evidence.run.is_quoted and len({m.expected for m in problem.mismatches}) > 1
+    )
     for each in problem.mismatches:
         is_own = spot.function and each.function == spot.function.name and each.argument == name
         if is_own and each.expected == "Tensor":
             return "Optional[Tensor]" if each.found == "NoneType" else each.found
-        passed = passed_as(marked, each) if marked and each.found == "Tensor" else None
+        passed = (
+            passed_as(marked, each)
+            if marked and each.found == "Tensor" and not is_unclear
+            else None
+        )
         is_plain = re.fullmatch(
             r"(Optional\[)?(List\[)?(int|float|bool|str|Tensor)\]*", each.expected
         )
@@ -144,7 +153,7 @@ def _annotations_for(functions: list[Spot]) -> list[Candidate]:
             why = (
                 "its annotation does not say so in a way that TorchScript takes"
                 if has_annotation
-                else "TorchScript takes an argument without an annotation to be a Tensor"
+                else UNANNOTATED
             )
             defaults = dict(parameters_of(spot.function))
             edits = [_annotated(spot.source, each, defaults[each], wrong[each]) for each in wrong]

@@ -20,12 +20,15 @@ model.to("cuda")(x.to("cuda"))
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from jitviz.analysis.endings import gist
 from jitviz.common.units import listed
 from jitviz.frontends.torchscript.rules import devices, scripting_instead
 from jitviz.record.finding import Finding
+from jitviz.record.quotation import QuotedError
 from jitviz.record.run import Run
 from jitviz.record.span import Call
 from jitviz.record.stand_in import DeviceCheck
@@ -35,6 +38,9 @@ from jitviz.rules.entry import Entry, own_site
 from jitviz.rules.rule import Rule
 
 _NAMED = 3
+_MIXED = re.compile(
+    r"on the same device|is on \S+, different from|Input type \(.*cuda.*weight type"
+)
 
 
 def find(case: Case) -> Iterator[Finding]:
@@ -63,6 +69,25 @@ def find(case: Case) -> Iterator[Finding]:
                 settings=scripting_instead.settings(case, entry) if astray else None,
             )
             yield case.located(found, case.run.failure.location if case.run.failure else None)
+
+
+def find_in_a_report(case: Case) -> Iterator[Finding]:
+    failure = case.run.failure
+    if not failure or case.frontend not in case.run.frontends or not _MIXED.search(gist(failure)):
+        return
+    stack = [site for quoted in case.run.observed(QuotedError) for site in quoted.stack]
+    site = next((each for each in stack if "/torch/" not in each.file.replace("\\", "/")), None)
+    named = listed(dict.fromkeys(re.findall(r"\b(?:cpu|cuda:\d+|mps:\d+|meta)\b", gist(failure))))
+    message = f"The model mixes devices{f', {named}' if named else ''}."
+    remedy = "Put the inputs and the model on one device, and keep each tensor in a buffer."
+    if re.search(r"_slow_forward|jit[/\\]_trace\.py", failure.message):
+        message += (
+            " It is a trace, which keeps the device of each tensor that forward makes, and no "
+            ".to() moves those. So it was most likely traced on another device than it runs on."
+        )
+        remedy = "Put the model and its example on the device before tracing, or script the model."
+    finding = Finding(severity="error", message=message, remedy=remedy, evidence=gist(failure))
+    yield case.at_line(finding, site or failure.location)
 
 
 def _of_the_second_run(case: Case, check: DeviceCheck) -> Iterator[Finding]:
@@ -126,4 +151,5 @@ RULE = Rule(
     proof=_proof,
     a_note_means="still there",
     is_about_devices=True,
+    find_in_a_report=find_in_a_report,
 )

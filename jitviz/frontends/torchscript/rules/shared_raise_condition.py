@@ -28,8 +28,14 @@ from collections.abc import Iterator
 
 from jitviz.frontends.torchscript.dialect.raising import endless_pairs
 from jitviz.record.finding import Finding
+from jitviz.record.quotation import QuotedStack
 from jitviz.rules.case import Case
 from jitviz.rules.rule import Rule
+
+_REMEDY = (
+    "Before exporting to TensorRT, trace the model, which drops the checks, or make each check "
+    "only once."
+)
 
 
 def find(case: Case) -> Iterator[Finding]:
@@ -44,11 +50,22 @@ def find(case: Case) -> Iterator[Finding]:
                     "would raise on the very condition of an earlier one. torch's "
                     "EliminateExceptions pass, which Torch-TensorRT runs, never returns from that."
                 ),
-                remedy=(
-                    "Before exporting to TensorRT, trace the model, which drops the checks, or "
-                    "make each check only once."
-                ),
+                remedy=_REMEDY,
             )
 
 
-RULE = Rule(find, looks_at="graph")
+def find_in_a_report(case: Case) -> Iterator[Finding]:
+    stacks = (stack for stack in case.run.observed(QuotedStack) if not stack.has_crashed)
+    if any(stack.optimizer_pass == "EliminateExceptions" for stack in stacks):
+        yield Finding(
+            severity="warning",
+            message=(
+                "EliminateExceptions is known never to return from a graph in which two checks "
+                "raise on one condition, as when an nn.Upsample is used twice. It replaces the "
+                "condition by a constant, and then that constant by itself, for ever."
+            ),
+            remedy=f"{_REMEDY} `jitviz check` on the model names the two checks.",
+        )
+
+
+RULE = Rule(find, looks_at="graph", find_in_a_report=find_in_a_report)

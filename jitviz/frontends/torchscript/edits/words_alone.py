@@ -1,0 +1,89 @@
+"""Causes that torch's words show, for a report that quotes only a few lines of the model.
+
+The other entries read the definition at fault, or the types that a run saw. These are asked only
+where a report has neither, and make no edit.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from jitviz.frontends.torchscript.edits.libraries import NUMPY
+from jitviz.frontends.torchscript.edits.messages import plain_type
+from jitviz.frontends.torchscript.edits.problem import Problem, when
+from jitviz.frontends.torchscript.edits.signatures import UNANNOTATED
+from jitviz.patches.candidates import Candidate
+
+
+def _cause(problem: Problem, reason: str, advice: str) -> Candidate:
+    return (problem.spots[0] if problem.spots else problem).cause(reason, advice)
+
+
+@when(r"type 'Tensor \(inferred\)' for argument '(\w+)' but instead found type '(.+?)'")
+def refused_by_a_callee(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    name, given = match[1], plain_type(match[2])
+    wanted = "Optional[Tensor]" if given == "NoneType" else given
+    reason = f"`{name}` is given {given.removesuffix('Type')}, but {UNANNOTATED}."
+    yield _cause(problem, reason, f"Annotate it where the function is defined: `{name}: {wanted}`.")
+
+
+@when(
+    r"found type 'Tensor \(inferred\)'|index type 'str'"
+    r"|'Tensor( \(inferred\))?' object has no attribute or method '(items|keys|get|append|extend)'"
+)
+def taken_for_a_tensor(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    reason = f"A value here is used as if it were no tensor, but {UNANNOTATED}."
+    if "variants are available" in problem.said:  # some overload complains of any tensor
+        reason = f"If an argument that is passed on here is no tensor, this is why: {UNANNOTATED}."
+    yield _cause(problem, reason, "Annotate that argument with its real type.")
+
+
+@when(r"has no attribute '(\w+)' \(This function exists as an attribute")
+def function_attribute(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    reason = f"`self.{match[1]}` is a Python function that TorchScript cannot compile."
+    yield _cause(problem, reason, "Write it with def and annotations, or as a module.")
+
+
+@when(r"attribute '(\w+)' \(This .*Python type: '(list|dict)'(?!.*torch\.nn\.Module)")
+def untyped_container(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    yield _cause(
+        problem,
+        f"TorchScript cannot tell one item type for the {match[2]} `self.{match[1]}`.",
+        "Declare its type in the class. Modules go in an nn.ModuleList or an nn.ModuleDict.",
+    )
+
+
+@when(r"'RecursiveScriptModule' object has no attribute '(?!forward')(\w+)'")
+def not_compiled_along(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    yield problem.cause(
+        f"The compiled module has no `{match[1]}`. Only forward and what it calls are compiled.",
+        "Mark a method with @torch.jit.export. To keep it in torch.jit.freeze, name it in "
+        "preserved_attrs.",
+    )
+
+
+@when(r"Tracing failed sanity checks.*Graphs differed across invocations")
+def two_traces(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    yield problem.cause(
+        "torch.jit.trace checks by tracing again, and the model took another path the second time.",
+        "Look for what its first call sets or caches, and call it once before tracing. A choice "
+        "that depends on the grad mode or on random numbers does that too.",
+    )
+
+
+@when(NUMPY)
+def numpy_somewhere(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    reason = "The compiled code calls a function of NumPy's, and TorchScript has none of those."
+    yield problem.cause(reason, "Use torch's or math's function in its place.")
+
+
+ENTRIES = (
+    numpy_somewhere,
+    refused_by_a_callee,
+    taken_for_a_tensor,
+    function_attribute,
+    untyped_container,
+    not_compiled_along,
+    two_traces,
+)
