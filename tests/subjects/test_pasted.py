@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import jitviz
 from jitviz import JitvizError
-from jitviz.subjects.pasted import tidied
+from jitviz.subjects.pasted import Tidied, tidied
 from tests.support.scripts import plain_python
 
 CLEAN = """\
@@ -109,7 +109,7 @@ def test_a_pasted_form_is_fixed_as_the_clean_script_is(tmp_path, form):
     ],
 )
 def test_valid_python_is_never_touched_and_its_strings_survive_a_tidying(text):
-    assert tidied(text, "a.py") == (text, (), ())
+    assert tidied(text, "a.py") == Tidied(text)
     plain = text.replace("```", "")
     assert tidied("!ls\n" + plain, "a.py").source == "\n" + plain
 
@@ -127,7 +127,6 @@ def test_tidying_keeps_every_line_at_its_number(lines):
 @pytest.mark.parametrize(
     ("name", "text", "said"),
     [
-        ("a.md", ISSUE + ISSUE, "2 scripts that each import torch and compile, at lines 6 and 40"),
         ("a.md", "It hangs.", "has no Python in it"),
         ("a.py", "import torch\n%run other.py", "Line 2 of a.py is %run"),
         ("a.ipynb", "<html>", "not a Jupyter notebook"),

@@ -7,7 +7,7 @@ import keyword
 import re
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from jitviz.common.source_text import with_plain_punctuation
@@ -88,14 +88,14 @@ def fenced(text: str, with_indented: bool = False) -> list[Block]:
     return found
 
 
-def among_prose(lines: Sequence[str]) -> Iterator[Block]:
+def among_prose(lines: Sequence[str], quoted: Collection[int]) -> Iterator[Block]:
     """Each stretch that Python can read. One that ends in broken code keeps that, to show it."""
     plain = [with_plain_punctuation(line) for line in lines]
     at = floor = 0
     while at < len(lines):
         if PROMPT.match(plain[at]):
             stop = _end_of_session(plain, at)
-        elif _STATEMENT.match(plain[at].lstrip()):
+        elif at not in quoted and _STATEMENT.match(plain[at].lstrip()):
             stop = _end_of_code(plain, at)
         else:
             stop = at

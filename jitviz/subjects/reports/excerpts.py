@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from jitviz.common.source_text import is_python, without_strings
+from jitviz.common.source_text import is_python, parsed, without_strings
 from jitviz.patches.draft import Draft, is_installed
 from jitviz.subjects.reports.tracebacks import Frame
 
@@ -50,10 +50,13 @@ def excerpts_of(frames: Sequence[Frame], code: str, name: str) -> Excerpts:
         path = os.path.realpath(file)
         texts[path], real[path] = _rebuilt([frame for frame in frames if frame.site.file == file])
     own = [path for path in texts if real[path] and not is_installed(path)]
-    script = os.path.realpath(name) if code.strip() or not own else own[0]
-    rebuilt = frozenset(texts)
-    if script not in texts:
+    has_code = bool(parsed(code).body)
+    script = os.path.realpath(name) if has_code or not own else own[0]
+    rebuilt = frozenset(texts) | ({script} if not has_code else set())
+    if has_code:
         texts[script], real[script] = code, frozenset(range(1, code.count("\n") + 2))
+    elif not own:  # an option still needs a file to go in
+        texts[script], real[script] = _rebuilt(())
     return Excerpts(Draft.of_texts(texts, script), real, rebuilt)
 
 

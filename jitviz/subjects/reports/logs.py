@@ -76,6 +76,8 @@ def recompiles_in(entries: Sequence[Entry]) -> Iterator[QuotedRecompile]:
 
 def _change(guard: str) -> Change:
     """The worker looks the value up. Here there is only what the guard's text gives away."""
+    if listed := re.match(r"""\[+(["'])(.+?)\1[,\]]""", guard):  # as the oldest logs have it
+        guard = listed[2]
     # A newer log has `x` for `L['x']`.
     is_short = not re.search(r"[LG]\['|GLOBAL_STATE", guard.partition(" # ")[0])
     fields = read_guard(_VARIABLE.sub(r"L['\g<0>']", guard, count=1) if is_short else guard)

@@ -31,8 +31,9 @@ _STAGES = (
         "",
     ),
     (r"torch/_?export/|\bexport\.export\b|(?<!onnx\.)(?<!def )\bexport\(", "export", "export"),
+    (r"UserError: Constraints violated|`dynamic_shapes`", "export", "export"),
     (r"torch[./]_(dynamo|inductor|functorch)|TORCHDYNAMO_VERBOSE", "compile", ""),
-    (r"TorchScript interpreter|Declaration: forward\(", "torchscript", ""),
+    (r"TorchScript interpreter|Declaration: forward\(|_get_method\(", "torchscript", ""),
     (r"\bjit\.load\(|import_ir_module|PytorchStreamReader", "torchscript", "load"),
     (r"\bjit\.(freeze|optimize_for_inference)\(|torch/jit/_freeze", "torchscript", "freeze"),
     (r"<--- HERE|torch\.jit\.frontend\.", "torchscript", "script"),
@@ -59,7 +60,10 @@ class BugReport:
         lines = [tracebacks.undecorated(line) for line in text.split("\n")]
         in_a_fence = {at for block in blocks.fenced(text) for at in range(block.start, block.stop)}
         errors = [*tracebacks.tracebacks_in(lines, in_a_fence)]
-        return cls(text, errors, logs.entries_in(lines), logs.native_stack_in(lines))
+        # An error of C++ lists the frames that threw it, which tell of no hang or crash.
+        told = {at for error in errors if error.type for at in error.lines}
+        others = ["" if at in told else line for at, line in enumerate(lines)]
+        return cls(text, errors, logs.entries_in(lines), logs.native_stack_in(others))
 
     def with_script(self, code: str, completed: fragments.Completed) -> BugReport:
         code = code if completed.has_moved else completed.source

@@ -51,8 +51,8 @@ def first_script(text: str, name: str, quoted: Collection[int]) -> Code | None:
     how = "took the Python out of its Markdown fences"
     if not any(fragments.compiles(script.source) for script in found):
         taken = {at for block in blocks.fenced(text) for at in range(block.start - 1, block.stop)}
-        prose = ["" if at in taken or at in quoted else line for at, line in enumerate(lines)]
-        others, _ = _scripts([*blocks.among_prose(prose)], lines, name)
+        prose = ["" if at in taken else line for at, line in enumerate(lines)]
+        others, _ = _scripts([*blocks.among_prose(prose, quoted)], lines, name)
         if not found or any(fragments.compiles(script.source) for script in others):
             found, left_out, how = others, [], ""
     if not found:
@@ -79,11 +79,15 @@ def _fenced(text: str, quoted: Collection[int]) -> list[Block]:
     )
     found = []
     for block in blocks.fenced(text, with_indented=True) if has_code else fences:
-        if not PROMPT.match("\n".join(block.lines).lstrip("\n")):
-            own = enumerate(block.lines, start=block.start)
-            block = block._replace(lines=["" if at in quoted else line for at, line in own])
-        if block.language in _PYTHON and any(map(str.strip, block.lines)):
-            found.append(block)
+        own = "\n".join(block.lines)
+        if block.language not in _PYTHON or not own.strip():
+            continue
+        # In a script that parses, an error's words are in a string.
+        is_whole = is_python(own) and block.start not in quoted
+        if not is_whole and not PROMPT.match(own.lstrip("\n")):
+            numbered = enumerate(block.lines, start=block.start)
+            block = block._replace(lines=["" if at in quoted else line for at, line in numbered])
+        found.append(block)
     return found
 
 

@@ -12,13 +12,15 @@ from jitviz.record.graph import Site
 UNNAMED = "<quoted>"
 """The file of an excerpt whose heading was cut off."""
 _DECORATION = re.compile(
-    r"\x1b\[[0-9;]*m|^(?:> ?(?!>))?(?:\[rank\d+\]: ?|E   (?=.))?"
+    r"\x1b\[[0-9;]*m|^(?:> ?(?!>))?(?:(?:\[rank\d+\]:)+ ?|E   (?=.))?"
     r"(?:(?:[VIWE]\d{4} [\d:.]+ \d+ \S+:\d+\]|\[\d{4}-[\d :,-]+\])"
     r"(?: \[[\d/_!]+\])?(?: \S+: \[[A-Z]+\]| \[__\w+\])? ?)?"
 )
+_LINK = re.compile(r"\[([^\[\]]+)\]\((?:https?|vscode[\w-]*):\S+\)")
+_IN_THE_INTERPRETER = "The following operation failed in the TorchScript interpreter"
 _START = re.compile(r"\s*(?:\w+ +)?Traceback \(most recent call last\)")
 _EXCEPTION = re.compile(
-    r"\s*`?((?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception)|torch\.[\w.]+\.[A-Z][a-z]\w+"
+    r"\s*((?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception)|torch\.[\w.]+\.[A-Z][a-z]\w+"
     r"|Unsupported|BackendCompilerFailed|GuardOnDataDependentSymNode)(?:: ?(.*)|$)"
 )
 _CHAINED = re.compile(r"\s*(During handling of the above|The above exception was the direct)")
@@ -64,8 +66,13 @@ class Traceback(NamedTuple):
 
 
 def undecorated(line: str) -> str:
-    """Without colours, and without what a logger, a launcher or pytest puts in front."""
-    return _DECORATION.sub("", line.replace("\xa0", " ")).rstrip()
+    """Without colours, links and backticks, or what a logger, a launcher or pytest adds."""
+    line = _LINK.sub(r"\1", _DECORATION.sub("", line.replace("\xa0", " "))).rstrip()
+    if line.count("`") == 1 or re.fullmatch(r"`[^`]+`", line):  # code across lines, or a whole one
+        line = line.removeprefix("`").removesuffix("`")
+    # A C++ caller or a server prints torch's message after words of its own.
+    before, failed, rest = line.partition(_IN_THE_INTERPRETER)
+    return f"RuntimeError: {failed}{rest}" if failed and not _EXCEPTION.match(before) else line
 
 
 def tracebacks_in(lines: Sequence[str], in_a_fence: Collection[int]) -> Iterator[Traceback]:
@@ -78,12 +85,12 @@ def tracebacks_in(lines: Sequence[str], in_a_fence: Collection[int]) -> Iterator
         said = next((n for n in range(at, len(lines)) if _ends_the_stack(lines, n, at)), len(lines))
         error = _EXCEPTION.match(lines[said]) if said < len(lines) else None
         if error is None:  # it was cut off before the error
+            said = max(said, at + 1)
             yield Traceback(range(at, said), "\n".join(lines[at:said]), "", "")
             at = said
             continue
-        stop = _end_of_message(lines, said, said in in_a_fence)
-        first = (error[2] or "").removesuffix("`") if "`" in lines[said][:2] else error[2] or ""
-        message = _with_headings("\n".join([first, *lines[said + 1 : stop]]).rstrip())
+        stop = _end_of_message(lines, said, in_a_fence)
+        message = _with_headings("\n".join([error[2] or "", *lines[said + 1 : stop]]).rstrip())
         start = at if chain is None else chain
         chain = start if stop < len(lines) and _CHAINED.match(lines[stop]) else None
         if chain is None:
@@ -101,13 +108,14 @@ def _ends_the_stack(lines: Sequence[str], at: int, start: int) -> bool:
     if _EXCEPTION.match(line) and not _START.match(line):
         return True
     is_a_paragraph = at > start and not lines[at - 1] and re.match(r"[A-Za-z]+ \w+ \w", line)
-    return bool(is_a_paragraph or line.lstrip().startswith(("```", "~~~\n")))
+    return bool(is_a_paragraph or line.lstrip().startswith("```"))
 
 
-def _end_of_message(lines: Sequence[str], said: int, is_fenced: bool) -> int:
+def _end_of_message(lines: Sequence[str], said: int, in_a_fence: Collection[int]) -> int:
+    is_fenced = said in in_a_fence
     for at in range(said + 1, len(lines)):
         line = lines[at]
-        if line.lstrip().startswith("```") or _CHAINED.match(line):
+        if is_fenced != (at in in_a_fence) or line.startswith("```") or _CHAINED.match(line):
             return at
         if _START.match(line) and not lines[at - 1].endswith(":"):
             return at

@@ -7,12 +7,12 @@ from typing import Any
 
 _SOURCE = re.compile(r"[LG]\['[^']+'\](?:\.\w+\b(?!\()|\[[^\[\]]+\])*")
 _OF_A_TENSOR = re.compile(
-    r"^tensor '.*' (size|stride|rank|dtype|dispatch key set|requires_grad) mis"
+    r"^tensor '.*' (size|stride|rank|dtype|dispatch key set|requires_grad)s? mis"
 )
 _AXIS = re.compile(r"mismatch at index (\d+)|\.(?:size|stride)\(\)\[(\d+)\]")
 _EXPECTED = re.compile(r"[Ee]xpected:? (.+?), (?:actual|got)| (?:==|is) (.+)$")
 _KINDS = {
-    r"^GLOBAL_STATE": "global state",
+    r"^GLOBAL_STATE|^___check_global_state": "global state",
     r"\.size\(\)\[": "size",
     r"\.stride\(\)\[": "stride",
     r"^len\(|^not [LG]|___tuple_iterator_len": "length",

@@ -44,7 +44,10 @@ from jitviz.rules.rule import Rule
 _WRAPPED = re.compile(
     r"got (\w+(?:Error|Exception))\((?:['\"])(.*)['\"]\)|raised exception (\w+)\((.*)\)"
 )
-_TOOLCHAIN = re.compile(r"InvalidCxxCompiler|Compiler: \w+ is not found|TritonMissing")
+_TOOLCHAIN = re.compile(
+    r"InvalidCxxCompiler|Compiler: \w+ is not found|TritonMissing|working triton installation"
+    r"|(ImportError|ModuleNotFoundError): .*triton|Failed to find C compiler|Python\.h: No such"
+)
 _ADVERT = re.compile(
     r"\n+(Set TORCHDYNAMO_VERBOSE|from user code:| *For more details about|For more information).*",
     re.DOTALL,
@@ -112,7 +115,7 @@ def _in_a_call(case: Case, error: CallError, call: Call) -> Finding:
         message = f"{sentence(stage)} cannot compile {what} {call.callable}: {gist}."
         is_the_toolchain = _TOOLCHAIN.search(said)
         advice = (
-            "Install a C++ compiler, or Triton for a GPU."
+            "Install a C++ compiler, or for a GPU the release of Triton that this torch requires."
             if is_the_toolchain
             else "Leave that part out with torch.compiler.disable, and report it to torch."
         )

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 
 from jitviz.frontends.torchscript.edits.libraries import NUMPY
-from jitviz.frontends.torchscript.edits.messages import plain_type
+from jitviz.frontends.torchscript.edits.messages import is_at_run_time, marks_in, plain_type
 from jitviz.frontends.torchscript.edits.problem import Problem, when
 from jitviz.frontends.torchscript.edits.signatures import UNANNOTATED
 from jitviz.patches.candidates import Candidate
@@ -78,7 +78,46 @@ def numpy_somewhere(problem: Problem, match: re.Match[str]) -> Iterator[Candidat
     yield problem.cause(reason, "Use torch's or math's function in its place.")
 
 
+@when(r"Could not get name of python class object")
+def no_model(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    yield problem.cause(
+        "What is compiled here is neither a module nor a function.",
+        "If it is from torch.load, it may be a checkpoint's dict: build the model, and give it "
+        "that with load_state_dict.",
+    )
+
+
+@when(r"Expected integer literal for index")
+def indexed_somewhere(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    if not problem.spots:
+        reason = "A list of modules can be indexed only by a literal, and here it is by a variable."
+        yield problem.cause(reason, "Loop over the list itself.")
+
+
+@when("")
+def own_check(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    message = problem.failure.message
+    marks = marks_in(message)[:1] if is_at_run_time(message) else []
+    if any(re.match(r"raise |assert |ops\.prim\.RaiseException", mark.text) for mark in marks):
+        yield _cause(problem, "The model's own check raises.", "Give it what that check asks for.")
+
+
+@when(r"must match the size|is invalid for input of size|Sizes of tensors must match")
+def other_shape_for_a_trace(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    if problem.kind == "call" and re.search(r"traced|_slow_forward", problem.failure.traceback):
+        yield _cause(
+            problem,
+            "Two sizes do not fit in a traced model. If it works for its example's shape, this is "
+            "why: a trace keeps each size that Python worked out from the example.",
+            "Give it inputs of the example's shape, or script the part that works out sizes.",
+        )
+
+
 ENTRIES = (
+    no_model,
+    indexed_somewhere,
+    own_check,
+    other_shape_for_a_trace,
     numpy_somewhere,
     refused_by_a_callee,
     taken_for_a_tensor,
