@@ -308,7 +308,7 @@ def _is_the_same(first: FaultPlace, second: FaultPlace) -> bool:
 
 def _identity(cause: Candidate, draft: Draft, is_another_way: bool) -> object:
     source = draft.source(cause.file) if cause.file else None
-    line = source.lines[cause.line - 1] if source and cause.line else ""
+    line = "".join(source.lines[cause.line - 1 : cause.line]) if source and cause.line else ""
     return is_another_way, cause.reason, cause.module, line, tuple(e.text for e in cause.edits)
 
 

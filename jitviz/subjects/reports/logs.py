@@ -27,9 +27,11 @@ _BREAK = re.compile(
 _BEFORE_THE_REASON = re.compile(
     r"^\s*(Graph [Bb]reak( from|:| Reason:)|Reason:) *(Unsupported: |Encountered graph .*)?"
 )
+_NAME = r"((?:\(anonymous namespace\)::|\w+::)+~?\w+)"
+# A line of C++ source has such names too, but no frame's number and no place.
 _NATIVE = re.compile(
-    r"\s*(?:(?:frame )?#?\d+:? +(?:0x[0-9a-f]+ in )?)?((?:\(anonymous namespace\)::|\w+::)+~?\w+)"
-    r"(?=[(< ]|$)"
+    rf"\s*(?:(?:frame )?#?\d+:? +(?:0x[0-9a-f]+ in )?|(?=.* \(\S+\.(?:so|cpp|h)\b\S*\)$))"
+    rf"{_NAME}(?!.*[;{{]$)"
 )
 _FEWEST_FRAMES = 3
 

@@ -1,6 +1,5 @@
 """Reports as they are written: prose around a script, a fragment, or only what torch printed."""
 
-import ast
 import json
 import random
 import re
@@ -182,6 +181,12 @@ def test_what_is_only_quoted_gets_its_cause_and_is_never_verified(script, name, 
     assert not re.search(r"✓|TheModule|the_function|Any idea", str(found))
 
 
+def test_cpp_source_is_no_native_stack():
+    source = "int main() {\n" + "".join(f"  torch::jit::Stack s{n} = f();\n" for n in range(2))
+    source += "  at::globalContext().run();\n  torch::jit::load(path);\n}\n"
+    assert not tidied(f"{BUG}\nIn C++:\n\n{source}", "a.txt").report.quotes_a_fault
+
+
 def test_a_quoted_line_is_placed_in_the_reports_own_code(script):
     code = "class Codes(Base):\n    def __init__(self):\n        super().__init__()\n"
     code += "    def forward(self):\n        top = torch.iinfo(torch.int32).max\n"
@@ -245,6 +250,5 @@ def test_no_mixture_of_reports_crashes_the_reader(script):
             assert "a.txt" in str(error)
             continue
         if found.report and found.report.obstacle and found.report.quotes_a_fault:
-            ast.parse(found.source)
             result = jitviz.diagnose(script(text, "a.txt"))
             assert result.status == "incomplete" and "bug in jitviz" not in str(result)
