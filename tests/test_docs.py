@@ -74,6 +74,7 @@ def test_commands_do_their_job(page, script, tmp_path, python_with):
         "report.py": source,
         "my_package/__main__.py": source,
         "issue.md": f"It fails:\n```python\n{source}```\n",
+        "copied_page.txt": f"It fails:\n\n{source}\nThanks\n",
         "repro.ipynb": json.dumps({"cells": [{"cell_type": "code", "source": source}]}),
     }.items():
         (tmp_path / name).write_text(text)

@@ -10,6 +10,7 @@ import pytest
 from jitviz.patches.draft import Draft
 from jitviz.patches.saving import patched_file
 from jitviz.patches.source import Edit
+from jitviz.subjects.replayable import Script
 
 WORDS = {"utf-8": "é€", "utf-8-sig": "é€", "latin-1": "é\x85", "cp1251": "я", "shift_jis": "表"}
 ENDINGS = [["\n"], ["\r\n"], ["\r"], ["\n", "\r\n"], ["\n", "\r\n", "\r"]]
@@ -55,6 +56,16 @@ def test_git_apply_and_the_written_script_give_the_text_that_was_run(tmp_path, e
         diff += patched_file(draft, patch, as_diff=True)[1]
     subprocess.run(["git", "apply"], input=diff, cwd=tmp_path, check=True, capture_output=True)
     assert {path: path.read_bytes() for path in wanted} == wanted
+
+
+def test_the_diff_of_a_tidied_script_brings_the_tidying_along(tmp_path):
+    (path := tmp_path / "a.py").write_bytes("x =\xa01\r\n\r\n\r\n\r\n\r\ny = 2\r\n".encode())
+    draft = Script(path).draft()
+    source = draft.source(str(path))
+    patch = draft.with_edits([source.replace(source.tree.body[1].value, "3")]).patch("")
+    diff = patched_file(draft, patch, as_diff=True)[1]
+    subprocess.run(["git", "apply"], input=diff, cwd=tmp_path, check=True, capture_output=True)
+    assert path.read_bytes() == b"x = 1\r\n\r\n\r\n\r\n\r\ny = 3\r\n"
 
 
 def test_the_bom_stays_first_when_a_line_is_put_above_the_first(tmp_path):

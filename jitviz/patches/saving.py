@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -22,7 +23,7 @@ def checked_output(output: str | os.PathLike[str], draft: Draft) -> Path:
     destination = destination_of(output)
     if destination.suffix not in (".py", *_DIFFS):
         raise JitvizError(f"{output} must end in .py for the script, or .patch for the diff.")
-    if destination.suffix in _DIFFS and draft.is_tidied:
+    if destination.suffix in _DIFFS and draft.is_tidied and not _is_a_python_file(draft):
         raise JitvizError("A diff would not apply to pasted text that was tidied. Ask for a .py.")
     _refuse_a_source(destination, [draft.script])
     check_writable(destination)
@@ -38,13 +39,29 @@ def patched_file(draft: Draft, patch: Patch | None, as_diff: bool = False) -> tu
     draft.with_patch(patch)
     files = patch.files if patch else ()
     if as_diff or not draft.is_whole or not all(file.is_script for file in files):
-        return ".patch", _encoded_diff(patch) if patch else b""
+        return ".patch", _encoded_diff(_with_the_tidying(patch, draft)) if patch else b""
     if not files:
         tidied = draft.source(draft.script) if draft.is_tidied else None
         return ".py", tidied.text.encode() if tidied else Path(draft.script).read_bytes()
     original = draft.with_patch(None).source(draft.script)
     assert original is not None
     return ".py", diffs.patched_bytes(original.text, files[0])
+
+
+def _is_a_python_file(draft: Draft) -> bool:
+    return draft.script.lower().endswith(".py") and draft.is_whole and not draft.script_name
+
+
+def _with_the_tidying(patch: Patch, draft: Draft) -> Patch:
+    """What ran is the tidied script, so its file gets that too. An issue's text is left alone."""
+    ran = draft.with_patch(patch).source(draft.script)
+    if ran is None or not draft.is_tidied or not _is_a_python_file(draft):
+        return patch
+    file, name = diffs.SourceFile.of(Path(draft.script).read_bytes()), Path(draft.script).name
+    if file.holding(ran.text) != ran.text:
+        raise JitvizError(f"The tidied {name} does not fit its file's encoding. Ask for a .py.")
+    others = (each for each in patch.files if not each.is_script)
+    return dataclasses.replace(patch, files=(file.patch_to(ran.text, name, True), *others))
 
 
 def _encoded_diff(patch: Patch) -> bytes:

@@ -225,6 +225,8 @@ def test_a_quoted_result_is_saved_and_exported(script, tmp_path, name):
     opened = jitviz.load_investigation(found.save(tmp_path / "a.jitviz"))
     assert [f.untried_edit for f in opened.findings] == [f.untried_edit for f in found.findings]
     assert opened.status == "incomplete"
+    for ending in (".ipynb", ".zip"):
+        assert found.export(tmp_path / f"out{ending}").stat().st_size
     for ending in (".html", ".md"):
         assert QUOTED[name][1] in opened.export(tmp_path / f"out{ending}").read_text()
     assert "has no script to run" in opened.export(tmp_path / "out.py").read_text()

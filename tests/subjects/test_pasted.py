@@ -201,4 +201,4 @@ def test_no_code_is_lost_in_tidying(text, plain):
 
 def test_a_diff_of_tidied_text_is_refused_before_any_run(script, tmp_path):
     with pytest.raises(JitvizError, match="would not apply"):
-        jitviz.fix(script(START), tmp_path / "a.patch")
+        jitviz.fix(script(START, "a.md"), tmp_path / "a.patch")
