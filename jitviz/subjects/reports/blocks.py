@@ -24,6 +24,7 @@ _STATEMENT = re.compile(
     r"|[a-zA-Z_][\w.]*(\[.*?\])?(, ?[\w.]+)*(: [\w.\[\], ]+)? *[-+*/]?=[^=]|[a-zA-Z_][\w.]*\("
     rf"|({'|'.join(keyword.kwlist)})\b.*:\s*(#.*)?$|[\[(].*[\])] *=[^=]"
 )
+_IMPORT = re.compile(r"\n(from \S+ )?import ")
 _MAGIC = re.compile(r"[ \t]*[!%]+[a-z]")
 _LONGEST_SCRIPT = 5000
 
@@ -46,7 +47,7 @@ def has_a_fence(text: str) -> bool:
 
 def starts_as_code(text: str) -> bool:
     first = with_plain_punctuation(text).strip().partition("\n")[0]
-    is_a_remark = first.startswith(("#!", "# ", '"""', "'''")) and "\nimport " in text
+    is_a_remark = first.startswith(("#!", "# ", '"""', "'''")) and _IMPORT.search(text)
     return bool(
         _STATEMENT.match(first) or PROMPT.match(first) or _MAGIC.match(first) or is_a_remark
     )
