@@ -48,7 +48,7 @@ _OBJECTS: dict[type, str] = {
     Profile: "span started stacks",
     Finding: (
         "rule severity message remedy location evidence run calls graph method places settings "
-        "alternatives verified module source_line"
+        "alternatives verified module source_line untried_edit"
     ),
     Remedy: (
         "settings run baseline verdict reason cures worst warm_up steady cut_short outputs edit "
@@ -56,7 +56,7 @@ _OBJECTS: dict[type, str] = {
     ),
     Check: "name result detail",
     Patch: "title files costs folder",
-    FilePatch: "name is_script checksum hunks newline encoding",
+    FilePatch: "name is_script checksum hunks newline encoding other_endings",
     Graph: "name frontend origin methods entries modules warnings provenance conditions",
     Method: "name values body defaults",
     Module: "class_name children attributes parameters methods",
@@ -77,6 +77,8 @@ ADDED = {
     Record: ("gate",),
     Remedy: ("release", "leaves", "checks", "grade", "gives_up"),
     Graph: ("conditions",),
+    Finding: ("untried_edit",),
+    FilePatch: ("other_endings",),
 }
 """The keys that came after the version did. They are written only where they have a value."""
 ARRAYS = {kind: tuple(names.split()) for kind, names in _ARRAYS.items()}

@@ -24,7 +24,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
-from jitviz.frontends.compile import breaks, findings, known_errors
+from jitviz.frontends.compile import breaks, findings, known_errors, quoted
 from jitviz.frontends.compile.edits.keywords import giving_up, keyword
 from jitviz.frontends.compile.findings import CallError
 from jitviz.frontends.compile.known_errors import KnownError
@@ -44,7 +44,10 @@ from jitviz.rules.rule import Rule
 _WRAPPED = re.compile(
     r"got (\w+(?:Error|Exception))\((?:['\"])(.*)['\"]\)|raised exception (\w+)\((.*)\)"
 )
-_TOOLCHAIN = re.compile(r"InvalidCxxCompiler|Compiler: \w+ is not found|TritonMissing")
+_TOOLCHAIN = re.compile(
+    r"InvalidCxxCompiler|Compiler: \w+ is not found|TritonMissing|working triton installation"
+    r"|(ImportError|ModuleNotFoundError): .*triton|Failed to find C compiler|Python\.h: No such"
+)
 _ADVERT = re.compile(
     r"\n+(Set TORCHDYNAMO_VERBOSE|from user code:| *For more details about|For more information).*",
     re.DOTALL,
@@ -65,6 +68,9 @@ def _known(case: Case) -> tuple[KnownError, Failure] | None:
 
 def _first_error(run: Run) -> tuple[CallError, Call] | None:
     """The one that ended the run, or else one that the script caught."""
+    if run.is_quoted:
+        error = quoted.call_error(run)
+        return (error, quoted.call_of()) if error else None
     limited = {each.call.id for each in findings.own_compilations(run) if each.limit}
     errors = {each.span: each for each in run.observed(CallError) if each.is_the_compilers}
     calls = (
@@ -109,7 +115,7 @@ def _in_a_call(case: Case, error: CallError, call: Call) -> Finding:
         message = f"{sentence(stage)} cannot compile {what} {call.callable}: {gist}."
         is_the_toolchain = _TOOLCHAIN.search(said)
         advice = (
-            "Install a C++ compiler, or Triton for a GPU."
+            "Install a C++ compiler, or for a GPU the release of Triton that this torch requires."
             if is_the_toolchain
             else "Leave that part out with torch.compiler.disable, and report it to torch."
         )
@@ -119,6 +125,8 @@ def _in_a_call(case: Case, error: CallError, call: Call) -> Finding:
         message = (
             f"{construct.what} breaks the graph, which fullgraph=True forbids."
             if is_whole
+            else f"{construct.what} breaks the graph, where no break is allowed."
+            if case.run.is_quoted
             else f"Dynamo cannot compile {call.callable}: {gist}."
         )
         advice = construct.advice or "Leave fullgraph out."
@@ -128,7 +136,7 @@ def _in_a_call(case: Case, error: CallError, call: Call) -> Finding:
             "Dynamo runs the code on tensors that have no values. If eager mode returns, leave "
             "this line out with torch.compiler.disable."
         )
-    is_caught = case.run.failure is None or case.run.failure.call is None
+    is_caught = not (case.run.is_quoted or (case.run.failure and case.run.failure.call))
     lines = [f"{each}  {each.text}" for each in reversed(error.stack)]
     finding = Finding(
         severity="error",
@@ -270,4 +278,5 @@ RULE = Rule(
     blocked_at=_blocked_at,
     stages=_stages,
     explains_errors=True,
+    find_in_a_report=find,
 )
