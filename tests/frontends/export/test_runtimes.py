@@ -16,8 +16,8 @@ from torch import nn
 import torch.nn.functional as F
 class Net(nn.Module):
     def __init__(self):
-        super().__init__()
-        self.linear, self.calls = nn.Linear(4, 4), 0
+        super().__init__(); self.linear = nn.Linear(4, 4)
+        self.calls = 0
     def forward(self, x):
         {}
         {}
