@@ -72,6 +72,7 @@ assert reported.investigation.runs == () and "torch 1.0.1" in reported._panel._s
 assert rules(workbench.investigation) == {"baked-backend-flag"}
 assert workbench.investigation.runs[0].output.endswith("the kernel gets benchmark=False\\n")
 assert at_call.endswith("benchmark=False") and at_trace.endswith("benchmark=True")
+assert rules(from_cpp) == {"baked-backend-flag"} and from_cpp.runs[0].effects["runtime"].applied
 assert repair.verified and len(repair.changes) == 1 and scripted.findings == ()
 """,
     "05-exception-elimination-hang": """
