@@ -52,12 +52,10 @@ class Routes:
         taken = [v for v in variations if "result" in (varied.get(v.label) or ())]
         # torch fixes any size that is 1.
         self._examples = [*(v.of(self._first) for v in taken if v.label == "batch 2"), self._first]
-        shapes = [_shapes_of(v.of(self._first)) for v in taken if v.kind in ("batch", "size")]
-        self.varying = [
-            [axis for axis, size in enumerate(shape) if any(s[at][axis] != size for s in shapes)]
-            for at, shape in enumerate(_shapes_of(self._first))
-        ]
+        self.varying = _axes_changed_by(taken, self._first)
         """For each input tensor, the axes on which the model has taken another size."""
+        untried = [v for v in variations if varied.get(v.label) is None]
+        self._may_vary = _axes_changed_by([*taken, *untried], self._first)
 
     def attempts(self, is_for_onnx: bool) -> Iterator[Attempt]:
         source, is_exportable = self._subject.source, self._subject.source is not None
@@ -89,8 +87,8 @@ class Routes:
         models = [model] if model else []
         if is_for_onnx and source is not None and not self._branches()[0]:
             models.append(copy_sharing_parameters(source))  # which that exporter traces
-        batch = [[axis for axis in axes if axis == 0] for axes in self.varying]
-        choices = [self.varying, batch, [[] for _ in batch]] if is_for_onnx else []
+        batch = [[axis for axis in axes if axis == 0] for axes in self._may_vary]
+        choices = [self._may_vary, batch, [[] for _ in batch]] if is_for_onnx else []
         older = [
             Attempt(OLDER_EXPORTER, functools.partial(tuple, (own, axes)))
             for at, axes in enumerate(choices)
@@ -141,6 +139,14 @@ class Routes:
         if fixes_loops:
             _fix_loops(converter.ts_graph, (*args, *converter.params))
         return converter.convert()
+
+
+def _axes_changed_by(variations: list[unlike.Variation], inputs: Any) -> list[list[int]]:
+    shapes = [_shapes_of(v.of(inputs)) for v in variations if v.kind in ("batch", "size")]
+    return [
+        [axis for axis, size in enumerate(shape) if any(s[at][axis] != size for s in shapes)]
+        for at, shape in enumerate(_shapes_of(inputs))
+    ]
 
 
 def _shapes_of(inputs: Any) -> list[Any]:
