@@ -23,7 +23,7 @@ from jitviz.experiments.versions import on_each_release
 from jitviz.patches.draft import Draft
 from jitviz.record.patch import Patch
 from jitviz.record.record import Record
-from jitviz.record.run import Run
+from jitviz.record.run import SCRIPT, Run
 from jitviz.record.settings import Settings
 from jitviz.record.source_map import located, located_run
 from jitviz.runner.job import Job, Options
@@ -33,6 +33,7 @@ from jitviz.runner.supervisor import Supervisor
 from jitviz.runner.trials import ServerStart, Trials
 from jitviz.runner.workspace import Workspace
 from jitviz.subjects.model import Model
+from jitviz.subjects.own_modules import texts_run_by
 from jitviz.subjects.received import Received
 from jitviz.subjects.replayable import Replayable, Script
 
@@ -338,7 +339,16 @@ class Session:
             ongoing.has_seen_the_end |= run.outcome == "finished" and not early
             if early and early.by_the_time_limit:
                 ongoing.stretch = early.calls
-            ongoing.answer(self._located(run))
+            ongoing.answer(self._located(self._with_its_texts(run, ongoing)))
+
+    def _with_its_texts(self, run: Run, ongoing: _Ongoing) -> Run:
+        """The user may edit them and run again, and its findings must still fit its lines."""
+        is_of_the_subject = ongoing.step is not None and ongoing.step.subject is None
+        can_be_edited = self.script is self.replayable and not self.as_a_model
+        if run.baseline is not None or not is_of_the_subject or not can_be_edited:
+            return run
+        texts = {SCRIPT: self._ledger.record.subject.source, **texts_run_by(run)}
+        return dataclasses.replace(run, sources=texts)
 
     def _could_not_be_loaded(self, run: Run) -> bool:
         """As when a live module's file cannot be imported a second time."""

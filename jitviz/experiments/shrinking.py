@@ -128,7 +128,7 @@ class Shrinker:
         if self._fault.rule == "hang":  # a trial's short limit cannot tell it from a slow call
             seconds = min(_STUCK_IN_THE_END * self._runs.options.timeout, self._options.timeout)
             self._runs.options = self._runs.options.with_timeout(seconds)
-        source, symptom, is_verified, remarks = yield from checked(
+        source, symptom, is_verified, remarks, files = yield from checked(
             self._runs, self._fault, self._steps
         )
         early = ["It ended early, by Stop or the time budget. Run shrink on the result to go on."]
@@ -143,6 +143,8 @@ class Shrinker:
             trials=self._runs.count,
             seconds=time.perf_counter() - self._began,
             remarks=(*remarks, *([] if self._is_complete else early)),
+            modules=files.modules,
+            data=files.data,
         )
 
     def _refuse_to_replace(self, record: Record) -> None:

@@ -30,6 +30,8 @@ class Checked(NamedTuple):
     symptom: str
     is_verified: bool
     remarks: list[str]
+    files: ConfinedRuns
+    """It has only the modules and the data that the script still needs."""
 
 
 def checked(runs: ConfinedRuns, fault: Fault, steps: list[Record]) -> Experiment[Checked]:
@@ -52,13 +54,12 @@ def checked(runs: ConfinedRuns, fault: Fault, steps: list[Record]) -> Experiment
                     )
                     stand_in = ["There is no GPU here, so the CPU stood in for CUDA."]
                     remarks = _needs(source, own, run) + (stand_in if cpu_stood_in(run) else [])
-                    return Checked(source, symptom, is_shown, remarks)
+                    return Checked(source, symptom, is_shown, remarks, own)
     except Stopped:
         symptom = "had the fault in a trial, and the last check was stopped."
     source = header + symptoms.readable(steps[-1].subject.source)
-    return Checked(
-        source, symptom, False, _needs(source, _with_its_files(runs, steps[-1]), steps[-1].runs[0])
-    )
+    own = _with_its_files(runs, steps[-1])
+    return Checked(source, symptom, False, _needs(source, own, steps[-1].runs[0]), own)
 
 
 def _with_its_files(runs: ConfinedRuns, step: Record) -> ConfinedRuns:

@@ -13,6 +13,12 @@ _DEPEND_ON_THE_READER = ("device", "requires_grad")
 """These change with the machine or the grad mode, so they count only if they were the fault."""
 
 
+def aspects_to_compare(record: Record) -> tuple[str, ...]:
+    """Besides the values."""
+    faulty = {each for at in range(len(record.runs)) for each in differing_aspects(record, at)}
+    return "shape", "dtype", *(each for each in _DEPEND_ON_THE_READER if each in faulty)
+
+
 def with_eager_check(source: str, record: Record) -> str:
     """`source` is that of subjects/model.py, which ends in the loop that calls the model.
 
@@ -21,7 +27,6 @@ def with_eager_check(source: str, record: Record) -> str:
     found = _CALLS.search(source)
     if found is None:
         return source
-    faulty = {each for at in range(len(record.runs)) for each in differing_aspects(record, at)}
     return (
         fill(
             "exports/eager_check.py.jinja",
@@ -29,7 +34,7 @@ def with_eager_check(source: str, record: Record) -> str:
             loop=found[1],
             callee=found[2],
             expected=EXPECTED,
-            aspects=("shape", "dtype", *(each for each in _DEPEND_ON_THE_READER if each in faulty)),
+            aspects=aspects_to_compare(record),
         )
         + "\n"
     )

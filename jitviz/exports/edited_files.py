@@ -1,4 +1,4 @@
-"""The user's files for a `.py` export: the run's patch and settings written in, and timers."""
+"""The user's files for a `.py` export, with the run's patch and settings, timers and checks."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from jitviz.exports.reproduction import Reproduction
 from jitviz.exports.timers import timed_spans, with_timers
+from jitviz.exports.wrong_result import with_comparison
 from jitviz.patches.draft import Draft
 from jitviz.patches.source import nodes_in
 from jitviz.patches.switches import with_switches
@@ -29,13 +30,15 @@ _Span = TypeVar("_Span", bound=Span)
 class EditedFiles:
     texts: dict[str, str]
     """The source of each file, by its name."""
-    timers: dict[str, str]
-    """For each file with a timed statement, the definition that must come before it."""
+    helpers: dict[str, str]
+    """For each file with a timed or a compared call, the definitions that must come before it."""
     written: Settings
     unwritten: Settings
     """The settings that no edit can express."""
     is_untimed: bool
     """Whether a stall's statements could not be found or edited."""
+    compares: bool
+    """Whether a wrong result is held against eager mode."""
 
 
 def edited_files(about: Reproduction) -> EditedFiles:
@@ -58,19 +61,30 @@ def edited_files(about: Reproduction) -> EditedFiles:
     draft, written, unwritten = _with_settings(ran, run, about.settings)
     spans = _placed(timed_spans(about), place)
     draft, timers = with_timers(draft, ran, spans, about.run)
+
+    def place_now(site: Site | None) -> Site | None:
+        site = place(site)
+        return site and site._replace(line=ran.line_in(draft, site.file, site.line))
+
+    compared, checks = with_comparison(draft, about, place_now)
+    helpers = {
+        path: "\n\n\n".join(d[path] for d in (timers, checks) if path in d)
+        for path in paths.values()
+    }
     return EditedFiles(
-        about.finished({name: draft.texts.get(paths[name], t) for name, t in about.ran.items()}),
-        {name: timers[path] for name, path in paths.items() if path in timers},
+        about.finished({name: compared.texts.get(paths[name], t) for name, t in about.ran.items()}),
+        {name: helpers[path] for name, path in paths.items() if helpers[path]},
         written,
         unwritten,
         is_untimed=bool(spans) and not timers,
+        compares=bool(checks),
     )
 
 
 def _file_of(site: Site, about: Reproduction) -> str | None:
     """The carried file that it is in. The script may have been given a plainer name."""
     path, script = site.file.replace("\\", "/"), about.bundle.dependencies.script
-    is_the_script = script_name(path.rpartition("/")[2]) == script or (
+    is_the_script = script_name(path.rpartition("/")[2]) == script.rpartition("/")[2] or (
         about.is_model and path.endswith(MODEL_SCRIPT)
     )
     if path not in about.ran and not is_the_script:

@@ -6,7 +6,7 @@ import os
 import shutil
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
@@ -60,8 +60,12 @@ class Export:
 
     def reproduction(self, bundle: Bundle) -> Reproduction:
         """What to export, with only the files that this format takes along."""
-        if self.format == ".jitviz":  # it holds every run, and opens on the most telling
-            return Reproduction.of(bundle, None)
+        if self.format == ".jitviz":  # it holds every run, and opens on this one
+            about = Reproduction.of(bundle, self.run)
+            if self.run is None:
+                return about
+            record = replace(about.bundle.record, chosen=about.position)
+            return replace(about, bundle=replace(about.bundle, record=record))
         about = Reproduction.of(bundle, self.run, takes_a_remedy=self.format == ".py")
         with_cure = about.trimmed(with_cure=self.format != ".py")
         is_too_large = self.format == ".ipynb" and with_cure.bundle.attached_size > MAX_EMBEDDED
@@ -69,7 +73,10 @@ class Export:
 
     def remarks(self, bundle: Bundle, asked_for_weights: bool) -> list[str]:
         about = self.reproduction(bundle)
-        found = words_to_the_sender(about.bundle, self.can_hold_weights, asked_for_weights)
+        has_every_run = self.format in (".jitviz", ".html", FOLDER, ".zip")
+        found = words_to_the_sender(
+            about.bundle, self.can_hold_weights, asked_for_weights, has_every_run
+        )
         if self.can_hold_weights:
             found += unreproduced(about, ".zip" if self.format == FOLDER else self.format)
         if self.format in (".py", FOLDER, ".zip") and about.position is not None:
@@ -93,9 +100,9 @@ class Export:
     @deep_recursion()
     def to_file(self, bundle: Bundle, file: IO[bytes]) -> None:
         if self.format == ".jitviz":
-            write_bundle(bundle, file)
+            write_bundle(self.reproduction(bundle).bundle, file)
         elif self.format == ".zip":
-            _write_zip(self._repository(bundle), file)
+            write_zip(self._repository(bundle), file)
         else:
             file.write(self._text(bundle).encode(errors="replace"))
 
@@ -163,7 +170,7 @@ def _mode(name: str) -> int:
     return 0o755 if name.endswith("/postBuild") else 0o644
 
 
-def _write_zip(files: Mapping[str, Attachment], file: IO[bytes]) -> None:
+def write_zip(files: Mapping[str, Attachment], file: IO[bytes]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         for name, attachment in files.items():
             member = zipfile.ZipInfo(name)

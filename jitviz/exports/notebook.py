@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import posixpath
 from collections.abc import Iterator
 from typing import Any
 
@@ -97,10 +98,11 @@ def _cure_cells(about: Reproduction, replay: str) -> Iterator[Any]:
         yield new_markdown_cell(
             "The next cells patch the modules. For the fault again, run all cells from the top."
         )
+    patched = posixpath.join(posixpath.dirname(script), _CURED)
     for name in changed:
-        yield _file_cell(about, _CURED if name == script else name, cured.sources[name], _FOLDED)
+        yield _file_cell(about, patched if name == script else name, cured.sources[name], _FOLDED)
     if changed or cured.settings != about.settings:
-        arguments = _arguments(about, _CURED if script in changed else script, cured.settings)
+        arguments = _arguments(about, patched if script in changed else script, cured.settings)
         outputs = [_output(_alone(about.bundle.record, cure.run))]
         yield new_code_cell(f"cured = {replay}({arguments})", outputs=outputs)
 
@@ -113,7 +115,9 @@ def _needs_a_diagnosis(about: Reproduction) -> bool:
 
 def _file_cell(about: Reproduction, name: str, source: str, metadata: object = None) -> Any:
     """By way of `..`, so that without the set-up it fails, and replaces nobody's file."""
-    code = f"%%writefile ../{about.folder}/{name}\n{source if source.strip() else '# empty'}"
+    cwd = about.bundle.dependencies.cwd
+    path = "../" * (cwd.count("/") + 1 + bool(cwd)) + f"{about.folder}/{name}"
+    code = f"%%writefile {path}\n{source if source.strip() else '# empty'}"
     return new_code_cell(code, metadata=metadata or {})
 
 
@@ -128,6 +132,7 @@ def _set_up(
         wheel_lines=base64_lines(wheel),
         packages=_packages(about),
         folder=f"{FOLDER}/{about.folder}",
+        sets_the_path=not about.bundle.dependencies.is_flat or about.bundle.dependencies.lacking,
         files=code_for_notebook(about, embeds_data, f"{repository.raw}/" if repository else ""),
     )
 
@@ -170,7 +175,12 @@ def _arguments(about: Reproduction, script: str, settings: Settings) -> str:
         "torch_version": str(about.torch) * about.has_its_own_torch,
         "pinned": about.has_its_own_torch and has_header(subject.source),
     }
-    parts = [repr(script)]
+    dependencies = about.bundle.dependencies
+    target = posixpath.relpath(f"/{script}", f"/{dependencies.cwd}")
+    if dependencies.module:
+        name = posixpath.relpath(f"/{script}", f"/{dependencies.import_path[0]}")
+        target = "-m " + name.removesuffix(".py").replace("/", ".")
+    parts = [repr(target)]
     if arguments := list(subject.arguments):
         at_home = any(each.startswith("~") for each in arguments)
         parts += [

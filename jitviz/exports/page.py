@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import plotly.offline
 from markupsafe import Markup
@@ -12,7 +12,7 @@ from jitviz.errors import JitvizError
 from jitviz.exports.cures import cures_of
 from jitviz.exports.reproduction import Reproduction
 from jitviz.graph.choices import Choice, choices_of_check, choices_of_run, key_of
-from jitviz.record.patch import Patch
+from jitviz.record.bundle import Bundle
 from jitviz.record.record import Record
 from jitviz.render.graph.tour import Tour
 from jitviz.render.plots.figure import latency_figure
@@ -64,8 +64,7 @@ def page_text(about: Reproduction) -> str:
     return fill(
         "exports/page.html",
         name=record.subject.name,
-        sources=about.unpatched if record.runs else {},
-        patches=_patches(about),
+        texts=_texts(about),
         arguments=record.subject.arguments,
         releases=release_rows(record),
         release_columns=COLUMNS,
@@ -81,11 +80,33 @@ def page_text(about: Reproduction) -> str:
     )
 
 
-def _patches(about: Reproduction) -> list[tuple[str, Patch]]:
-    """The one that the run had, and the verified ones, under their titles."""
-    own = None if about.position is None else about.run.patch
-    found = [(f"Patch of this run: {own.title}", own)] if own else []
-    return found + [(f"Verified patch: {c.label}", c.edit) for c in cures_of(about) if c.edit]
+class _Text(NamedTuple):
+    title: str
+    code: str
+    costs: tuple[str, ...] = ()
+
+
+def _texts(about: Reproduction) -> dict[_Text, list[int]]:
+    """Each patch and file once, with the runs that it belongs to."""
+    found: dict[_Text, list[int]] = {}
+    for position in summary.shown_runs(about.bundle.record):
+        for text in _texts_of(about.bundle, position):
+            found.setdefault(text, []).append(position)
+    return found
+
+
+def _texts_of(bundle: Bundle, position: int) -> Iterator[_Text]:
+    about = Reproduction(bundle.as_run_by(position), position)
+    if own := about.run.patch:
+        yield _Text(f"Patch of this run: {own.title}", own.diff, own.costs)
+    for cure in cures_of(about):
+        if cure.edit:
+            yield _Text(f"Verified patch: {cure.label}", cure.edit.diff, cure.edit.costs)
+    *modules, (script, source) = about.unpatched.items()
+    title = " ".join([script, *bundle.record.subject.arguments])
+    is_known = summary.unpatched_script_of(bundle.record, position) is not None
+    yield _Text(title if is_known else f"{title} (edited since this run)", source)
+    yield from (_Text(*each) for each in reversed(modules))
 
 
 def _tours(record: Record, position: int | None) -> Iterator[tuple[str, Tour]]:

@@ -18,6 +18,7 @@ from jitviz.exports.wheel import own_wheel
 from jitviz.record.bundle import IN_A_REPOSITORY, Attachment
 from jitviz.record.finding import is_fault
 from jitviz.record.format.archive import write_bundle
+from jitviz.render.report.summary import telling_run
 from jitviz.render.templating import fill
 
 NOTEBOOK = "reproduction.ipynb"
@@ -46,7 +47,10 @@ def repository_files(
         files[f"binder/{name}"] = wheel
         wanted.append(f"./binder/{name}")
     saved = io.BytesIO()
-    write_bundle(replace(bundle, attached={}), saved)
+    record = bundle.record
+    if about.position != telling_run(record):
+        record = replace(record, chosen=about.position)
+    write_bundle(replace(bundle, record=record, attached={}), saved)
     texts = {
         "README.md": _readme(about, repository),
         NOTEBOOK: notebook_text(about, install_from, False, repository),

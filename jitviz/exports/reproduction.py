@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import os
+import posixpath
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -30,6 +31,7 @@ from jitviz.record.remedy import Remedy
 from jitviz.record.run import Run
 from jitviz.record.settings import Settings, overrides
 from jitviz.render.report import summary
+from jitviz.subjects.layout import FAR
 
 FOLDER = "jitviz-files"
 """It has a folder for each export's files, so that none overwrites or reads another's."""
@@ -47,7 +49,8 @@ class Reproduction:
     def of(cls, bundle: Bundle, run: int | None, takes_a_remedy: bool = False) -> Reproduction:
         record = bundle.record
         if run is None:
-            return cls(bundle, summary.telling_run(record))
+            telling = summary.telling_run(record)
+            return cls(bundle if telling is None else bundle.as_run_by(telling), telling)
         if type(run) is not int:
             raise JitvizError("run takes a position in the investigation's runs, such as 0.")
         if not -len(record.runs) <= run < len(record.runs):
@@ -61,11 +64,11 @@ class Reproduction:
             raise JitvizError(
                 f"That run only served a diagnosis. Choose the one that it served{way_out}."
             )
-        if not summary.is_of_the_latest_script(record, position):
+        if summary.unpatched_script_of(record, position) is None:
             raise JitvizError(
                 "The script has been edited since that run. Replay it, and export that."
             )
-        return cls(bundle, position)
+        return cls(bundle.as_run_by(position), position)
 
     @property
     def run(self) -> Run:
@@ -244,7 +247,9 @@ class Reproduction:
         return found
 
 
-def words_to_the_sender(bundle: Bundle, carries_weights: bool, asked: bool) -> list[str]:
+def words_to_the_sender(
+    bundle: Bundle, carries_weights: bool, asked: bool, has_every_run: bool
+) -> list[str]:
     found = []
     if carries_weights and bundle.attached:
         found.append(
@@ -268,8 +273,21 @@ def words_to_the_sender(bundle: Bundle, carries_weights: bool, asked: bool) -> l
         )
     if any(note.startswith(secrets.NOTE) for run in bundle.record.runs for note in run.notes):
         found.append(f"{secrets.NOTE}. Read it before you send it: another may have been missed.")
+    own = posixpath.dirname(bundle.dependencies.script)
+    far = [
+        n for n in bundle.dependencies.modules if n.startswith(f"{FAR}/") or not n.startswith(own)
+    ]
+    if far:
+        found.append(f"From beyond the script's folder, it holds the source of {named(far)}.")
+    runs = enumerate(bundle.record.runs if has_every_run else (), start=1)
+    others = {number: run.sources for number, run in runs if run.sources}
+    if others:
+        names = {name or bundle.dependencies.script: 0 for each in others.values() for name in each}
+        which = f"{'runs' if len(others) > 1 else 'run'} {listed(others)}"
+        found.append(f"It also holds the other text of {named([*names])} that {which} ran.")
     home = home_pattern()
-    personal = [name for name, text in bundle.sources.items() if home.search(text)]
+    texts = [*bundle.sources.items(), *(pair for each in others.values() for pair in each.items())]
+    personal = [*{n or bundle.dependencies.script: 0 for n, text in texts if home.search(text)}]
     patched = (file for patch in record_patches(bundle.record) for file in patch.files)
     if not personal:
         personal = [*{f"the patch of {each.name}" for each in patched if home.search(each.hunks)}]

@@ -30,15 +30,15 @@ def script_text(about: Reproduction, embeds_files: bool = True) -> str:
     """The exported script. Without `embeds_files`, its modules and data must lie beside it."""
     edited, script = edited_files(about), about.bundle.dependencies.script
     texts = dict(edited.texts)
-    for name in edited.timers.keys() - {script}:
+    for name in edited.helpers.keys() - {script}:
         opening, rest = _opening_of(texts[name])
-        texts[name] = _joined(opening, edited.timers[name], f"\n{rest}")
+        texts[name] = _joined(opening, edited.helpers[name], f"\n{rest}")
     opening, rest = _opening_of(HEADER.sub("", texts[script], count=1).lstrip("\n"))
     early, rest = _split(rest, lambda at, statement: _may_import_torch(statement))
     surroundings = _surroundings(about, texts, embeds_files)
-    timer = edited.timers.get(script, "")
-    parts = opening, surroundings, early, _conditions(about, edited), timer
-    return _joined(_header(about, edited), *parts, f"\n{rest}" if timer else rest)
+    helpers = edited.helpers.get(script, "")
+    parts = opening, surroundings, early, _conditions(about, edited), helpers
+    return _joined(_header(about, edited), *parts, f"\n{rest}" if helpers else rest)
 
 
 def shortcomings(about: Reproduction, edited: EditedFiles | None = None) -> list[str]:
@@ -111,6 +111,7 @@ def _surroundings(about: Reproduction, texts: Mapping[str, str], embeds_files: b
         arguments=list(about.bundle.record.subject.arguments),
         files=code_for_script(about, texts, embeds_files),
         script="" if about.is_model else about.bundle.dependencies.script,
+        package=about.bundle.dependencies.module.rpartition(".")[0],
     )
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from jitviz.errors import JitvizError
+from jitviz.exports.edited_files import edited_files
 from jitviz.exports.reproduction import Reproduction, named, plain_word
+from jitviz.exports.wrong_result import has_a_wrong_result
 from jitviz.record.finding import is_fault
 from jitviz.record.model_files import EXPECTED
 from jitviz.rules.registry import rule_named
@@ -24,10 +27,10 @@ def unreproduced(about: Reproduction, format: str) -> list[str]:
         for rule, symptom in rules.items()
         if symptom in lost
     ]
-    told = {*_SEEN_WITHOUT_JITVIZ, *lost, *(["wrong outputs"] if about.is_model else [])}
-    if format in (".py", ".zip") and (
-        unseen := [rule for rule in rules if rules[rule] not in told]
-    ):
+    is_bare = format in (".py", ".zip")
+    compares = about.is_model or (is_bare and _compares(about))
+    told = {*_SEEN_WITHOUT_JITVIZ, *lost, *(["wrong outputs"] if compares else [])}
+    if is_bare and (unseen := [rule for rule in rules if rules[rule] not in told]):
         found.append(
             f"Without jitviz, the script does not look for the {named(unseen)}, so a clean run "
             "is no sign of a cure. Run jitviz diagnose on it."
@@ -35,6 +38,13 @@ def unreproduced(about: Reproduction, format: str) -> list[str]:
     if rules and (gpu := about.run.environment.get("gpu")):
         found.append(f"It ran on a GPU, {plain_word(gpu)}, and may show nothing without one.")
     return found
+
+
+def _compares(about: Reproduction) -> bool:
+    try:
+        return has_a_wrong_result(about) and edited_files(about).compares
+    except JitvizError:  # a patched module may not be carried
+        return False
 
 
 def _lost_with_the_module(about: Reproduction, format: str) -> dict[Symptom, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import posixpath
 import re
 import shutil
 from collections.abc import Callable, Collection, Mapping
@@ -13,6 +14,7 @@ from typing import IO, NamedTuple
 
 from jitviz.common.units import listed, size
 from jitviz.record.record import Record
+from jitviz.record.run import SCRIPT, Run
 
 MANIFEST = "jitviz.json"
 """The member by which a `.jitviz` file is known."""
@@ -33,7 +35,7 @@ def is_data_path(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Dependencies:
-    """Paths are relative to the folder that the script is put in."""
+    """Paths are relative to the folder that all is unpacked in."""
 
     script: str = "script.py"
     modules: Mapping[str, str] = field(default_factory=dict)
@@ -46,6 +48,27 @@ class Dependencies:
     """Imports and other files that it seems to need, and that are never carried."""
     edited: tuple[str, ...] = ()
     """Modules and data that have changed since they were run or read."""
+    cwd: str = ""
+    """The folder in which the script is started."""
+    import_folders: tuple[str, ...] = ()
+    """Those that it imports from, unless that is only its own."""
+    module: str = ""
+    """The script's dotted name, if it is run as by `python -m`."""
+
+    @property
+    def import_path(self) -> tuple[str, ...]:
+        return self.import_folders or (posixpath.dirname(self.script),)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the script lies at the top, is started there, and imports only from there."""
+        return not self.cwd and not self.import_folders and "/" not in self.script
+
+    @property
+    def folders(self) -> list[str]:
+        """All that unpacking makes."""
+        files = self.script, *self.modules, *self.data
+        return sorted({self.cwd, *self.import_folders, *map(posixpath.dirname, files)})
 
 
 class Attachment(NamedTuple):
@@ -76,6 +99,26 @@ class Bundle:
     @property
     def left_out(self) -> list[str]:
         return [name for name in self.dependencies.data if name not in self.attached]
+
+    def as_run_by(self, position: int) -> Bundle:
+        """With the script and the modules as that run had them. Other runs keep what differs."""
+        runs = self.record.runs
+        baseline = runs[position].baseline
+        old = {SCRIPT: self.record.subject.source, **self.dependencies.modules}
+
+        def texts_of(run: Run) -> dict[str, str]:
+            return {name: run.sources.get(name, text) for name, text in old.items()}
+
+        def with_what_differs(run: Run) -> Run:
+            texts = {name: text for name, text in texts_of(run).items() if text != new[name]}
+            is_kept = run.baseline is not None or texts == run.sources
+            return run if is_kept else replace(run, sources=texts)
+
+        new = texts_of(runs[position if baseline is None else baseline])
+        subject = replace(self.record.subject, source=new[SCRIPT])
+        record = replace(self.record, subject=subject, runs=tuple(map(with_what_differs, runs)))
+        modules = {name: text for name, text in new.items() if name != SCRIPT}
+        return Bundle(record, replace(self.dependencies, modules=modules), self.attached)
 
     def without(self, names: Collection[str]) -> Bundle:
         """A copy that neither holds nor needs those data files."""

@@ -91,6 +91,10 @@ class FileRead:
     path: str
     changed: int
     """Its time of change then, in nanoseconds."""
+    module: str = ""
+    """The dotted name under which it was imported."""
+    is_relative: bool = False
+    """Whether it was asked for by a path that starts from the current folder."""
 
 
 @dataclass(frozen=True)

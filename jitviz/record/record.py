@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from jitviz.record.finding import Finding
@@ -14,7 +15,7 @@ from jitviz.record.run import Run
 from jitviz.record.value_summary import ValueSummary
 
 MODEL_SCRIPT = "replay.py"
-"""The name of the script that jitviz writes for a model."""
+"""The name of the script that jitviz writes for a saved model."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,15 @@ class Record:
     """For each diagnosed run, the best first."""
     checked: Checked | None = None
     gate: Gate = field(default_factory=Gate)
+    chosen: int | None = None
+    """The run that the sender chose to show."""
+
+    def with_patches(self, change: Callable[[Patch], Patch]) -> Record:
+        runs = tuple(
+            replace(run, patch=change(run.patch)) if run.patch else run for run in self.runs
+        )
+        remedies = tuple(replace(r, edit=change(r.edit)) if r.edit else r for r in self.remedies)
+        return replace(self, runs=runs, remedies=remedies)
 
     def cure_of(self, finding: Finding) -> Remedy | None:
         """The best remedy after which it is gone. Its status says what else was shown."""

@@ -22,6 +22,8 @@ from jitviz.record.span import Call, Span
 
 MAX_CALLS = 2_000_000
 """In one run, and in one file."""
+SCRIPT = ""
+"""The script's key in `Run.sources`."""
 
 Outcome = Literal[
     "running", "finished", "raised", "timed-out", "crashed", "out-of-memory", "stopped"
@@ -88,6 +90,12 @@ class Run:
     release: str = ""
     """The torch version that was asked for, if one was."""
     setup: Setup = field(default_factory=Setup)
+    sources: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The script and the user's modules as they were for it, before its patch.
+
+    A module's key is its path. In a bundle it is its name, and a text is left out if it is the
+    bundle's own. A run that serves another has that one's.
+    """
 
     # What happened.
     environment: Mapping[str, str] = field(default_factory=dict)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
@@ -25,6 +26,10 @@ class Shrunk:
     trials: int
     seconds: float
     remarks: tuple[str, ...] = ()
+    modules: Mapping[str, str] = field(default_factory=dict)
+    """The source of the user's modules that it still imports, by their names beside it."""
+    data: Mapping[str, Path] = field(default_factory=dict)
+    """The files that it still reads, by their names beside it."""
 
     @property
     def summary(self) -> list[str]:

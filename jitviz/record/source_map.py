@@ -127,8 +127,8 @@ def located_run(run: Run) -> Run:
     names = source_map_of(run)
     if names is None:
         return run
-    rest = _renamed(dataclasses.replace(run, calls=()), names)
-    return dataclasses.replace(rest, calls=run.calls)  # type: ignore[no-any-return]
+    rest = _renamed(dataclasses.replace(run, calls=(), sources={}), names)
+    return dataclasses.replace(rest, calls=run.calls, sources=run.sources)  # type: ignore[no-any-return]
 
 
 def _renamed(value: Any, names: SourceMap | None) -> Any:

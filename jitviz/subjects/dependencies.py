@@ -1,4 +1,4 @@
-"""What a script needs besides torch: modules, packages and data files.
+"""What a script needs besides torch: modules, packages and data files, wherever they lie.
 
 Its runs tell which files it ran and read. Its text adds what they did not get to, or cannot see.
 """
@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import ast
 import importlib.metadata
+import itertools
 import os
+import posixpath
 import re
-import sys
-import tokenize
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,12 +22,14 @@ from jitviz.common.source_text import imports_in, parsed
 from jitviz.environments import pins
 from jitviz.errors import JitvizError
 from jitviz.record.bundle import Dependencies, is_data_path, is_plain_path
+from jitviz.record.format.secrets import names_a_secret
+from jitviz.record.observation import FileRead
 from jitviz.record.record import Subject
 from jitviz.subjects.files import MODEL_SUFFIXES
+from jitviz.subjects.layout import Layout, holds_homes
+from jitviz.subjects.own_modules import NOT_THE_USERS, Module, modules_of
 
-MAX_SOURCE = 4 * 2**20
 _DATA_SUFFIXES = (*MODEL_SUFFIXES, ".npy", ".npz", ".safetensors", ".ckpt")
-_OURS = ("torch", "jitviz")
 _REQUIRED_VARIABLE = re.compile(r"""environ\[["'](\w+)["']\](?!\s*=[^=])""")
 
 
@@ -36,19 +38,18 @@ class ScriptFolders:
     script: Path
     import_folder: Path
     cwd: Path
-    read: Mapping[str, int]
-    """The files that its runs ran or read, with their times of change."""
+    read: Sequence[FileRead]
+    """The files that its runs ran or read, the latest run's last."""
     since: float
     """What is newer than this, and was not read, the script wrote itself."""
     ran_here: bool
     """Whether this Python ran it, and so has the versions of its packages."""
-
-    def is_script(self, path: str | Path) -> bool:
-        """It may have been named by way of `..` or a link."""
-        return os.path.realpath(path) == os.path.realpath(self.script)
-
-    def find(self, name: str) -> Path | None:
-        return next(filter(os.path.isfile, (self.cwd / name, self.import_folder / name)), None)
+    module: str = ""
+    """Its dotted name, if it is run as by `python -m`."""
+    import_path: Sequence[str] = ()
+    """The other folders that it is known to import from."""
+    beside: Sequence[Path] = ()
+    """The files that jitviz wrote beside a script of its own making."""
 
 
 def script_name(file_name: str) -> str:
@@ -56,28 +57,213 @@ def script_name(file_name: str) -> str:
     return re.sub(r"[^\w-]+|^-", "_", Path(file_name).stem)[:100] + ".py"
 
 
-def dependencies_of(subject: Subject, where: ScriptFolders) -> Dependencies:
-    script = script_name(where.script.name)
-    read = {Path(p): changed for p, changed in where.read.items() if not where.is_script(p)}
-    ran = [name for path in read if (name := _within(path, where.import_folder)).endswith(".py")]
-    modules, unread = _modules(subject.source, ran, where)
-    texts = {**modules, "": subject.source}
-    own = {path.partition("/")[0].removesuffix(".py") for path in (*modules, *unread, script)}
-    imported = {parts[0] for n, text in texts.items() for parts in imports_in(parsed(text), n)}
-    foreign = sorted(imported - own - {*sys.stdlib_module_names, *_OURS})
-    packages, strangers = _packages(foreign, subject.source, where.ran_here)
-    data, elsewhere = _data(subject, texts, [p for p in read if p.suffix != ".py"], where)
-    variables = dict.fromkeys(_REQUIRED_VARIABLE.findall("\n".join(texts.values())))
-    carried = {*(where.import_folder / name for name in modules), *map(where.find, data)}
-    edited = (path for path, changed in read.items() if path in carried and _time(path) != changed)
-    return Dependencies(
-        script,
-        modules,
-        packages,
-        data,
-        (*unread, *strangers, *elsewhere, *(f"the variable {name}" for name in variables)),
-        tuple(path.name for path in edited),
-    )
+class OwnFiles:
+    """The user's files that a script needs, and the names under which they are sent."""
+
+    def __init__(self, subject: Subject, where: ScriptFolders) -> None:
+        self._subject, self._where = subject, where
+        self._folder, self._cwd = (_real(each) for each in (where.import_folder, where.cwd))
+        self._layout = Layout(self._folder)
+        name = where.module.replace(".", "/") + ".py" if where.module else ""
+        self._script = Module(self._folder, name or script_name(where.script.name))
+        others = (each for each in where.read if _real(each.path) != _real(where.script))
+        self._read = {self._placed(each.path): each for each in others}
+        self._lacking: list[str] = []
+        self._needs_the_cwd = False
+        self._modules = modules_of(self._script, subject.source, [*self._ran()], self._guesses())
+        for folder in dict.fromkeys(each.folder for each in self._modules):
+            self._layout.add(folder)
+        self._texts = {m.name: text for m, text in self._modules.items() if text is not None}
+        self._constants = _constants_in([subject.source, *self._texts.values()])
+        data = [path for path in self._data_files() if self._make_room_for(path)]
+        if self._needs_the_cwd:
+            self._layout.add(self._cwd)
+        self.modules = {n: m for m in self._modules if (n := self._name_of_module(m))}
+        self.data = {name: path for path in data if (name := self._name_of_data(path))}
+        beside = self._name_of_folder(self._folder)
+        self.data |= {posixpath.join(beside, path.name): path for path in where.beside}
+
+    @property
+    def dependencies(self) -> Dependencies:
+        script, texts = self._script, {**self._texts, self._script.name: self._subject.source}
+        imported = {p[0] for name, text in texts.items() for p in imports_in(parsed(text), name)}
+        own = {each.top for each in (*self._modules, script)}
+        foreign = sorted(imported - own - NOT_THE_USERS)
+        packages, strangers = _packages(foreign, self._subject.source, self._where.ran_here)
+        unsent = [each.name for each in self._modules if each not in self.modules.values()]
+        variables = dict.fromkeys(_REQUIRED_VARIABLE.findall("\n".join(texts.values())))
+        carried = {**{name: each.path for name, each in self.modules.items()}, **self.data}
+        name = posixpath.join(self._name_of_folder(self._folder), script.name)
+        folders = dict.fromkeys([self._folder, *(each.folder for each in self.modules.values())])
+        import_folders = tuple(map(self._name_of_folder, folders))
+        return Dependencies(
+            name,
+            {name: self._modules[each] or "" for name, each in self.modules.items()},
+            packages,
+            tuple(self.data),
+            (*unsent, *strangers, *self._lacking, *(f"the variable {name}" for name in variables)),
+            tuple(name for name, path in carried.items() if self._has_changed(path)),
+            cwd=self._name_of_cwd(),
+            import_folders=() if import_folders == (posixpath.dirname(name),) else import_folders,
+            module=self._where.module,
+        )
+
+    @property
+    def prefixes(self) -> dict[str, str]:
+        """For each of the sender's folders, what takes its place at the start of a path."""
+        own, cwd = self._name_of_folder(self._folder), self._name_of_cwd()
+        beside = posixpath.dirname(posixpath.join(own, self._script.name))
+        known = {self._where.cwd: cwd, self._where.script.parent: beside}
+        found = {str(folder): f"{name}/".lstrip("/") for folder, name in known.items()}
+        found = {f: p for f, p in found.items() if self._layout.name_of(Path(f)) is None}
+        return found | {str(folder): prefix for folder, prefix in self._layout.prefixes.items()}
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """Each that leads to a file which is sent leads to it from the receiver's folder too."""
+
+        def moved(argument: str) -> str:
+            option, value = _option_and_value(argument)
+            path = self._placed(self._cwd / value)
+            name = self._layout.name_of(path)
+            leads_there = any(each.is_relative_to(path) for each in self.data.values())
+            is_in_a_sent_folder = os.path.isabs(value) and path.exists()
+            if name is None or not value or not (leads_there or is_in_a_sent_folder):
+                return argument
+            new = posixpath.relpath(f"/{name}", f"/{self._name_of_cwd()}")
+            return argument if new == os.path.normpath(value) else option + new
+
+        return tuple(map(moved, self._subject.arguments))
+
+    def in_one_folder(self) -> tuple[dict[str, str], dict[str, Path]]:
+        """The modules and the data, for a script that imports and reads from where it lies."""
+        data = {}
+        for path in self.data.values():
+            from_cwd, from_script = _within(path, self._cwd), _within(path, self._folder)
+            is_named = from_cwd and any(each.endswith(from_cwd) for each in self._constants)
+            packaged = (_within(path, each.folder) for each in self._modules)
+            name = from_cwd if is_named else from_script or next(filter(None, packaged), from_cwd)
+            data |= {name: path} if name else {}
+        return dict(self._texts), data | {path.name: path for path in self._where.beside}
+
+    def _placed(self, path: str | Path) -> Path:
+        """Links are followed, unless they are within the script's folder or the current one."""
+        path = Path(os.path.abspath(path))
+        is_within = path.is_relative_to(self._folder) or path.is_relative_to(self._cwd)
+        return path if is_within else _real(path.parent) / path.name
+
+    def _ran(self) -> Iterator[Module]:
+        for path, each in self._read.items():
+            module = Module.imported_as(each.module, Path(each.path))
+            if path.suffix != ".py":
+                continue
+            if module and module.folder == self._folder:
+                yield module
+            elif module and module.top not in NOT_THE_USERS:
+                yield from [] if self._layout.is_hidden(module.folder) else [module]
+            elif name := _within(path, self._folder):
+                yield Module(self._folder, name)
+            elif self._layout.is_near(path) and path.name in self._subject.source:
+                yield Module(path.parent, path.name)
+
+    def _guesses(self) -> list[Path]:
+        """Where `sys.path.append` usually leads. Python 3.7 does not tell what it ran."""
+        above = [self._cwd, *self._folder.parents] if "sys.path" in self._subject.source else []
+        known = [_real(each) for each in self._where.import_path]
+        return [*known, *filter(self._layout.is_near, above)]
+
+    def _data_files(self) -> list[Path]:
+        named = [*self._constants, *(_option_and_value(a)[1] for a in self._subject.arguments)]
+        found = []
+        for name in (name for name in named if name.lower().endswith(_DATA_SUFFIXES)):
+            path = next(filter(os.path.isfile, (self._cwd / name, self._folder / name)), None)
+            if path and path.stat().st_mtime < self._where.since:
+                path, is_relative = self._placed(path), not os.path.isabs(name)
+                found.append(path)
+                if path not in self._read:  # as when C code opens it
+                    is_relative &= os.path.isfile(self._cwd / name)
+                    self._read[path] = FileRead(str(path), _time(path), is_relative=is_relative)
+        read = (path for path in self._read if path.suffix != ".py" and os.path.isfile(path))
+        return list(dict.fromkeys([*read, *found]))
+
+    def _make_room_for(self, path: Path) -> bool:
+        """Whether the receiver's run could find it, once the layout has its folder."""
+        layout, is_relative = self._layout, self._read[path].is_relative
+        option, given = self._argument_for(path)
+        way = layout.way_to(path)
+        relative = (each.split("/") for each in self._constants if each[:1] not in "/~")
+        is_named = any(way[0] in parts for parts in relative)
+        is_private = layout.is_hidden(path) or names_a_secret(path.stem) or names_a_secret(option)
+        is_in_the_cwd = path.is_relative_to(self._cwd) and not holds_homes(self._cwd)
+        is_packaged = any(
+            path.is_relative_to(each.folder / each.top) or path.parent == each.path.parent
+            for each in self._modules
+        )
+        if path.is_relative_to(self._folder):
+            pass
+        elif is_private:
+            return self._lacks(path, bool(given) or is_in_the_cwd)
+        elif layout.is_near(path, is_relative) and (is_relative or is_named) and not given:
+            layout.add_near(path)
+        elif is_in_the_cwd:
+            layout.add(self._cwd)
+        elif given:
+            layout.add_far(path.parent if given == path else given)
+        elif not is_packaged and not (is_named and layout.name_of(path)):
+            return self._lacks(path, is_relative)
+        self._needs_the_cwd |= is_relative and not (given and layout.name_of(self._cwd) is None)
+        return True
+
+    def _argument_for(self, path: Path) -> tuple[str, Path | None]:
+        """The option and the path by which the command line names it, or a folder that holds it."""
+        for before, argument in itertools.pairwise(("", *self._subject.arguments)):
+            option, value = _option_and_value(argument)
+            given = self._placed(self._cwd / value)
+            is_too_wide = self._folder.is_relative_to(given) or holds_homes(given)
+            if value and path.is_relative_to(given) and not is_too_wide:
+                return option.rstrip("=") or before, given
+        return "", None
+
+    def _lacks(self, path: Path, is_wanted: bool) -> bool:
+        """A file that only a library reads, such as a font, is not worth a word."""
+        is_named = any(each.endswith(path.name) for each in self._constants)
+        if is_wanted or is_named or path.suffix.lower() in _DATA_SUFFIXES:
+            self._lacking.append(path.name)
+        return False
+
+    def _name_of_folder(self, folder: Path) -> str:
+        return self._plain(self._layout.name_of(folder) or "")
+
+    def _name_of_cwd(self) -> str:
+        is_kept = self._needs_the_cwd or self._folder.is_relative_to(self._cwd)
+        is_sent = self._layout.name_of(self._cwd) is not None
+        return self._name_of_folder(self._cwd if is_kept and is_sent else self._folder)
+
+    def _name_of_module(self, module: Module) -> str:
+        name = posixpath.join(self._name_of_folder(module.folder), module.name)
+        return name if self._modules[module] is not None and is_plain_path(name) else ""
+
+    def _name_of_data(self, path: Path) -> str:
+        name = self._layout.name_of(path) or ""
+        folders = [self._folder, self._cwd, *(each.folder for each in self._modules)]
+        for folder in sorted(folders, key=lambda each: -len(each.parts)):
+            if path.is_relative_to(folder) and self._layout.name_of(folder) is not None:
+                name = posixpath.join(self._name_of_folder(folder), _within(path, folder))
+                break
+        return name if is_data_path(name) or self._lacks(path, True) else ""
+
+    @staticmethod
+    def _plain(folder: str) -> str:
+        """A notebook's cell could not write to a folder that has a space in its name."""
+        parts = (re.sub(r"[^\w.+=-]|^\W|\.$", "_", part)[:100] for part in folder.split("/"))
+        return "/".join(parts)
+
+    def _has_changed(self, path: Path) -> bool:
+        return path in self._read and _time(path) != self._read[path].changed
+
+
+def _real(path: str | Path) -> Path:
+    return Path(os.path.realpath(path))
 
 
 def _time(path: Path) -> int:
@@ -88,69 +274,16 @@ def _within(path: Path, folder: Path) -> str:
     return path.relative_to(folder).as_posix() if path.is_relative_to(folder) else ""
 
 
-def _modules(source: str, ran: list[str], where: ScriptFolders) -> tuple[dict[str, str], list[str]]:
-    """The source of each, and the names of those that cannot be carried."""
-    folder, room = where.import_folder, MAX_SOURCE
-    modules: dict[str, str] = {}
-    unread: list[str] = []
-
-    def imported_by(text: str, path: str) -> list[str]:
-        return [
-            each for parts in imports_in(parsed(text), path) for each in _files_of(parts, folder)
-        ]
-
-    pending = [*ran, *imported_by(source, "")]
-    while pending:
-        path = pending.pop()
-        is_known = path in modules or path in unread or where.is_script(folder / path)
-        if is_known or path.partition("/")[0] in _OURS:
-            continue
-        text = _source_of(folder / path, room) if is_plain_path(path) and " " not in path else None
-        if text is None:
-            unread.append(path)
-        else:
-            modules[path], room = text, room - len(text)
-            pending += imported_by(text, path)
-    return modules, unread
+def _option_and_value(argument: str) -> tuple[str, str]:
+    """Such as `--data=` and `a.csv`."""
+    option, sign, value = argument.rpartition("=")
+    return option + sign, value
 
 
-def _source_of(path: Path, room: int) -> str | None:
-    try:
-        with tokenize.open(path) as file:
-            return file.read() if path.stat().st_size <= room else None
-    except (OSError, SyntaxError, UnicodeDecodeError):
-        return None
-
-
-def _files_of(parts: list[str], folder: Path) -> Iterator[str]:
-    """The user's own files that importing this dotted name runs."""
-    for end in range(1, len(parts) + 1):
-        paths = (f"{'/'.join(parts[:end])}{ending}" for ending in ("/__init__.py", ".py"))
-        yield from [path for path in paths if os.path.isfile(folder / path)][:1]
-
-
-def _data(
-    subject: Subject, texts: Mapping[str, str], read: list[Path], where: ScriptFolders
-) -> tuple[tuple[str, ...], list[str]]:
-    """The files that can be carried, and the names of those that lie out of reach."""
-    nodes = (node for text in texts.values() for node in ast.walk(parsed(text)))
-    named = [n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)]
-    named += [each.rpartition("=")[2] for each in subject.arguments]
-    found = (where.find(name) for name in named if name.lower().endswith(_DATA_SUFFIXES))
-    older = [Path(os.path.abspath(p)) for p in found if p and p.stat().st_mtime < where.since]
-    data, elsewhere = [], []
-    for path in dict.fromkeys([*read, *older]):
-        from_cwd, from_script = _within(path, where.cwd), _within(path, where.import_folder)
-        name = from_cwd if _is_named(from_cwd, named) else from_script or from_cwd
-        if is_data_path(name):
-            data += [name] * os.path.isfile(path)
-        elif name or path.suffix.lower() in _DATA_SUFFIXES or _is_named(path.name, named):
-            elsewhere.append(path.name)
-    return tuple(dict.fromkeys(data)), elsewhere
-
-
-def _is_named(name: str, named: list[str]) -> bool:
-    return bool(name) and any(each.endswith(name) for each in named)
+def _constants_in(sources: Sequence[str]) -> list[str]:
+    nodes = (node for text in sources for node in ast.walk(parsed(text)))
+    found = (n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str))
+    return [each for each in dict.fromkeys(found) if 0 < len(each) < 1000 and "\0" not in each]
 
 
 def _packages(

@@ -29,7 +29,6 @@ from jitviz.subjects.inputs import Inputs
 from jitviz.subjects.module_calls import driver_of
 from jitviz.subjects.new_cells import Carried
 from jitviz.subjects.notebook_script import NotebookScript
-from jitviz.subjects.notebook_values import VALUES
 from jitviz.subjects.replayable import Script
 from jitviz.subjects.stitched import NEW_CELL, Origin, Piece, Stitching
 from jitviz.worker.sites import LIBRARY_FILE
@@ -49,8 +48,8 @@ class ModuleScript(NotebookScript):
         given: Any = None,
     ) -> None:
         """`given` is what torch.compile made of the target, if the user passed that."""
-        super().__init__("fixing it", _USE_A_SCRIPT)
         name, notebook = live.name_of(target), vars(sys.modules["__main__"])
+        super().__init__(name, "fixing it", _USE_A_SCRIPT)
         is_a_module = live.is_module_class(type(target))
         _refuse_classes_without_source(target.modules() if is_a_module else ())
 
@@ -98,7 +97,8 @@ class ModuleScript(NotebookScript):
         with contextlib.suppress(JitvizError), writing_errors(TEMPORARY):
             # It may have got a part that the script has no class for. Then the old copy stays.
             if self._pickles.names_in(self._name, self._values) <= self._defined:
-                live_saving.save_values(tuple(self._values.values()), str(self.folder / VALUES))
+                file = str(self.folder / self._pickles.last)
+                live_saving.save_values(tuple(self._values.values()), file)
 
     def only_loading(self, patch: Patch | None) -> ModuleScript:
         """With the patched classes, and nothing compiled or called."""

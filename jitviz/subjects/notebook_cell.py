@@ -36,7 +36,7 @@ class NotebookCell(NotebookScript):
         borrowed: Sequence[str],
         magic: Magic,
     ) -> None:
-        super().__init__("a fresh process", _MAKE_IT_THERE)
+        super().__init__("cell", "a fresh process", _MAKE_IT_THERE)
         self._magic = magic
         took = f"The cell has the notebook's {', '.join(borrowed)}, as of when it was run."
         self._notes = tuple(filter(None, [cell.note, took]))

@@ -6,16 +6,16 @@ import contextlib
 import dataclasses
 import inspect
 import os
+import re
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jitviz.cleanup.scratch import Scratch
 from jitviz.errors import JitvizError
-from jitviz.record.bundle import Bundle, Dependencies
+from jitviz.record.bundle import Bundle
 from jitviz.record.patch import Patch
-from jitviz.record.record import MODEL_SCRIPT, Record, Subject
+from jitviz.record.record import Record
 from jitviz.record.settings import Settings
 from jitviz.record.source_map import OURS, SourceMap
 from jitviz.runner.job import Launch
@@ -23,19 +23,23 @@ from jitviz.subjects.new_cells import Carried, new_cells, preparing
 from jitviz.subjects.notebook_values import Pickles
 from jitviz.subjects.patched_classes import PatchedClasses
 from jitviz.subjects.rebuilding import rebuilt
-from jitviz.subjects.replayable import Script, attachment_of, shareable
+from jitviz.subjects.replayable import Script
 from jitviz.subjects.stitched import BEFORE_LOADING, Piece, StitchedDraft, Stitching
 from jitviz.worker.sites import LIBRARY_FILE
 from jitviz.worker.torchscript import live_copies
+
+if TYPE_CHECKING:
+    from jitviz.subjects.dependencies import OwnFiles
 
 
 class NotebookScript(Script):
     """It holds the values as they were when it was made."""
 
-    def __init__(self, needed_for: str, way_out: str) -> None:
-        """`_write` finishes the job."""
+    def __init__(self, name: str, needed_for: str, way_out: str) -> None:
+        """`_write` finishes the job. Its files are named after `name`, since exports show them."""
+        self._stem = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")[:60] or "model"
         self._folder = Scratch()
-        self._pickles = Pickles(self._folder.path, needed_for, way_out)
+        self._pickles = Pickles(self._folder.path, self._stem, needed_for, way_out)
         self._carried = Carried({})
         self._model: Any = None
 
@@ -46,7 +50,7 @@ class NotebookScript(Script):
         self._stitching = Stitching(parts, {b.__name__ for kind in kinds for b in kind.__mro__})
         is_on_disk = any(origin.is_on_disk for origin in self._stitching.origins)
         self.is_of_cells = not is_on_disk and "__file__" not in vars(sys.modules["__main__"])
-        path = self._folder.path / MODEL_SCRIPT
+        path = self._folder.path / f"run-{self._stem}.py"
         path.write_text(self._stitching.text, encoding="utf-8")
         self._folders_on_the_path = tuple(self._import_path())
         Script.__init__(self, path, arguments, name)
@@ -103,47 +107,28 @@ class NotebookScript(Script):
         return script.rpartition(BEFORE_LOADING)[0]
 
     def pack(self, record: Record, weights: bool) -> Bundle:
-        found, paths = self._dependencies(record)
-        where = self._folders(record)
-        bundle = Bundle(
-            self._with_plain_patches(record),
-            dataclasses.replace(found, data=tuple(paths)),
-            {name: attachment_of(path) for name, path in paths.items() if weights},
-        )
-        return shareable(bundle, (self._path.parent, where.import_folder, where.cwd), weights)
+        """Its patches are against the script, since a receiver gets that and not the cells."""
+        draft = self.draft()
+        plain = record.with_patches(lambda patch: draft.of_the_script(patch, self._import_folder()))
+        return super().pack(plain, weights)
 
-    def own_files(self, record: Record) -> tuple[Mapping[str, str], dict[str, Path]]:
-        found, paths = self._dependencies(record)
-        return found.modules, paths
-
-    def _dependencies(self, record: Record) -> tuple[Dependencies, dict[str, Path]]:
-        from jitviz.subjects.dependencies import dependencies_of
+    def _own_files(self, record: Record) -> OwnFiles:
+        from jitviz.subjects.dependencies import OwnFiles
 
         # Unpickling imports what the script's text does not name.
         imported = sorted(self._pickles.imported - {"__main__"})
         source = self.subject.source + "".join(f"import {name}\n" for name in imported)
         where = self._folders(record)
-        read = {
-            path: at for path, at in where.read.items() if Path(path).parent != self._path.parent
-        }
-        found = dependencies_of(
-            Subject(self._name, "script", source), dataclasses.replace(where, read=read)
+        where = dataclasses.replace(
+            where,
+            import_folder=where.cwd,
+            read=[each for each in where.read if Path(each.path).parent != self._path.parent],
+            import_path=self._roots(),
+            beside=[self._folder.path / name for name in self._pickles.files],
         )
-        paths = {name: at for name in found.data if (at := where.find(name))}
-        return found, paths | {name: self._folder.path / name for name in self._pickles.files}
-
-    def _with_plain_patches(self, record: Record) -> Record:
-        """Against the script, since a receiver gets that and not the cells."""
-
-        def plain(patch: Patch | None) -> Patch | None:
-            return patch and self.draft().of_the_script(patch, self._import_folder())
-
-        runs = tuple(dataclasses.replace(each, patch=plain(each.patch)) for each in record.runs)
-        remedies = tuple(dataclasses.replace(r, edit=plain(r.edit)) for r in record.remedies)
-        return dataclasses.replace(record, runs=runs, remedies=remedies)
+        return OwnFiles(dataclasses.replace(record.subject, source=source), where)
 
     def _import_folder(self) -> str:
-        """Where the user's modules are found, for an export to carry them."""
         return next(iter(self._roots()), self._cwd)
 
     def _roots(self) -> list[str]:

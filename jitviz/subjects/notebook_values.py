@@ -14,12 +14,12 @@ from jitviz.errors import JitvizError
 from jitviz.subjects.stitched import BEFORE_LOADING, loading
 from jitviz.worker.torchscript import live_saving
 
-VALUES = "module.pt"
-
 
 class Pickles:
-    def __init__(self, folder: Path, needed_for: str, way_out: str) -> None:
+    def __init__(self, folder: Path, stem: str, needed_for: str, way_out: str) -> None:
         self.files: list[str] = []
+        self.last = f"{stem}-and-inputs.pt"
+        self._stem = stem
         self.imported: set[str] = set()
         """The Python modules that they refer to."""
         self._folder, self._needed_for, self._way_out = folder, needed_for, way_out
@@ -47,7 +47,7 @@ class Pickles:
 
     def saved(self, values: Mapping[str, Any], is_last: bool = True) -> str:
         """Gives the lines that load them. One that a definition reads comes in a file before it."""
-        file = VALUES if is_last else f"values-{len(self.files) + 1}.pt"
+        file = self.last if is_last else f"{self._stem}-values-{len(self.files) + 1}.pt"
         for name, value in values.items():
             for storage in live_saving.storages_in(value):
                 its_file, owner = self._owners.setdefault(storage, (file, name))

@@ -30,6 +30,7 @@ from jitviz.runner.job import DEFAULT_TIMEOUT, Launch, Options
 from jitviz.subjects.model import model_launch
 from jitviz.subjects.replayable import script_launch, shareable
 from jitviz.subjects.stitched import loads
+from jitviz.subjects.unpacking import unpack
 
 
 def recorded_release(run: Run) -> str | None:
@@ -46,6 +47,7 @@ class Received:
         self.subject = bundle.record.subject
         self.has_eager = self.subject.kind != "model" or EXPECTED in bundle.attached
         self._cwd = current_folder()
+        self._is_unpacked = False
 
     @property
     def obstacle(self) -> str:
@@ -54,7 +56,9 @@ class Received:
             return "This graph was only checked, so there is no script to replay."
         missing = self.bundle.left_out
         if self.subject.kind != "model":  # a script's own data may be in the current folder
-            missing = [name for name in missing if loads(self.subject.source, name)]
+            missing = [
+                name for name in missing if loads(self.subject.source, os.path.basename(name))
+            ]
         if not missing:
             return ""
         return (
@@ -80,8 +84,9 @@ class Received:
         if self.subject.kind == "model" or self.obstacle:
             return None
         # Of the texts as they were saved: unpacking may change a line that names a coding.
-        script, folder = self.bundle.dependencies.script, str(self._unpacked.path)
-        return Draft.of_texts(self.bundle.sources, script, folder)
+        script, folder = self.bundle.dependencies.script, str(self._folder.path)
+        draft = Draft.of_texts(self.bundle.sources, script, folder)
+        return dataclasses.replace(draft, script_name=script)
 
     def source_map(self, patch: Patch | None) -> SourceMap | None:
         """Lines keep the names that they had in the sender's notebook."""
@@ -100,24 +105,35 @@ class Received:
     def launch(self, settings: Settings, eager: bool = False) -> Launch:
         if self.obstacle:
             raise JitvizError(self.obstacle)
+        notes = self._unpack()
         if self.subject.kind == "model":
             return self._model_launch(settings, eager)
-        folder = self._unpacked.path
-        script = folder / self.bundle.dependencies.script
-        cwd = str(folder) if self.bundle.attached else self._cwd
-        launch = script_launch(script, self.subject, settings, cwd, str(folder))
-        arguments = tuple(map(os.path.expanduser, launch.arguments))  # saving made a home `~`
-        return dataclasses.replace(launch, arguments=arguments)
+        folder, about = self._folder.path, self.bundle.dependencies
+        first, *others = (str(folder / name) for name in about.import_path)
+        # One that brought no data may read what the receiver has, by names that nobody saw.
+        cwd = self._cwd if about.is_flat and not self.bundle.attached else str(folder / about.cwd)
+        launch = script_launch(folder / about.script, self.subject, settings, cwd, first)
+        if about.lacking:  # the receiver may have been sent that, and the last folder is tried last
+            others, first = [first, *others], self._cwd
+        return dataclasses.replace(
+            launch,
+            arguments=tuple(map(os.path.expanduser, launch.arguments)),  # saving made a home `~`
+            import_path=tuple(others),
+            import_folder=first,
+            module=about.module,
+            cold=launch.cold or bool(about.module),
+            notes=tuple(notes),
+        )
 
     def pack(self, record: Record, weights: bool) -> Bundle:
-        folders = [self._unpacked.path] if "_unpacked" in vars(self) else []
+        folders = [self._folder.path, Path(self._cwd)] if self._is_unpacked else []
         bundle = dataclasses.replace(self.bundle, record=record)
         if self.subject.kind == "model" and not weights:
             bundle = bundle.without({*bundle.dependencies.data} - {MODEL, INPUTS})
         return shareable(bundle, folders, weights)
 
     def _model_launch(self, settings: Settings, eager: bool) -> Launch:
-        folder, flags = self._unpacked.path, trace_flags(settings)
+        folder, flags = self._folder.path, trace_flags(settings)
         script, decided = folder / self.bundle.dependencies.script, {}
         retraced = retraced_file(self.bundle.record, settings)
         if retraced and retraced in self.bundle.attached:
@@ -137,17 +153,25 @@ class Received:
         )
 
     @functools.cached_property
-    def _unpacked(self) -> Scratch:
-        folder, sources = Scratch(), self.bundle.sources
+    def _folder(self) -> Scratch:
+        return Scratch()
+
+    def _unpack(self) -> list[str]:
+        """What came with it is written once. What did not is looked for again before each run."""
+        bundle, is_new = self.bundle, not self._is_unpacked
         with writing_errors(TEMPORARY):
-            for name in (*sources, *self.bundle.attached):
-                (folder.path / name).parent.mkdir(parents=True, exist_ok=True)
-            for name, source in sources.items():
-                (folder.path / name).write_text(for_utf8(source), "utf-8", "backslashreplace")
-            for name, attachment in self.bundle.attached.items():
-                with (folder.path / name).open("wb") as copy:
-                    attachment.copy_to(copy)
-        return folder
+            notes = unpack(
+                Path(self._cwd),
+                self._folder.path,
+                bundle.dependencies.folders,
+                {name: for_utf8(source) for name, source in bundle.sources.items() if is_new},
+                {name: each.copy_to for name, each in bundle.attached.items() if is_new},
+                beside={},
+                left_out=[] if self.subject.kind == "model" else bundle.left_out,
+                error=JitvizError,
+            )
+        self._is_unpacked = True
+        return notes
 
     def _provenance(self, flags: dict[str, Any]) -> dict[str, Any] | None:
         """How the sender's model was made under these trace flags, which its file does not say."""

@@ -31,7 +31,7 @@ from jitviz.runner.spare import needs_cold_worker, preloads_for
 from jitviz.subjects.pasted import Tidied, tidied
 
 if TYPE_CHECKING:
-    from jitviz.subjects.dependencies import ScriptFolders
+    from jitviz.subjects.dependencies import OwnFiles, ScriptFolders
 
 MAX_SCRIPT = 64 * 2**20
 
@@ -117,23 +117,15 @@ class Script:
         """The live module that it was made from, as a copy with the patched classes."""
 
     def pack(self, record: Record, weights: bool) -> Bundle:
-        from jitviz.subjects.dependencies import dependencies_of
+        from jitviz.subjects.packing import packed
 
-        where = self._folders(record)
-        dependencies = dependencies_of(record.subject, where)
-        paths = {name: where.find(name) for name in dependencies.data if weights}
-        bundle = Bundle(
-            record, dependencies, {n: attachment_of(at) for n, at in paths.items() if at}
-        )
-        return shareable(bundle, (self._path.parent, where.import_folder, where.cwd), weights)
+        own = self._own_files(record)
+        data = {name: attachment_of(path) for name, path in own.data.items() if weights}
+        return shareable(packed(record, own, self._import_folder(), data), own.prefixes, weights)
 
     def own_files(self, record: Record) -> tuple[Mapping[str, str], dict[str, Path]]:
-        """The source of the user's modules, and the paths of the data files, by their names."""
-        from jitviz.subjects.dependencies import dependencies_of
-
-        where = self._folders(record)
-        found = dependencies_of(record.subject, where)
-        return found.modules, {name: path for name in found.data if (path := where.find(name))}
+        """The source of the user's modules, and the paths of the data files, for one folder."""
+        return self._own_files(record).in_one_folder()
 
     def draft(self) -> Draft:
         folder = Path(self._import_folder())
@@ -146,12 +138,17 @@ class Script:
     def refresh(self) -> None:
         self.subject = self._read()
 
+    def _own_files(self, record: Record) -> OwnFiles:
+        from jitviz.subjects.dependencies import OwnFiles
+
+        return OwnFiles(record.subject, self._folders(record))
+
     def _folders(self, record: Record) -> ScriptFolders:
         from jitviz.subjects.dependencies import ScriptFolders
 
         folders = Path(self._import_folder()), Path(self._cwd)
         own = (run for run in record.runs if run.baseline is None)
-        read = {each.path: each.changed for run in own for each in run.observed(FileRead)}
+        read = [each for run in own for each in run.observed(FileRead)]
         ran_here = all(run.setup.in_own_python for run in record.runs)
         return ScriptFolders(self._path, *folders, read, self._made_at, ran_here)
 
@@ -229,6 +226,9 @@ class Package(Script):
         # Its __init__.py runs first, and may prepare the import of torch.
         return dataclasses.replace(super().launch(settings, eager), module=self._module, cold=True)
 
+    def _folders(self, record: Record) -> ScriptFolders:
+        return dataclasses.replace(super()._folders(record), module=self._module)
+
     def _import_folder(self) -> str:
         return str(self._path.resolve().parents[self._module.count(".")])
 
@@ -255,11 +255,14 @@ def script_launch(
 
 
 @deep_recursion()
-def shareable(bundle: Bundle, folders: Iterable[Path], weights: bool) -> Bundle:
+def shareable(bundle: Bundle, folders: Iterable[Path] | Mapping[str, str], weights: bool) -> Bundle:
     from jitviz.record.format.anonymous import anonymous
 
     bundle = bundle if weights else dataclasses.replace(bundle, attached={})
-    return anonymous(bundle, map(str, folders), with_numbers=weights)
+    if (latest := bundle.record.latest) is not None:  # which drops the texts that it does not send
+        bundle = bundle.as_run_by(latest)
+    starts = folders if isinstance(folders, Mapping) else dict.fromkeys(map(str, folders), "")
+    return anonymous(bundle, starts, with_numbers=weights)
 
 
 def attachment_of(path: Path) -> Attachment:

@@ -17,7 +17,6 @@ from jitviz.patches import built_modules, diffs
 from jitviz.patches.draft import Draft
 from jitviz.patches.source import Edit, nodes_in
 from jitviz.record.patch import FilePatch, Patch, checksum_of
-from jitviz.record.record import MODEL_SCRIPT
 
 NEW_CELL = "new cell"
 """The name of the lines that compile and call a live model."""
@@ -255,7 +254,8 @@ class StitchedDraft(Draft):
         before = self.stitching.text
         hunks = diffs.hunks_between(before, self.stitching.script_of(patch))
         checksum = checksum_of(before)
-        files = [FilePatch(name=MODEL_SCRIPT, is_script=True, checksum=checksum, hunks=hunks)]
+        name = os.path.basename(self.script)
+        files = [FilePatch(name=name, is_script=True, checksum=checksum, hunks=hunks)]
         for each in self._modules_in(patch):
             name = _name_of(os.path.join(self.import_folder, each.name), import_folder)
             files.append(dataclasses.replace(each, name=name))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import io
 from collections.abc import Callable
 from typing import Any
 
@@ -13,12 +14,15 @@ from jitviz.errors import JitvizError
 from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.session import Session
 from jitviz.experiments.steps import Experiment
+from jitviz.exports.files import write_zip
+from jitviz.exports.reproduction import named
+from jitviz.record.bundle import Attachment
 from jitviz.record.finding import Finding, is_fault
 from jitviz.record.patch import Patch
 from jitviz.record.record import Record
 from jitviz.record.settings import overrides
-from jitviz.record.shrunk import MinimalScript
-from jitviz.subjects.replayable import Script
+from jitviz.record.shrunk import MinimalScript, Shrunk
+from jitviz.subjects.replayable import Script, attachment_of
 from jitviz.widgets.sharing import MAX_DOWNLOAD, Download, file_name
 
 PROGRAM, MINIMAL = ".pt2", ".min.py"
@@ -48,15 +52,36 @@ def stages_of(format: str, session: Session, position: int) -> list[Stage]:
 
     def finish(ledger: Ledger) -> Experiment[Download]:
         done = yield from shrinker.finish()
-        remarks = done.summary
+        remarks, names = done.summary, [*done.modules, *done.data]
+        needs = f" It needs {named(names)} beside it: not included here." if names else ""
         if done.verified:
-            minimal = MinimalScript(done.source, done.symptom)
+            minimal = MinimalScript(done.source, done.symptom + needs)
             ledger.observe(position, minimal.KIND, dataclasses.asdict(minimal))
             remarks.append("The Issue export now carries it.")
         name = file_name(ledger.record, "-minimal.py")
-        return Download(name, done.source.encode(), remarks, done.source)
+        return minimal_download(name, done, remarks)
 
     return [lambda ledger: shrinker.search(), finish]
+
+
+def minimal_download(name: str, done: Shrunk, remarks: list[str]) -> Download:
+    """A zip if the script still needs files. Some are temporary, and this is the way to them."""
+    if not done.modules and not done.data:
+        return Download(name, done.source.encode(), remarks, done.source)
+    files = {
+        n: Attachment.of(text.encode()) for n, text in {**done.modules, name: done.source}.items()
+    }
+    data = {n: attachment_of(path) for n, path in done.data.items()}
+    if sum(each.size for each in data.values()) > MAX_DOWNLOAD:
+        words = f"The zip lacks {named([*data])}: a download holds up to {size(MAX_DOWNLOAD)}."
+    else:
+        files |= data
+        words = f"The zip has it with {named([n for n in files if n != name])}."
+        words += " That reveals your weights or data." if data else ""
+    content = io.BytesIO()
+    write_zip(files, content)
+    packed = name.removesuffix(".py") + ".zip"
+    return Download(packed, content.getvalue(), [*remarks, words], done.source)
 
 
 def _fault(record: Record, position: int) -> Finding | None:

@@ -165,7 +165,7 @@ class Panel(ActingWidget):
             "hasPlot": self._shows_plot and not record.checked,
             "patch": self._patch and self._patch.title,
             "scriptTitle": script_title,
-            "received": self._unread and sharing.notice(self._unread),
+            "received": self._unread and sharing.notice(self._unread, shown),
             "blocking": self._blocks_the_cell,
             "status": status_of(record, self._session.doing, is_running),
             "settings": {name: spell(value) for name, value in overrides(self._settings).items()},
@@ -182,7 +182,7 @@ class Panel(ActingWidget):
             "trials": self._shows_trials if has_hidden_trials(record) else None,
             "timeout": f"{self._session.options.timeout:g}",
         }
-        self._source = sharing.all_code(self._unread) if self._unread else script
+        self._source = sharing.all_code(self._unread, shown) if self._unread else script
         self._figure = latency_figure(record, self._ringed, self._shows_memory, self._shows_trials)
         self._remedies = cards.remedies_html(record, shown)
         self._hotspots = cards.hotspots_html(record, shown, self._hotspot)

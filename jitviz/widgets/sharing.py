@@ -35,6 +35,7 @@ class Download(NamedTuple):
 def download_of(investigation: Investigation, asked: dict[str, Any], run: int | None) -> Download:
     """`asked` has the format, whether weights are wanted, and the repository's address."""
     repository = asked["repository"].strip() if asked["format"] == ".zip" else ""
+    run = run_to_export(investigation._record, asked["format"], run)
     how = Export.checked(asked["format"], run, repository=repository or None)
     bundle = investigation._packed(how, asked["weights"])
     about = how.reproduction(bundle)
@@ -48,6 +49,13 @@ def download_of(investigation: Investigation, asked: dict[str, Any], run: int | 
     name = file_name(bundle.record, how.format)
     guide = filter(None, [_which_run(about, how.format), _how_to_open(name, how.format)])
     return Download(name, content.getvalue(), [*guide, *how.remarks(bundle, asked["weights"])])
+
+
+def run_to_export(record: Record, format: str, clicked: int | None) -> int | None:
+    """After Apply, the script to keep is the patched one. A report is still about the fault."""
+    in_view = record.latest
+    is_patched = in_view is not None and record.runs[in_view].patch is not None
+    return in_view if clicked is None and format == ".py" and is_patched else clicked
 
 
 def file_name(record: Record, ending: str) -> str:
@@ -77,7 +85,7 @@ def _how_to_open(name: str, format: str) -> str:
     }[format]
 
 
-def notice(received: Received) -> dict[str, Any]:
+def notice(received: Received, position: int | None = None) -> dict[str, Any]:
     bundle = received.bundle
     words = "Opened from a file. Nothing has been run here. "
     if received.obstacle:
@@ -86,6 +94,8 @@ def notice(received: Received) -> dict[str, Any]:
     words += f"Run replays the {lines} below with your rights, so read them first."
     if _patches_in(received):
         words += " They end with the patches that Apply can run."
+    if _other_texts(received, position):
+        words += " The chosen run had another text, which comes first and is not replayed."
     if bundle.attached:
         words += f" It also loads {listed(bundle.attached)}, which can hold code too."
     if bundle.left_out:
@@ -97,7 +107,7 @@ def notice(received: Received) -> dict[str, Any]:
     return {"words": " ".join([words, *caveats]), "canRun": True}
 
 
-def all_code(received: Received) -> str:
+def all_code(received: Received, position: int | None = None) -> str:
     """The received code, with escapes for each character that could hide or reorder text.
 
     That includes each patch in the file, since Apply can run any of them.
@@ -105,6 +115,7 @@ def all_code(received: Received) -> str:
     subject, dependencies = received.subject, received.bundle.dependencies
     command = shlex.join([dependencies.script, *subject.arguments])
     files = {command: subject.source, **dependencies.modules} if received.bundle.record.runs else {}
+    files = {**_other_texts(received, position), **files}
     parts = [f"# ── {name}\n{for_utf8(source)}" for name, source in files.items()]
     draft = Draft.of_texts(received.bundle.sources, dependencies.script)
     for patch in _patches_in(received):
@@ -112,6 +123,15 @@ def all_code(received: Received) -> str:
             diff = draft.with_patch(patch).patch("").diff  # what it does, whatever it claims
             parts.append(f"# ── patch: {' '.join(patch.title.split())}\n{diff}")
     return visible("\n".join(parts))
+
+
+def _other_texts(received: Received, position: int | None) -> dict[str, str]:
+    """The files that were edited before or after that run, as it ran them."""
+    bundle = received.bundle
+    if position is None:
+        return {}
+    ran = bundle.as_run_by(position).sources.items()
+    return {f"{n} in run {position + 1}": text for n, text in ran if text != bundle.sources[n]}
 
 
 def _patches_in(received: Received) -> list[Patch]:

@@ -6,6 +6,7 @@ import contextlib
 import os
 import pathlib
 import sys
+import types
 from stat import S_ISREG
 from time import time
 from typing import Any, Callable
@@ -61,5 +62,20 @@ class OwnFiles:
             is_its_own_work = self._started < about.st_mtime <= time() + 1
             if S_ISREG(about.st_mode) and not is_its_own_work:
                 self._seen.add(path)
-                self._channel.observe("file read", False, path=path, changed=about.st_mtime_ns)
+                self._channel.observe(
+                    "file read",
+                    False,
+                    path=path,
+                    changed=about.st_mtime_ns,
+                    module=_module_of(file) if path.endswith(".py") else "",
+                    is_relative=not os.path.isabs(file),
+                )
                 self._on_read(path)
+
+
+def _module_of(file: Any) -> str:
+    """A module is listed before its code runs. Asking a lazy one for an attribute would load it."""
+    for name, module in reversed(list(sys.modules.items())):
+        if type(module) is types.ModuleType and vars(module).get("__file__") == file:
+            return name
+    return ""

@@ -133,7 +133,7 @@ def test_a_file_without_eagers_outputs_says_so_and_never_looks_fixed(diagnosis, 
 
 
 @pytest.mark.extended
-def test_a_script_that_differs_is_compared_again_or_says_that_it_is_not(script, tmp_path):
+def test_a_script_that_differs_is_compared_again(script, tmp_path):
     found = jitviz.diagnose(script(SCRIPT))
     bench = jitviz.investigate(found.save(tmp_path / "a.jitviz"))
     press(bench, "run")
@@ -144,10 +144,7 @@ def test_a_script_that_differs_is_compared_again_or_says_that_it_is_not(script, 
     done = execute(uncured.export(tmp_path / "a.ipynb"), tmp_path, "diagnosis.findings[0].message")
     assert MISMATCH in done.cells[-1].outputs[0].data["text/plain"]
 
-    caveat = "does not look for the differs-from-eager"
-    with pytest.warns(UserWarning, match=caveat):
-        path = found.export(tmp_path / "a.py")
-    assert caveat in run(path).stderr.splitlines()[-1]
+    assert MISMATCH in run(found.export(tmp_path / "a.py")).stderr.splitlines()[-1]
 
 
 def test_what_needs_the_module_or_a_gpu_is_said(diagnosis, tmp_path):

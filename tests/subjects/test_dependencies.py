@@ -53,11 +53,16 @@ def test_what_it_ran_and_read_and_what_its_text_adds(
     assert {*found.modules} == {"nets/__init__.py", "nets/base.py", "nets/parts/conv.py", "plug.py"}
     assert found.modules["nets/base.py"].startswith("import json\nfrom")
     assert found.packages == (f"psutil=={importlib.metadata.version('psutil')}",)
-    assert sorted(found.data) == ["conf/base.json", "weights/a.pt", "weights/b.pt"]
-    assert found.lacking == ("not_installed_anywhere", ".env", "table.csv", "the variable WIDTH")
+    assert sorted(found.data) == [
+        "conf/base.json",
+        "elsewhere/1/table.csv",
+        "weights/a.pt",
+        "weights/b.pt",
+    ]
+    assert found.lacking == ("not_installed_anywhere", ".env", "the variable WIDTH")
 
-    os.utime("plug.py", (0, 0))
-    with pytest.warns(UserWarning, match=r"plug\.py as it is now"):
+    os.utime("conf/base.json", (0, 0))
+    with pytest.warns(UserWarning, match=r"base\.json as it is now"):
         replayed.export("issue.md")
 
 

@@ -96,7 +96,7 @@ def test_a_received_patch_is_in_view_and_waits_for_run(received_with):
     assert press(bench, "apply", "1/2 edits") == ""
     assert "Run first" in press(bench, "download-patched", "1/2 edits")
     assert bench._panel._state["patch"] == "2 edits" and len(bench.investigation.runs) == 2
-    assert "_unpacked" not in vars(bench._session.replayable)
+    assert not bench._session.replayable._is_unpacked
 
 
 def test_a_received_patch_of_a_file_that_was_not_sent_does_not_run(received_with):

@@ -40,7 +40,7 @@ def test_export_downloads_each_format_and_leaves_nothing_with_the_kernel(
     cell.get_by_role("button", name="Export").click()
     for format in (".html", ".md", ".py", ".ipynb"):
         assert b"ReLU" in download(notebook, cell, format, tmp_path).read_bytes()
-    expect(cell.locator(".jv-sent")).to_contain_text("It lacks module.pt")
+    expect(cell.locator(".jv-sent")).to_contain_text("-and-inputs.pt, which a replay needs")
 
     cell.get_by_label("with weights and inputs").check()
     saved = download(notebook, cell, ".jitviz", tmp_path)
@@ -57,7 +57,8 @@ def test_export_downloads_each_format_and_leaves_nothing_with_the_kernel(
     expect(cell.locator(".jv-panel .jv-failure")).to_contain_text("OWNER/NAME")
     cell.locator(".jv-repository").fill("me/it")
     packed = zipfile.ZipFile(download(notebook, cell, ".zip", tmp_path))
-    assert b"gh/me/it" in packed.read("README.md") and packed.read("module.pt")
+    assert b"gh/me/it" in packed.read("README.md")
+    assert any(name.endswith("-and-inputs.pt") for name in packed.namelist())
     assert set(lab.folder.glob("[!.]*")) == before
 
 

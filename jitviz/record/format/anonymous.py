@@ -37,21 +37,29 @@ def home_pattern() -> re.Pattern[str]:
     return re.compile(rf"{_PATH_START}(?:(?:{own})(?![\w-]|\.\w)|{_ANYONES_HOME})")
 
 
-def anonymous(bundle: Bundle, folders: Iterable[str], with_numbers: bool) -> Bundle:
-    """Paths within `folders` become relative, but not in the code. Secrets go everywhere."""
+def anonymous(
+    bundle: Bundle, folders: Iterable[str] | Mapping[str, str], with_numbers: bool
+) -> Bundle:
+    """Paths within `folders` become relative, but not in the code. Secrets go everywhere.
+
+    A mapping has for each folder what such a path is to start with.
+    """
     record = bundle.record
-    secrets = Secrets(record.subject.arguments, bundle.sources.values(), os.environ)
-    sources = {name: secrets.in_code(source) for name, source in bundle.sources.items()}
-    checksums = {
-        checksum_of(old): checksum_of(sources[name]) for name, old in bundle.sources.items()
-    }
-    home, inside = home_pattern(), re.compile(rf"{_PATH_START}(?:{_one_of(folders)}){_SLASH}")
+    texts = {*bundle.sources.values(), *(t for run in record.runs for t in run.sources.values())}
+    secrets = Secrets(record.subject.arguments, texts, os.environ)
+    code = {source: secrets.in_code(source) for source in texts}
+    sources = {name: code[source] for name, source in bundle.sources.items()}
+    checksums = {checksum_of(old): checksum_of(new) for old, new in code.items()}
+    starts = folders if isinstance(folders, Mapping) else dict.fromkeys(folders, "")
+    starts = {os.path.realpath(folder): start for folder, start in starts.items()} | {**starts}
+    home, inside = home_pattern(), re.compile(rf"{_PATH_START}({_one_of(starts)}){_SLASH}")
     done: dict[int, Any] = {}
     quotations: dict[str, str] = {}
 
     @functools.cache
     def text(words: str) -> str:
-        return home.sub("~", inside.sub("", _ENVIRONMENT.sub("…/", secrets.in_code(words))))
+        words = _ENVIRONMENT.sub("…/", secrets.in_code(words))
+        return home.sub("~", inside.sub(lambda found: starts[found[1]], words))
 
     def masked(file: FilePatch) -> FilePatch:
         checksum = checksums.get(file.checksum, file.checksum)
@@ -81,6 +89,9 @@ def anonymous(bundle: Bundle, folders: Iterable[str], with_numbers: bool) -> Bun
         if isinstance(value, Patch):
             files = tuple(masked(_inside(file)) for file in value.files)
             return Patch(title=text(value.title), files=files, costs=cleaned(value.costs))
+        if isinstance(value, Run) and value.sources:
+            own = {name: code[source] for name, source in value.sources.items()}
+            return dataclasses.replace(rebuilt(dataclasses.replace(value, sources={})), sources=own)
         if isinstance(value, ValueSummary) and value.kind == "tensor" and value.shape:
             if with_numbers or value.value is None:
                 return value

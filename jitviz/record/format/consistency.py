@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import graphlib
+import posixpath
 import re
 from collections.abc import Iterable, Sized
+from pathlib import PurePosixPath
 
 from jitviz.record.bundle import Dependencies, is_data_path, is_plain_path
 from jitviz.record.graph import MAX_NESTING, MAX_NODES, Block, Graph, Method
@@ -53,7 +55,14 @@ def check_dependencies(dependencies: Dependencies) -> None:
     sources = (dependencies.script, *dependencies.modules)
     _require(all(name.endswith(".py") and " " not in name for name in sources), "a file's name")
     _require(all(map(is_data_path, dependencies.data)), "a file's name")
-    _require("/" not in dependencies.script, "the script's name")
+    folders = filter(None, (dependencies.cwd, *dependencies.import_folders))
+    _require(all(map(is_plain_path, folders)), "a folder's name")
+    inner = (PurePosixPath(name) for name in dependencies.folders)
+    taken = {str(each) for folder in inner for each in (folder, *folder.parents)}
+    _require(taken.isdisjoint(names), "a folder's name")
+    if module := dependencies.module:
+        path = posixpath.join(dependencies.import_path[0], *module.split(".")) + ".py"
+        _require(path == dependencies.script, "the script's name")
     _require(all(re.fullmatch(r"\w[ -~]*", each) for each in dependencies.packages), "a package")
 
 
@@ -63,6 +72,8 @@ def check_record(record: Record) -> None:
         _require(_within([run.baseline], range(position)), "a run's baseline")
         _require(run.baseline is None or record.runs[run.baseline].baseline is None, "a baseline")
         _check_run(run)
+    own = [at for at, run in enumerate(record.runs) if run.baseline is None]
+    _require(record.chosen in (None, *own), "the chosen run")
     for finding in record.findings:
         is_placed = (finding.run is None) == bool(record.checked)
         _require(is_placed and _within([finding.run], record.runs), "a finding's run")
@@ -91,7 +102,7 @@ def _check_patch(patch: Patch) -> None:
     *folders, rest = patch.folder.split("/")
     _require(not rest and all(map(stays_inside, folders)), "a patch's folder")
     for file in patch.files:
-        is_python = "/" not in file.name if file.is_script else file.name.endswith(".py")
+        is_python = file.name.endswith(".py") or (file.is_script and "/" not in file.name)
         _require(stays_inside(file.name) and is_python, "a patched file's name")
         _require(file.newline in ("\n", "\r\n"), "a patched file's line ending")
         _require(_can_write(file.encoding), "a patched file's encoding")

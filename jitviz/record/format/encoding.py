@@ -63,7 +63,8 @@ def _stored(value: Any) -> dict[str, Any]:
     """One object. json does the rest, and makes an array of a named tuple."""
     if isinstance(value, Settings):
         return overrides(value)
-    unset = [name for name in ADDED.get(type(value), ()) if not getattr(value, name)]
+    added = {name: getattr(value, name) for name in ADDED.get(type(value), ())}
+    unset = [name for name, given in added.items() if not given and type(given) is not int]
     return {name: getattr(value, name) for name in OBJECTS[type(value)] if name not in unset}
 
 

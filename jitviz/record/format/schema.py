@@ -25,15 +25,15 @@ VERSION = 2
 
 _SPAN = "id parent frontend category started seconds finished raised starved location graph"
 _OBJECTS: dict[type, str] = {
-    Dependencies: "script modules packages data lacking edited",
-    Record: "subject runs findings remedies checked gate",
+    Dependencies: "script modules packages data lacking edited cwd import_folders module",
+    Record: "subject runs findings remedies checked gate chosen",
     Gate: "ignore budget fail_on",
     Subject: "name kind source arguments",
     Checked: "graph grad inputs input_names",
     Run: (
         "outcome settings purpose baseline release setup environment effects calls other_spans "
         "graphs plans comparisons observations output notes gaps seconds peak_memory failure exit "
-        "stack profiles unsampled held patch"
+        "stack profiles unsampled held patch sources"
     ),
     Setup: "revision timeout max_memory in_own_python seeded was_forked",
     Effect: "applied reason",
@@ -74,7 +74,9 @@ _ARRAYS: dict[type, str] = {
 OBJECTS = {kind: tuple(names.split()) for kind, names in _OBJECTS.items()}
 """What is stored as a JSON object, with these keys."""
 ADDED = {
-    Record: ("gate",),
+    Dependencies: ("cwd", "import_folders", "module"),
+    Record: ("gate", "chosen"),
+    Run: ("sources",),
     Remedy: ("release", "leaves", "checks", "grade", "gives_up"),
     Graph: ("conditions",),
 }

@@ -15,11 +15,12 @@ from jitviz.patches.diffs import patched
 from jitviz.record.finding import Finding
 from jitviz.record.profile import Profile
 from jitviz.record.record import Record
-from jitviz.record.run import Run
+from jitviz.record.run import SCRIPT, Run
 from jitviz.record.settings import overrides
 from jitviz.record.stand_in import DeviceCheck, cpu_stood_in
 from jitviz.render.report.improvements import unchecked_faults
 from jitviz.render.report.remedies import comparison_remarks
+from jitviz.verify.status import was_diagnosed
 
 _WORTH_TELLING_SECONDS = 0.1
 _NAMED_PROFILES = 6
@@ -152,29 +153,41 @@ def shown_runs(record: Record) -> list[int]:
 
 
 def is_of_the_latest_script(record: Record, position: int) -> bool:
-    """The record has only that one's text."""
-    made = (run for run in reversed(record.runs) if not run.was_skipped)
-    return record.runs[position].setup.revision == next(made, record.runs[position]).setup.revision
+    """Whether it ran the text that the subject has."""
+    return unpatched_script_of(record, position) == record.subject.source
+
+
+def unpatched_script_of(record: Record, position: int) -> str | None:
+    """None for a run of an earlier text, in a file from before runs kept theirs."""
+    baseline = record.runs[position].baseline
+    run = record.runs[position if baseline is None else baseline]
+    if SCRIPT in run.sources:
+        return run.sources[SCRIPT]
+    source = record.subject.source
+    own = (each for each in reversed(record.runs) if each.baseline is None and not each.was_skipped)
+    latest = next((each for each in own if each.sources.get(SCRIPT, source) == source), run)
+    return source if run.setup.revision == latest.setup.revision else None
 
 
 def script_of(record: Record, position: int) -> str | None:
-    """The text that a run ran. None if the script has been edited since."""
-    if not is_of_the_latest_script(record, position):
-        return None
-    patch = record.runs[position].patch
+    """The text that a run ran, if that is known."""
+    source, patch = unpatched_script_of(record, position), record.runs[position].patch
     edits = next((file for file in patch.files if file.is_script), None) if patch else None
     try:
-        return patched(record.subject.source, edits) if edits else record.subject.source
+        return patched(source, edits) if edits and source is not None else source
     except JitvizError:
         return None
 
 
 def telling_run(record: Record) -> int | None:
     """The one to show a stranger: the first with a fault, if possible diagnosed; else the last."""
+    if record.chosen is not None:
+        return record.chosen
     current = [at for at in shown_runs(record) if is_of_the_latest_script(record, at)]
     faulty = [at for at in current if faults_of(record, at)]
     faulty.sort(key=lambda at: was_replaced(record, at))
-    diagnosed = [at for at in faulty if any(each.baseline == at for each in record.remedies)]
+    diagnosed = [at for at in faulty if was_diagnosed(record, at)]
+    diagnosed.sort(key=lambda at: all(each.baseline != at for each in record.remedies))
     complete = [at for at in current if record.runs[at].outcome != "stopped"]
     return next(iter(diagnosed or faulty or (complete or current or shown_runs(record))[-1:]), None)
 

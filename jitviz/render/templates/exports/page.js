@@ -11,6 +11,9 @@ function showFindings(position) {
   part(".jv-findings").innerHTML = run.findings;
   part(".jv-environment").textContent = run.environment ?? "";
   part(".jv-output").textContent = run.output || "It printed nothing.";
+  for (const text of document.querySelectorAll("[data-runs]")) {
+    text.hidden = !text.dataset.runs.split(" ").includes(String(position));
+  }
   for (const row of document.querySelectorAll(".jv-runs [data-action]")) {
     row.setAttribute("aria-selected", String(row.dataset.value === String(position)));
   }
