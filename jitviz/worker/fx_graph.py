@@ -192,7 +192,7 @@ def _schema(node: Any) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _declared(target: Any, name: str, count: int) -> dict[str, str]:
-    if inspect.isfunction(target):
+    if inspect.isfunction(inspect.unwrap(target)):  # a wrapper of a builtin has no signature
         given = inspect.signature(target).parameters.values()
         named = [each for each in given if each.kind is not each.VAR_POSITIONAL]
         if named and len(named) == len(given):

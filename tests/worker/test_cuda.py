@@ -415,3 +415,57 @@ def test_on_a_gpu_recorded_calls_are_profiled_and_the_model_comes_back_there(cap
     slowest = jitviz.profile(model, calls=calls, capture=capture).hotspots[0]
     assert (slowest.module, slowest.operator) == ("0", "aten::linear")
     assert jitviz.rebuild(model)[0].weight.is_cuda
+
+
+TRAINING = """
+    import torch
+    from torch import nn
+
+    about, side = torch.cuda.get_device_properties(0), torch.cuda.Stream()
+    generator = torch.Generator(device="cuda").manual_seed(0)
+    assert isinstance(generator, torch.Generator) and torch.cuda.is_bf16_supported()
+    net = nn.Linear(4, 4).to(0)
+    optimizer = torch.optim.AdamW(net.parameters(), fused=True, capturable=True)
+
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def loss_of(x):
+        offset = torch.arange(4, device=x.device) + torch.ones(4).cuda()
+        return (net(x) + offset + torch.zeros(4, device=torch.cuda.current_device())).sum()
+
+    for _ in range(2):
+        torch.cuda.set_stream(side)
+        x = torch.randn(2, 4, generator=generator, device="cuda") * torch.fft.fftfreq(4, device=0)
+        x.record_stream(torch.cuda.current_stream())
+        loss_of(x).backward()
+        optimizer.step()
+        torch.accelerator.synchronize()
+    torch.cuda.set_rng_state(torch.cuda.get_rng_state())
+    print(torch.cuda.memory_stats()["num_ooms"] / about.total_memory, about.multi_processor_count)
+"""
+
+
+@without_a_gpu
+def test_a_compiled_training_loop_runs_with_its_graphs_and_mixes_no_devices(script):
+    found = jitviz.replay(script(TRAINING))
+    (run,) = found.runs
+    assert run.output.endswith("0.0 1\n") and not all_gaps(found._record), run.output
+    kinds = {k for graph in run.graphs.values() for m in graph.methods.values() for k in m.kinds}
+    assert "aten::arange" in kinds and run.observed(DeviceCheck) == [DeviceCheck(verdict="clean")]
+
+
+@without_a_gpu
+@pytest.mark.parametrize(
+    "line",
+    [
+        "torch.cuda.get_device_properties(0).L2_cache_size",
+        pytest.param(
+            "@torch.compile(backend='eager')\ndef f(x, side=torch.cuda.Stream()):\n"
+            "    with torch.cuda.stream(side):\n        return x + 1\nf(x)",
+            marks=pytest.mark.extended,
+        ),
+    ],
+)
+def test_what_the_stand_in_lacks_is_not_blamed_on_the_script(script, line):
+    found = jitviz.replay(script(f"import torch\nx = torch.ones(1).cuda()\n{line}"))
+    assert found.status == "incomplete" and not any(map(is_fault, found.findings))
+    assert "needs a real GPU" in str(found)

@@ -10,18 +10,18 @@ import contextlib
 import functools
 import re
 import sys
-import time
-import types
 from typing import Any, Callable
 
 import torch
 
-from .. import sites
+from ..import_hook import after_import
+from .runtime import answer_for_the_gpu
 
 _FACTORIES = (
     *("tensor", "as_tensor", "asarray", "scalar_tensor", "empty_strided", "arange", "range", "eye"),
     *("linspace", "logspace", "randperm", "normal", "sparse_coo_tensor", "tril_indices"),
     *("triu_indices", "hann_window", "hamming_window", "blackman_window", "bartlett_window"),
+    *("kaiser_window", "empty_permuted", "sparse_csr_tensor", "sparse_csc_tensor"),
     *(
         name + ending
         for name in ("empty", "zeros", "ones", "full", "rand", "randn", "randint")
@@ -29,10 +29,8 @@ _FACTORIES = (
     ),
 )
 _METHODS = ("new_empty", "new_zeros", "new_ones", "new_full", "new_tensor")
-_NOTHING_TO_DO = ("synchronize", "set_device", "empty_cache", "init", "reset_peak_memory_stats")
-_NO_BYTES = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
+_FUNCTIONAL = "torch._subclasses.functional_tensor"
 _CUDA = re.compile(r"cuda(:\d+)?")
-NAME = "jitviz's stand-in for CUDA"
 
 
 def is_cuda(device: Any) -> bool:
@@ -42,17 +40,24 @@ def is_cuda(device: Any) -> bool:
 class PythonLayer:
     def __init__(self, device: str) -> None:
         self.device = device
-        with contextlib.suppress(ImportError):  # it must list torch's own, not the wrappers
+        constructors = set()
+        with contextlib.suppress(ImportError):  # it must list torch's own, before they are wrapped
             from torch.utils._device import _device_constructors
 
-            _device_constructors()
+            constructors = _device_constructors()
         for name in _FACTORIES:
+            is_listed = getattr(torch, name, None) in constructors
             self._wrap(torch, name, self._with_mapped_keyword)
+            constructors.update([getattr(torch, name)] if is_listed else [])  # as Dynamo sees it
+        for name in ("fftfreq", "rfftfreq"):
+            self._wrap(torch.fft, name, self._with_mapped_keyword)
         for name in _METHODS:
             self._wrap(torch.Tensor, name, self._with_mapped_keyword)
         self._wrap_tensors()
         self._wrap_loading()
-        self._wrap_cuda()
+        self._wrap_optimizers()
+        answer_for_the_gpu()
+        after_import(_FUNCTIONAL, _without_its_own_cuda)
 
     def mapped(self, device: Any) -> Any:
         """A bare number means a GPU too."""
@@ -75,7 +80,7 @@ class PythonLayer:
             return
         wrapper = functools.wraps(original)(make(original))
         builtins = getattr(torch.jit, "_builtins", torch.jit)
-        operator = owner is torch and builtins._find_builtin(original)
+        operator = not isinstance(owner, type) and builtins._find_builtin(original)
         if operator:  # so that scripted code still gets torch's own
             builtins._register_builtin(wrapper, operator)
         setattr(owner, name, wrapper)
@@ -105,7 +110,8 @@ class PythonLayer:
             return to(kind(*args), device)
 
         def cuda(tensor: Any, device: Any = None, *args: Any, **kwargs: Any) -> Any:
-            return to(tensor, self.mapped("cuda" if device is None else device))
+            layout = {k: v for k, v in kwargs.items() if k == "memory_format"}
+            return tensor.to(self.mapped("cuda" if device is None else device), **layout)
 
         def typed(original: Any) -> Any:
             def call(tensor: Any, kind: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -117,8 +123,10 @@ class PythonLayer:
             return call
 
         self._wrap(torch.Tensor, "to", self._with_mapped_first)
+        self._wrap(torch.nn.Module, "to", self._with_mapped_first)  # it asks what a number means
         self._wrap(torch.Tensor, "cuda", lambda _: cuda)
         self._wrap(torch.Tensor, "pin_memory", lambda _: lambda tensor, *a, **k: tensor)
+        self._wrap(torch.Tensor, "record_stream", lambda _: lambda tensor, stream: None)
         self._wrap(torch.Tensor, "type", typed)
         for name in [each for each in dir(torch.cuda) if re.fullmatch(r"[A-Z]\w+Tensor", each)]:
             make: Any = functools.partial(on_the_gpu, getattr(torch, name, None))
@@ -131,9 +139,15 @@ class PythonLayer:
 
             self._wrap(DeviceContext, "__init__", self._with_mapped_first)
 
-        class Generator(torch.Generator):  # type: ignore[misc]
+        real = torch.Generator
+
+        class OfRealOnes(type(real)):  # type: ignore[misc]
+            def __instancecheck__(cls, value: Any) -> bool:
+                return isinstance(value, real)
+
+        class Generator(real, metaclass=OfRealOnes):  # type: ignore[misc, valid-type]
             def __new__(cls, device: Any = "cpu") -> Any:
-                return cls.__base__("cpu" if is_cuda(device) else device)  # type: ignore[misc]
+                return real("cpu" if is_cuda(device) or str(device) == "meta" else device)
 
         torch.Generator = Generator
 
@@ -160,72 +174,25 @@ class PythonLayer:
         self._wrap(torch, "load", loading)
         torch.serialization.register_package(0, lambda storage: None, restore)
 
-    def _wrap_cuda(self) -> None:
-        about = types.SimpleNamespace(name=NAME, major=8, minor=0, total_memory=0)
-        answers = {
-            **dict.fromkeys(_NOTHING_TO_DO),
-            **dict.fromkeys(_NO_BYTES, 0),
-            "is_available": True,
-            "device_count": 1,
-            "mem_get_info": (2**34, 2**34),
-            "memory_summary": NAME,
-            "current_device": 0,
-            "get_device_name": NAME,
-            "get_device_capability": (8, 0),
-            "get_device_properties": about,
-            "current_stream": _Stream(),
-            "default_stream": _Stream(),
-        }
-        for name, answer in answers.items():
-            self._wrap(torch.cuda, name, functools.partial(_answering, answer))
-        for name in ("range_push", "range_pop", "mark"):  # for a profiler that is not there
-            setattr(torch.cuda.nvtx, name, lambda *args: 0)
-        for name, kind in (("Event", _Event), ("Stream", _Stream)):
-            setattr(torch.cuda, name, kind)
-        for name in ("stream", "device"):
-            original = getattr(torch.cuda, name)
-            setattr(torch.cuda, name, _answering(contextlib.nullcontext(), original))
+    def _wrap_optimizers(self) -> None:
+        """Both options only choose kernels, which this device may lack."""
+        utilities = sys.modules.get("torch.utils._foreach_utils")
+        can_fuse: list[str] = getattr(utilities, "_get_fused_kernels_supported_devices", list)()
+        dropped = ["capturable", *([] if self.device in can_fuse else ["fused"])]
+
+        def without_them(original: Any) -> Any:
+            def start(*args: Any, **kwargs: Any) -> None:
+                original(*args, **{k: v for k, v in kwargs.items() if k not in dropped})
+
+            return start
+
+        for kind in list(vars(torch.optim).values()):
+            if isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer):
+                self._wrap(kind, "__init__", without_them)
 
 
-def _answering(answer: Any, original: Any) -> Any:
-    """torch itself gets the truth, or DataParallel and fork_rng would look for the GPU."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        file = sys._getframe(1).f_code.co_filename
-        return original(*args, **kwargs) if sites.in_torch(file) or sites.is_ours(file) else answer
-
-    return call
-
-
-class _Event:
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._seconds = 0.0
-
-    def record(self, stream: Any = None) -> None:
-        self._seconds = time.perf_counter()
-
-    def elapsed_time(self, end: _Event) -> float:
-        return (end._seconds - self._seconds) * 1000
-
-    def query(self) -> bool:
-        return True
-
-    def synchronize(self, *others: Any) -> None:
-        """The CPU has always finished."""
-
-    wait = synchronize
-
-
-class _Stream(_Event):
-    wait_stream = wait_event = _Event.synchronize
-
-    def __enter__(self) -> _Stream:
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        """There is only one stream."""
-
-    def record_event(self, event: _Event | None = None) -> _Event:
-        event = event or _Event()
-        event.record()
-        return event
+def _without_its_own_cuda() -> None:
+    """AOTAutograd traces with a kind of tensor whose `cuda` would not reach our wrapper."""
+    kind = sys.modules[_FUNCTIONAL].FunctionalTensor
+    if "cuda" in vars(kind):
+        del kind.cuda

@@ -9,6 +9,7 @@ import torch
 
 from .. import sites
 from ..channel import Channel
+from ..import_hook import after_import
 from ..spans import ThreadState
 from . import graph_layer
 from .python_layer import PythonLayer
@@ -27,6 +28,7 @@ class CudaStandIn(PythonLayer):
             MixedDevices(channel, thread).__enter__()
             torch.jit.ScriptModule._apply = _replacing_tensors
             torch.Tensor.is_cuda = property(_is_on_the_stand_in)
+            after_import("torch._dynamo", _compile_nothing)
         if hasattr(torch, "autocast"):
             self._wrap(torch.autocast, "__init__", self._noting_autocast)
 
@@ -55,6 +57,13 @@ class CudaStandIn(PythonLayer):
 
     def after_build(self, compiled: Any) -> None:
         graph_layer.redirect(compiled, self.device)
+
+
+def _compile_nothing() -> None:
+    """Dynamo runs no frame under a dispatch mode anyway, but with fullgraph=True it objects."""
+    frames = sys.modules["torch._dynamo.eval_frame"]
+    if hasattr(frames, "DynamoStance"):
+        frames._set_stance(frames.DynamoStance("force_eager"))
 
 
 def _is_on_the_stand_in(tensor: Any) -> bool:

@@ -24,6 +24,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
+from jitviz.analysis.lack_of_cuda import is_the_stand_ins_error
 from jitviz.frontends.compile import breaks, findings, known_errors
 from jitviz.frontends.compile.edits.keywords import giving_up, keyword
 from jitviz.frontends.compile.findings import CallError
@@ -53,6 +54,8 @@ _ADVERT = re.compile(
 
 def find(case: Case) -> Iterator[Finding]:
     run = case.run
+    if is_the_stand_ins_error(run):  # which leaves the run incomplete
+        return
     if found := _first_error(run):
         yield _in_a_call(case, *found)
     elif known := _known(case):
