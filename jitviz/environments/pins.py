@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import importlib.metadata
+import math
 import operator
 import os
 import platform
@@ -40,6 +41,14 @@ _PYTHONS = (
     (OLDEST, range(7, 8)),
 )
 """From each release on, the minor versions of Python 3 that it has wheels for, from 3.7."""
+_NEWEST_FOR_COMPILE = {"2.0": 10, "2.2": 11, "2.3": 11, "2.9": 13}
+"""These have wheels for a newer Python 3 than this, on which torch.compile refuses to run."""
+_SETUPTOOLS = (
+    (Version("2.11"), ()),
+    (Version("2.2"), ("setuptools",)),
+    (Version("2.0"), ("setuptools<70",)),  # for pkg_resources.packaging, which 70 took away
+)
+"""From each release on, what Inductor imports and torch does not always require."""
 _CONCEIVABLE = [
     Version(f"{major}.{minor}.{patch}")
     for major, minors in ((2, 30), (1, 14))
@@ -88,8 +97,10 @@ class Pin:
 
     @property
     def packages(self) -> tuple[str, ...]:
-        """The requirements to install, with a NumPy that this torch can use."""
+        """The requirements to install, with a NumPy and a setuptools that this torch can use."""
         torch, *others = self.requirements
+        if not any(_is_named(each, "setuptools") for each in map(Requirement, others)):
+            others += setuptools_for(self._newest)
         asked = [r.specifier for r in map(Requirement, others) if _is_named(r, "numpy")]
         allows_old = all(any(each.filter(_OLD_NUMPYS)) or not each for each in asked)
         is_exact = any(s.operator == "==" for each in asked for s in each)
@@ -99,8 +110,14 @@ class Pin:
 
     @property
     def pythons(self) -> tuple[str, ...]:
-        """The Python versions that suit it, the newest first."""
-        return self._pythons_for(self._newest)
+        """The Python versions that suit it, the newest first.
+
+        One on which torch.compile refuses to run suits it only if the header allows no other.
+        """
+        release = self._newest
+        newest = _NEWEST_FOR_COMPILE.get(f"{release.major}.{release.minor}", math.inf)
+        with_wheels = self._pythons_for(release)
+        return tuple(v for v in with_wheels if Version(v).minor <= newest) or with_wheels
 
     @property
     def is_met_here(self) -> bool:
@@ -128,6 +145,10 @@ class Pin:
     def __str__(self) -> str:
         torch, *others = (re.sub(r"^([\w.-]+)==", r"\1 ", each) for each in self.requirements)
         return ", ".join([f"{torch}+{self.build}" if self.build else torch, *others])
+
+
+def setuptools_for(release: Version) -> tuple[str, ...]:
+    return next((needed for first, needed in _SETUPTOOLS if release >= first), ())
 
 
 def release_of(version: object) -> Version:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from packaging.version import Version
 
 from jitviz.common.source_text import FIRST_TORCH_WITH_NUMPY_2, HEADER, imports_in, parsed
+from jitviz.environments.pins import setuptools_for
 from jitviz.exports.edited_files import EditedFiles, edited_files
 from jitviz.exports.own_files import code_for_script
 from jitviz.exports.reproduction import Reproduction, comment, plain_word
@@ -71,6 +72,8 @@ def _header(about: Reproduction, edited: EditedFiles) -> str:
     needs = [f"torch=={torch}" if torch else "torch", *about.bundle.dependencies.packages]
     if not any(re.match(r"(?i)numpy\b(?![-.])", each) for each in needs):
         needs.append("numpy<2" if torch and torch < _FIRST_WITH_NUMPY_2 else "numpy")
+    if torch and "compile" in about.run.frontends and not any("setuptools" in n for n in needs):
+        needs += setuptools_for(torch)
     sentences = [
         f"A reproduction of {about.name}, from a run on {about.ran_on}.",
         *([f"It is patched: {patch.title}.", *patch.costs] if patch else []),

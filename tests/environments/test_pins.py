@@ -14,9 +14,14 @@ HEADER = '# /// script\n# requires-python = "{}"\n# dependencies = [\n#   {},\n#
         ("1.0.1", "3.7", "numpy<2"),
         ("1.7.0", "3.8", "numpy<2"),
         ("1.12", "3.10", "numpy<2"),
-        ("2.2.2", "3.12", "numpy<2"),
-        ("2.3.1", "3.12", "numpy"),
+        ("2.0.1", "3.10", "numpy<2"),
+        ("2.1.2", "3.11", "numpy<2"),
+        ("2.2.2", "3.11", "numpy<2"),
+        ("2.3.1", "3.11", "numpy"),
+        ("2.4.1", "3.12", "numpy"),
         ("2.7.0", "3.13", "numpy"),
+        ("2.9.1", "3.13", "numpy"),
+        ("2.10.0", "3.14", "numpy"),
         ("2.16.0", "3.14", "numpy"),
     ],
 )
@@ -37,7 +42,25 @@ def test_a_header_gives_its_packages_and_a_version_replaces_its_torch():
     source = HEADER.format("<3.10", '"tqdm", "torch<1.13", "numpy==1.21.6"')
     pin = pin_for(None, source)
     assert (pin.packages, pin.pythons[0]) == (("torch<1.13", "numpy==1.21.6", "tqdm"), "3.9")
-    assert pin_for("2.0.1", source).packages == ("torch==2.0.1", "numpy==1.21.6", "tqdm")
+    assert pin_for("2.0.1", source).packages == (
+        "torch==2.0.1",
+        "numpy==1.21.6",
+        "tqdm",
+        "setuptools<70",
+    )
+
+
+def test_inductor_gets_its_setuptools_unless_the_header_chooses_one():
+    def setuptools_of(*given):
+        return [each for each in pin_for(*given).packages if "setuptools" in each]
+
+    found = [setuptools_of(each, None) for each in ("1.13.1", "2.1.2", "2.6.0", "2.16.0")]
+    assert found == [[], ["setuptools<70"], ["setuptools"], []]
+    assert setuptools_of("2.1.2", HEADER.format("", '"setuptools==75"')) == ["setuptools==75"]
+
+
+def test_a_header_may_insist_on_a_python_that_torch_compile_refuses():
+    assert pin_for(None, HEADER.format("==3.11.*", '"torch==2.0.1"')).pythons == ("3.11",)
 
 
 def test_what_is_installed_needs_no_environment():
@@ -57,8 +80,13 @@ def test_what_is_installed_needs_no_environment():
         ("", '"torch~=1.12.1"', "3.10", ("torch~=1.12.1", "numpy<2")),
         ("", '"torch===1.12.0"', "3.10", ("torch==1.12.0", "numpy<2")),
         ("", '"torch>=1.12", "torch<2"', "3.10", ("torch<2,>=1.12", "numpy<2")),
-        ("==3.8.*", '"torch"', "3.8", ("torch", "numpy")),
-        ("", """"torch==1.9; os_name=='x'", "torch==2.3.1\"""", "3.12", ("torch==2.3.1", "numpy")),
+        ("==3.8.*", '"torch"', "3.8", ("torch", "setuptools", "numpy")),
+        (
+            "",
+            """"torch==1.9; os_name=='x'", "torch==2.3.1\"""",
+            "3.11",
+            ("torch==2.3.1", "setuptools", "numpy"),
+        ),
     ],
 )
 def test_headers_as_people_write_them(python, listed, newest_python, packages):
