@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from jitviz.analysis.errors import open_error
@@ -107,9 +108,9 @@ class OfARule(Proposer):
         case = Case(attempt.record, attempt.position, rule.frontend, types=types)
         stack = rule.blocked_at(case, fault) if rule.blocked_at else None
         if stack is not None:
-            yield from rewrites_at(case.code(draft), stack)
-            yield from other_flags(case.code(draft), stack)
-        yield from rule.edits(case, fault, draft) if rule.edits else ()
+            yield from self.surviving(rewrites_at, case.code(draft), stack)
+            yield from self.surviving(other_flags, case.code(draft), stack)
+        yield from self.surviving(rule.edits, case, fault, draft) if rule.edits else ()
 
     def _fault_at(self, attempt: Attempt) -> Finding | None:
         """None where the latest step has got no further."""
@@ -149,7 +150,8 @@ class OfPlaces(Proposer):
         earlier = _places_in(self._run_of(attempt.before))[:1] if attempt.before else []
         if draft is None or not places or any(_is_the_same(places[0], each) for each in earlier):
             return
-        for cause in (c for e in editors() for c in e.departure_edits(draft, run, places[0])):
+        found = (self.surviving(e.departure_edits, draft, run, places[0]) for e in editors())
+        for cause in itertools.chain.from_iterable(found):
             if cause.edits and (edited := draft.with_edits(cause.edits, [cause.cost])):
                 title = counted(len(attempt.steps) + 1, "edit") if attempt.steps else cause.reason
                 yield Proposal(title=title, candidates=[cause], draft=edited)
@@ -205,7 +207,7 @@ class OfErrors(Proposer):
                     title="0 edits, to see what is hidden", draft=edited, is_a_bypass=True
                 )
         for editor in () if attempt.steps else editors_for(attempt.run):
-            for way in editor.other_ways(evidence):
+            for way in self.surviving(editor.other_ways, evidence):
                 if other := draft.with_edits(way.edits, [way.cost]):
                     yield Proposal(title=way.reason, candidates=[way], draft=other)
 
@@ -260,9 +262,8 @@ class OfAHang(Proposer):
         draft = attempt.draft
         if draft is None or attempt.steps:
             return
-        for cause in (
-            c for e in editors() for c in e.hang_edits(draft, attempt.run, self._pointers)
-        ):
+        given = draft, attempt.run, self._pointers
+        for cause in (c for e in editors() for c in self.surviving(e.hang_edits, *given)):
             if edited := draft.with_edits(cause.edits, [cause.cost]):
                 yield Proposal(title=cause.reason, candidates=[cause], draft=edited)
 

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
+from jitviz.errors import JitvizError
 from jitviz.experiments.device_check import device_check
 from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.original import PATIENCE, Original, Originals
@@ -85,6 +87,9 @@ class Attempt:
         return any(proposal.is_a_bypass for _, proposal in self.steps)
 
 
+_Made = TypeVar("_Made")
+
+
 class Proposer:
     max_trials = 10
     is_likely = True
@@ -100,6 +105,23 @@ class Proposer:
 
     def __init__(self, faults: Sequence[Finding]) -> None:
         self.faults = faults
+        self.failures: list[str] = []
+        """Notes on the edits that it lost to a bug of ours."""
+
+    def surviving(self, make: Callable[..., Iterable[_Made]], *given: Any) -> list[_Made]:
+        """What `make` gives, up to where it raises. One edit's bug must not cost the others."""
+        made: list[_Made] = []
+        try:
+            made.extend(make(*given))
+        except JitvizError:
+            raise
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            self.failures.append(
+                f"An edit was not tried, because jitviz failed to write it: {error!r} in "
+                f"{place.name}. That is a bug in jitviz. Please report it."
+            )
+        return made
 
     def proposals(self, attempt: Attempt) -> Iterable[Proposal]:
         """The best first. After a step, only for what that step has uncovered."""
@@ -135,8 +157,11 @@ class Search:
 
     def _go_on(self, proposer: Proposer, before: Attempt) -> Experiment[bool]:
         """Tells whether the record got a remedy that builds on that attempt."""
-        has_added = False
-        for proposal in sorted(proposer.proposals(before), key=lambda each: each.gives_up):
+        has_added, proposals = False, proposer.surviving(proposer.proposals, before)
+        for words in proposer.failures:
+            if words not in self._ledger.record.runs[self._baseline].notes:
+                self._ledger.add_note(self._baseline, words)
+        for proposal in sorted(proposals, key=lambda each: each.gives_up):
             is_a_last_resort = proposal.gives_up and not before.steps
             if self._is_over or (self._trials >= proposer.max_trials and not is_a_last_resort):
                 continue

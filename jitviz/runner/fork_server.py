@@ -16,6 +16,11 @@ from jitviz.worker.fork_server import READY
 _STARTUP_SECONDS = 60.0
 
 
+def surroundings() -> object:
+    """What a new process takes over from this one. torch cannot start in a folder that is gone."""
+    return dict(os.environ), os.stat(os.curdir).st_ino
+
+
 class Fork:
     """A worker that is the server's child and not ours. It has what we use of Popen."""
 
@@ -58,7 +63,7 @@ class ForkServer:
 
     def __init__(self, command: list[str], variables: dict[str, str] | None = None) -> None:
         self.python = command[0]
-        self.environment = dict(os.environ)
+        self.surroundings = surroundings()
         self._is_ready: bool | None = None
         self._give_up = time.monotonic() + _STARTUP_SECONDS
         self._socket, theirs = socket.socketpair()

@@ -24,7 +24,7 @@ from jitviz.cleanup.lifeline import Lifeline
 from jitviz.cleanup.scratch import TemporaryFolder
 from jitviz.errors import JitvizError
 from jitviz.facts.registry import all_frontends
-from jitviz.runner.fork_server import Fork, ForkServer
+from jitviz.runner.fork_server import Fork, ForkServer, surroundings
 from jitviz.worker.channel import FORK_EVENTS, FORK_STACK
 
 _LAUNCHER = str(Path(jitviz.worker.__file__).with_name("launch.py"))
@@ -62,11 +62,6 @@ def environment_for(python: str) -> dict[str, str]:
     if name != "glibc" or [*map(int, version.split(".")[:2])] < [2, 41] or "execstack" in tunables:
         return variables
     return {**variables, "GLIBC_TUNABLES": f"{tunables}:glibc.rtld.execstack=2".lstrip(":")}
-
-
-def surroundings() -> object:
-    """What a new process takes over from this one. torch cannot start in a folder that is gone."""
-    return dict(os.environ), os.stat(os.curdir).st_ino
 
 
 def start_fork_server(python: str, preloads: Sequence[str] = ()) -> ForkServer | None:

@@ -9,8 +9,8 @@ import threading
 
 from jitviz.common.source_text import imports_in, parsed
 from jitviz.facts.registry import frontends_used_by
-from jitviz.runner.fork_server import ForkServer
-from jitviz.runner.process import WorkerProcess, surroundings
+from jitviz.runner.fork_server import ForkServer, surroundings
+from jitviz.runner.process import WorkerProcess
 
 # What a script can do before `import torch` that changes what the import means.
 _SHAPES_THE_IMPORT = {"environ", "putenv", "unsetenv", "meta_path", "modules", "sched_setaffinity"}

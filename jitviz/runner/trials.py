@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import time
 
-from jitviz.runner.fork_server import ForkServer
+from jitviz.runner.fork_server import ForkServer, surroundings
 from jitviz.runner.job import Job
 from jitviz.runner.process import start_fork_server
 from jitviz.runner.spare import spare
@@ -68,7 +67,7 @@ class Trials:
         server = self._server
         if server is None or job.cold:
             return None
-        is_alike = server.python == job.python and server.environment == dict(os.environ)
+        is_alike = server.python == job.python and server.surroundings == surroundings()
         return server if is_alike else None
 
     def prepare_new_process(self, job: Job) -> None:

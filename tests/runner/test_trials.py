@@ -160,3 +160,8 @@ def test_a_run_with_a_spare_has_no_server_beside_it_and_its_trials_wait_for_one(
     assert session.result is None if stops else session.result.setup.was_forked
     assert len(launches) == 2  # one may run the user's model
     assert servers() == known
+
+
+def test_a_server_from_another_folder_forks_no_trial(script, tmp_path, monkeypatch):
+    (run,) = trials_of([script("import torch")], between=lambda: monkeypatch.chdir(tmp_path))
+    assert (run.outcome, run.setup.was_forked) == ("finished", False)
