@@ -99,6 +99,7 @@ assert rules(checked, "note") == {"baked-backend-flag"}
     "08-leaving-torchscript": """
 assert "a Python branch" in refusal and "if y.abs().max() > 3" in refusal
 assert "torch.where(y.abs().max() > 3, y.tanh(), y)" in fixed.patch
+assert "torch.ops.aten" not in str(fixed) and "not kept" not in str(fixed)
 assert migration.verified and "axis 0" in migration.free_sizes[0]
 assert rules(benches[0]) == {"graph-break"}
 run = benches[0].runs[0]

@@ -10,6 +10,8 @@ from jitviz.patches.source import Edit, Source
 
 _TYPING = re.compile(r"(?<![.\w])(Any\b|(?:Dict|List|Optional|Tuple|Union)(?=\[))")
 _MODULES = re.compile(r"(?<![.\w])(contextlib|faulthandler|itertools|math|time|torch)\.\w")
+_OWN_IMPORT = re.compile(r"^import (\w+)(?:\.[\w.]+)?$", re.MULTILINE)
+"""At the top level of the first edit, so that all the others have it too."""
 
 
 def missing_imports(source: Source, edits: Iterable[Edit]) -> Iterator[Edit]:
@@ -21,6 +23,7 @@ def missing_imports(source: Source, edits: Iterable[Edit]) -> Iterator[Edit]:
         if isinstance(each, ast.Import | ast.ImportFrom) and source.range_of(each)[1] <= first
     ]
     bound = {n.asname or n.name.partition(".")[0] for each in statements for n in each.names}
+    bound |= {*_OWN_IMPORT.findall("".join(each.text for each in edits if each.start == first))}
     modules = sorted({*_MODULES.findall(text)} - bound)
     names = sorted({*_TYPING.findall(text)} - bound)
     lines = [f"import {name}" for name in modules if name != "torch"]

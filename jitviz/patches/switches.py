@@ -113,6 +113,8 @@ def at_start(script: Source, lines: list[str], run: Run) -> Iterator[Edit]:
     is_alone = all(span.location and span.location.file == script.path for span in run.spans)
     while is_alone and position < len(body) and is_import[position]:
         position += 1
+    made = {ast.unparse(each) for at, each in enumerate(body[:position]) if is_import[at]}
+    new = [line for line in new if line not in made]
     if position:
         yield script.after(body[position - 1], "\n" + "\n".join(new))
     else:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 
 from jitviz.common.units import listed
 from jitviz.runner.commit import Commit
 from jitviz.worker.isolation.changes import Change
 
+_NOBODYS = re.compile(r"__pycache__|/export_[^/]+/dedicated_log_torch_trace_")
+"""Python's caches, and the log that torch.export keeps of a failure."""
 _MAX_NAMED = 40
 _MAX_DROPPED = 5
 
@@ -42,7 +45,7 @@ def dropped_note(changes: list[Change], cwd: str) -> list[str]:
 
 
 def _names(paths: Iterable[str], cwd: str, most: int = _MAX_NAMED) -> str:
-    names = [path.removeprefix(cwd + os.sep) for path in paths if "__pycache__" not in path]
+    names = [path.removeprefix(cwd + os.sep) for path in paths if not _NOBODYS.search(path)]
     if names[most + 1 :]:
         names[most:] = [f"{len(names) - most:,} more"]
     return listed(names)

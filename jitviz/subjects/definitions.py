@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import itertools
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -90,7 +91,13 @@ class Definitions:
             if getattr(each.node, "module", "") == "__future__" and each.origin in origins
         ]
         placed: list[tuple[float, Piece | str]] = [(-1, each.piece) for each in futures]
-        if inspect.ismodule(self._namespace.get("torch")):  # or an edit would add it to a cell
+        in_order = (each.node for each in sorted(self._chosen, key=lambda each: each.position))
+        imports = itertools.takewhile(
+            lambda n: isinstance(n, ast.Import | ast.ImportFrom), in_order
+        )
+        has_torch = "import torch" in map(ast.unparse, imports)
+        # Or an edit would add it to a cell.
+        if inspect.ismodule(self._namespace.get("torch")) and not has_torch:
             placed.append((-0.75, "import torch\n"))
         placed += [(each.position, each.piece) for each in self._chosen - {*futures}]
         for name, position in self._values.items():

@@ -60,9 +60,10 @@ def new_cells(stitching: Stitching, script: str, carried: Carried) -> dict[str, 
         for name, text in spelled.items()
         if name in used and name != text
     ]
+    earlier = [found[origin.name] for origin in cells]
     if last.name == NEW_CELL:
-        return {**found, NEW_CELL: _with_imports("\n".join([*lines, code]).strip("\n"))}
-    before = {NEW_CELL: _with_imports("\n".join(lines))} if lines else {}
+        return {**found, NEW_CELL: _with_imports("\n".join([*lines, code]).strip("\n"), earlier)}
+    before = {NEW_CELL: _with_imports("\n".join(lines), earlier)} if lines else {}
     return {**found, **before, last.name: code}
 
 
@@ -161,8 +162,9 @@ def _renamed(code: str, names: Mapping[str, str]) -> str:
     return b"\n".join(lines).decode()
 
 
-def _with_imports(code: str) -> str:
-    """The notebook may have taken only some names from these."""
+def _with_imports(code: str, earlier: list[str]) -> str:
+    """The notebook may have taken only some names from these. The `earlier` cells run first."""
     modules = sorted(names_in(parsed(code)) & {"jitviz", "torch"})
-    missing = [f"import {name}\n" for name in modules if f"import {name}\n" not in code]
+    made = {ast.unparse(each) for text in (*earlier, code) for each in parsed(text).body}
+    missing = [f"import {name}\n" for name in modules if f"import {name}" not in made]
     return "".join(missing) + "\n" * bool(missing) + code

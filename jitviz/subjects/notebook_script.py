@@ -24,7 +24,7 @@ from jitviz.subjects.notebook_values import Pickles
 from jitviz.subjects.patched_classes import PatchedClasses
 from jitviz.subjects.rebuilding import rebuilt
 from jitviz.subjects.replayable import Script
-from jitviz.subjects.stitched import BEFORE_LOADING, Piece, StitchedDraft, Stitching
+from jitviz.subjects.stitched import END_OF_DEFINITIONS, Piece, StitchedDraft, Stitching
 from jitviz.worker.sites import LIBRARY_FILE
 from jitviz.worker.torchscript import live_copies
 
@@ -104,7 +104,7 @@ class NotebookScript(Script):
 
     def _definitions_in(self, script: str) -> str:
         """What comes before the values are loaded."""
-        return script.rpartition(BEFORE_LOADING)[0]
+        return script.rpartition(END_OF_DEFINITIONS)[0]
 
     def pack(self, record: Record, weights: bool) -> Bundle:
         """Its patches are against the script, since a receiver gets that and not the cells."""

@@ -41,8 +41,9 @@ _ADDED = re.compile(
 )
 
 
-BEFORE_LOADING = "import pathlib\nimport torch\n"
-"""The last of these lines in a script ends its definitions."""
+END_OF_DEFINITIONS = "# The values that this takes from the notebook.\n"
+"""The last such line in a script is that."""
+BEFORE_LOADING = f"{END_OF_DEFINITIONS}import pathlib\nimport torch\n"
 
 
 def loading(names: Sequence[str], file: str) -> str:
@@ -78,9 +79,22 @@ class Piece(NamedTuple):
 Place = tuple[Origin, int]
 
 
+def _without_repeated_imports(parts: Sequence[Piece | str]) -> Iterator[Piece | str]:
+    """An import of jitviz's goes if an earlier part has made it."""
+    made: set[str] = set()
+    for part in parts:
+        if isinstance(part, str):
+            part = text = "".join(line for line in diffs.lines_of(part) if line not in made)
+        else:
+            text = "".join(diffs.lines_of(part.origin.text)[part.first - 1 : part.last])
+        made.update(f"{ast.unparse(s)}\n" for s in parsed(text).body if isinstance(s, ast.Import))
+        yield part
+
+
 class Stitching:
     def __init__(self, parts: Sequence[Piece | str], built: Collection[str] = ()) -> None:
         """A text is a few whole lines of jitviz's. `built` names the classes that are unpickled."""
+        parts = [*_without_repeated_imports(parts)]
         ours = Origin("", "".join(part for part in parts if isinstance(part, str)))
         lines: list[str] = []
         self.places: list[Place | None] = []

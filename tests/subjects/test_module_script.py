@@ -11,6 +11,7 @@ import torch
 
 import jitviz
 from jitviz import JitvizError
+from jitviz.patches.draft import Draft
 from jitviz.patches.source import Edit
 from jitviz.subjects.inputs import from_values
 from jitviz.subjects.targets import Target
@@ -218,3 +219,22 @@ def test_a_module_whose_file_cannot_be_imported_twice_is_diagnosed_all_the_same(
     with open(in_a_file.__file__, "a") as file:
         file.write("import os; os.mkdir('src')\n")
     assert jitviz.diagnose(in_a_file.net, X, capture="trace").status == "healthy"
+
+
+def test_neither_the_script_nor_a_patch_imports_anything_twice(cells):
+    cell = """
+        import torch
+        class Gain(torch.nn.Module):
+            def forward(self, x):
+                return x * 2
+        gain = Gain()
+    """
+    subject = subject_of(cells(cell)["gain"], args=X)
+    draft = subject.draft()
+    patch = edited(draft, draft.script, "x * 2", "torch.mul(x, 2)").patch("")
+    for text in (subject.text_of(patch), "\n".join(subject.sources(patch).values())):
+        assert text.split("\n").count("import torch") == 1
+
+    script = Draft.of_texts({"a.py": "from torch import nn\nnet = nn.ReLU()\n"}, "a.py")
+    own = edited(script, script.script, "net =", "import torch\ntorch.manual_seed(0)\nnet =")
+    assert own.texts[script.script].count("import torch\n") == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from jitviz.analysis.contention import contention_remark
@@ -24,6 +25,7 @@ from jitviz.verify.status import was_diagnosed
 
 _WORTH_TELLING_SECONDS = 0.1
 _NAMED_PROFILES = 6
+_PARTIAL_GRAPH = re.compile(r"(?m)^def forward\(self.*\):\n(?=\s*# File: )(?:(?:    .*)?\n)*")
 _STAND_IN = (
     "There is no GPU here, so the CPU stood in for CUDA. That cannot show GPU times, the effect "
     "of cuDNN, or bugs in CUDA kernels. Also, is_cuda was False, and CUDA's autocast was off."
@@ -138,6 +140,12 @@ def longest_profiles(run: Run) -> list[tuple[str, Profile]]:
     worth = [each for each in run.profiles if each.seconds >= _WORTH_TELLING_SECONDS]
     longest = sorted(worth, key=lambda profile: -profile.seconds)[:_NAMED_PROFILES]
     return [(stretch_name(run, each), each) for each in longest]
+
+
+def brief_output(run: Run) -> str:
+    """Without the half-made graph that torch.export prints, twice, before it raises."""
+    has_failed = any(each.kind == "export" and each.raised for each in run.builds)
+    return _PARTIAL_GRAPH.sub("", run.output) if has_failed else run.output
 
 
 def held_text(run: Run) -> str:

@@ -206,7 +206,7 @@ def _evidence(
 
 def _output_without(run: Run, findings: list[Finding]) -> str:
     """A finding has shown the traceback, or the part of it that matters."""
-    output = run.output
+    output = summary.brief_output(run)
     rules = [(rule_named(each.rule), each) for each in findings]
     is_told = any(
         (rule.symptom == "error" and f.evidence) or (rule.edits and f.severity == "error")
