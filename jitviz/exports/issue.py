@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import posixpath
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -126,7 +127,10 @@ class _Issue:
     def _script(self) -> Iterator[str]:
         about = self.about
         *modules, (name, source) = about.unpatched.items()
-        command = shlex.join(["python", name, *about.bundle.record.subject.arguments])
+        cwd, module = about.bundle.dependencies.cwd, about.bundle.dependencies.module
+        target = ["-m", module] if module else [posixpath.relpath(f"/{name}", f"/{cwd}")]
+        command = shlex.join(["python", *target, *about.bundle.record.subject.arguments])
+        command = f"{shlex.join(['cd', cwd])} && {command}" if cwd else command
         if minimal := self._minimal:
             yield self._block(minimal.source, "python", self.script_room)
             yield f"It {self._text(minimal.symptom)}"

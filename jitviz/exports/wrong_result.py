@@ -98,7 +98,9 @@ def _where_built(run: Run, name: str, graph: int | None) -> tuple[Site | None, b
     own = next((build for build in run.builds if build.graph == graph), None)
     earlier = [each for each in run.builds if own is None or each.started <= own.started]
     found = next((each for each in reversed(earlier) if each.kind in _FROM_PYTHON), None)
-    return found and found.location, found is not own or (found and found.kind) == "export"
+    if found is None:
+        return None, False
+    return found.location, found is not own or found.kind == "export"
 
 
 def _wrapped(

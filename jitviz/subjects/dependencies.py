@@ -76,7 +76,7 @@ class OwnFiles:
         self._texts = {m.name: text for m, text in self._modules.items() if text is not None}
         self._constants = _constants_in([subject.source, *self._texts.values()])
         data = [path for path in self._data_files() if self._make_room_for(path)]
-        if self._needs_the_cwd:
+        if self._needs_the_cwd and not holds_homes(self._cwd):
             self._layout.add(self._cwd)
         self.modules = {n: m for m in self._modules if (n := self._name_of_module(m))}
         self.data = {name: path for path in data if (name := self._name_of_data(path))}
@@ -111,12 +111,18 @@ class OwnFiles:
     @property
     def prefixes(self) -> dict[str, str]:
         """For each of the sender's folders, what takes its place at the start of a path."""
-        own, cwd = self._name_of_folder(self._folder), self._name_of_cwd()
-        beside = posixpath.dirname(posixpath.join(own, self._script.name))
-        known = {self._where.cwd: cwd, self._where.script.parent: beside}
-        found = {str(folder): f"{name}/".lstrip("/") for folder, name in known.items()}
-        found = {f: p for f, p in found.items() if self._layout.name_of(Path(f)) is None}
-        return found | {str(folder): prefix for folder, prefix in self._layout.prefixes.items()}
+        beside = posixpath.join(self._name_of_folder(self._folder), self._script.name)
+        unsent = {
+            self._where.cwd: self._name_of_cwd(),
+            self._where.script.parent: posixpath.dirname(beside),
+        }
+        sent = (*self._layout.prefixes, *self._starting_points)
+        names = {folder: self._name_of(folder) for folder in (*unsent, *sent)}
+        return {
+            str(folder): f"{unsent.get(folder, '') if name is None else name}/".lstrip("/")
+            for folder, name in names.items()
+            if not holds_homes(folder)
+        }
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -125,10 +131,9 @@ class OwnFiles:
         def moved(argument: str) -> str:
             option, value = _option_and_value(argument)
             path = self._placed(self._cwd / value)
-            name = self._layout.name_of(path)
+            name = self._name_of(path)
             leads_there = any(each.is_relative_to(path) for each in self.data.values())
-            is_in_a_sent_folder = os.path.isabs(value) and path.exists()
-            if name is None or not value or not (leads_there or is_in_a_sent_folder):
+            if name is None or not value or not (leads_there or os.path.isabs(value)):
                 return argument
             new = posixpath.relpath(f"/{name}", f"/{self._name_of_cwd()}")
             return argument if new == os.path.normpath(value) else option + new
@@ -137,7 +142,7 @@ class OwnFiles:
 
     def in_one_folder(self) -> tuple[dict[str, str], dict[str, Path]]:
         """The modules and the data, for a script that imports and reads from where it lies."""
-        data = {}
+        data: dict[str, Path] = {}
         for path in self.data.values():
             from_cwd, from_script = _within(path, self._cwd), _within(path, self._folder)
             is_named = from_cwd and any(each.endswith(from_cwd) for each in self._constants)
@@ -164,7 +169,7 @@ class OwnFiles:
             elif name := _within(path, self._folder):
                 yield Module(self._folder, name)
             elif self._layout.is_near(path) and path.name in self._subject.source:
-                yield Module(path.parent, path.name)
+                yield from [] if self._layout.is_hidden(path) else [Module(path.parent, path.name)]
 
     def _guesses(self) -> list[Path]:
         """Where `sys.path.append` usually leads. Python 3.7 does not tell what it ran."""
@@ -209,7 +214,7 @@ class OwnFiles:
             layout.add(self._cwd)
         elif given:
             layout.add_far(path.parent if given == path else given)
-        elif not is_packaged and not (is_named and layout.name_of(path)):
+        elif not is_packaged and not (layout.is_near(path) and layout.name_of(path)):
             return self._lacks(path, is_relative)
         self._needs_the_cwd |= is_relative and not (given and layout.name_of(self._cwd) is None)
         return True
@@ -243,13 +248,22 @@ class OwnFiles:
         name = posixpath.join(self._name_of_folder(module.folder), module.name)
         return name if self._modules[module] is not None and is_plain_path(name) else ""
 
+    @property
+    def _starting_points(self) -> list[Path]:
+        """The folders that paths are built from, the deepest first. Their names may be changed."""
+        folders = {self._folder, self._cwd, *(each.folder for each in self._modules)}
+        sent = (folder for folder in folders if self._layout.name_of(folder) is not None)
+        return sorted(sent, key=lambda folder: -len(folder.parts))
+
+    def _name_of(self, path: Path) -> str | None:
+        for folder in filter(path.is_relative_to, self._starting_points):
+            return "/".join(
+                filter(None, [self._name_of_folder(folder), *path.relative_to(folder).parts])
+            )
+        return self._layout.name_of(path)
+
     def _name_of_data(self, path: Path) -> str:
-        name = self._layout.name_of(path) or ""
-        folders = [self._folder, self._cwd, *(each.folder for each in self._modules)]
-        for folder in sorted(folders, key=lambda each: -len(each.parts)):
-            if path.is_relative_to(folder) and self._layout.name_of(folder) is not None:
-                name = posixpath.join(self._name_of_folder(folder), _within(path, folder))
-                break
+        name = self._name_of(path) or ""
         return name if is_data_path(name) or self._lacks(path, True) else ""
 
     @staticmethod

@@ -113,13 +113,11 @@ class Received:
         # One that brought no data may read what the receiver has, by names that nobody saw.
         cwd = self._cwd if about.is_flat and not self.bundle.attached else str(folder / about.cwd)
         launch = script_launch(folder / about.script, self.subject, settings, cwd, first)
-        if about.lacking:  # the receiver may have been sent that, and the last folder is tried last
-            others, first = [first, *others], self._cwd
+        own = [self._cwd] if about.lacking else []  # the receiver may have been sent that apart
         return dataclasses.replace(
             launch,
             arguments=tuple(map(os.path.expanduser, launch.arguments)),  # saving made a home `~`
-            import_path=tuple(others),
-            import_folder=first,
+            import_path=(first, *others, *own),
             module=about.module,
             cold=launch.cold or bool(about.module),
             notes=tuple(notes),

@@ -108,3 +108,14 @@ def test_a_minimal_script_comes_with_the_files_that_it_still_needs(script):
     packed = zipfile.ZipFile(io.BytesIO(made.content))
     files = {name: packed.read(name) for name in packed.namelist()}
     assert (made.name, files) == ("a.zip", {"a.py": b"import net", "net.py": b"A", "w.pt": b"B"})
+
+
+def test_a_row_of_the_page_shows_its_own_script(edited, browser, tmp_path):
+    page = browser.new_page()
+    page.goto(edited.export(tmp_path / "a.html").as_uri())
+    texts = page.locator("[data-runs]:visible")
+    assert "new script" in "".join(texts.all_text_contents())
+    page.locator('.jv-runs [data-value="0"]').click()
+    shown = "".join(texts.all_text_contents())
+    assert "old script" in shown and "new script" not in shown
+    page.close()

@@ -86,3 +86,13 @@ def test_a_checked_graph_has_no_plot(page_of):
     expect(page.locator('[data-rule="baked-backend-flag"]')).to_be_visible()
     expect(page.locator(".jv-box", has_text="benchmark=False")).to_be_visible()
     expect(page.locator(".jv-chart")).to_be_hidden()
+
+
+def test_on_a_phone_nothing_is_cut_off_and_the_graph_has_the_whole_width(page_of):
+    page = page_of("stall")
+    page.set_viewport_size({"width": 400, "height": 800})
+    cells = page.locator(".jv-remedies td:visible, .jv-runs td:visible")
+    boxes = [cell.bounding_box() for cell in cells.all()]
+    assert boxes and all(box["x"] + box["width"] <= 400 and box["height"] < 100 for box in boxes)
+    assert page.locator(".jv-canvas").bounding_box()["width"] > 360
+    assert page.evaluate("document.documentElement.scrollWidth") == 400

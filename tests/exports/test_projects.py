@@ -190,7 +190,7 @@ def test_a_live_model_from_a_package_above_the_notebook_is_sent_patched_or_not(
         issue = exported(found, ".md").decode()
     finally:
         del sys.modules["gains"], sys.modules["gains.gain"]
-    assert "+++ b/gains/gain.py" in issue and "notebooks/run-Gain.py" in issue
+    assert "+++ b/gains/gain.py" in issue and "cd notebooks" in issue and "run-Gain.py" in issue
     assert "replay.py" not in json.dumps(members_of(saved), default=len) + issue
     assert "module.pt" not in issue
     shutil.rmtree(tmp_path / "gains")

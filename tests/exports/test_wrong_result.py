@@ -46,7 +46,7 @@ def test_it_fails_with_the_difference(source, said, script, tmp_path):
     done = run(path)
     assert done.returncode == 1 and done.stderr.splitlines()[-1].startswith(said), done.stderr
     assert "does not look for" not in path.read_text().replace("\n# ", " ")
-    if "values" in said.partition("differs")[0]:
+    if "values times" in said:
         path.write_text(path.read_text().replace("x if x.sum() > 0 else -x", "x.abs()"))
         cured = run(path)
         assert cured.returncode == 0 and "of 1 that were compared" in cured.stderr

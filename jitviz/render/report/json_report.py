@@ -55,7 +55,8 @@ def json_hotspots(hotspots: Iterable[Hotspot]) -> list[dict[str, Any]]:
 
 
 def json_written(done: Repair | Migration | Shrunk) -> dict[str, Any]:
-    return {"version": VERSION, **dataclasses.asdict(done), "output": str(done.output)}
+    needs = {"modules": [*done.modules], "data": [*done.data]} if isinstance(done, Shrunk) else {}
+    return {"version": VERSION, **dataclasses.asdict(done), "output": str(done.output), **needs}
 
 
 def _fields(source: object, names: str) -> dict[str, Any]:
