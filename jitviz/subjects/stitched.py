@@ -17,7 +17,6 @@ from jitviz.patches import built_modules, diffs
 from jitviz.patches.draft import Draft
 from jitviz.patches.source import Edit, nodes_in
 from jitviz.record.patch import FilePatch, Patch, checksum_of, lines_of
-from jitviz.record.record import MODEL_SCRIPT
 
 NEW_CELL = "new cell"
 """The name of the lines that compile and call a live model."""
@@ -42,8 +41,9 @@ _ADDED = re.compile(
 )
 
 
-BEFORE_LOADING = "import pathlib\nimport torch\n"
-"""The last of these lines in a script ends its definitions."""
+END_OF_DEFINITIONS = "# The values that this takes from the notebook.\n"
+"""The last such line in a script is that."""
+BEFORE_LOADING = f"{END_OF_DEFINITIONS}import pathlib\nimport torch\n"
 
 
 def loading(names: Sequence[str], file: str) -> str:
@@ -79,9 +79,22 @@ class Piece(NamedTuple):
 Place = tuple[Origin, int]
 
 
+def _without_repeated_imports(parts: Sequence[Piece | str]) -> Iterator[Piece | str]:
+    """An import of jitviz's goes if an earlier part has made it."""
+    made: set[str] = set()
+    for part in parts:
+        if isinstance(part, str):
+            part = text = "".join(line for line in diffs.lines_of(part) if line not in made)
+        else:
+            text = "".join(diffs.lines_of(part.origin.text)[part.first - 1 : part.last])
+        made.update(f"{ast.unparse(s)}\n" for s in parsed(text).body if isinstance(s, ast.Import))
+        yield part
+
+
 class Stitching:
     def __init__(self, parts: Sequence[Piece | str], built: Collection[str] = ()) -> None:
         """A text is a few whole lines of jitviz's. `built` names the classes that are unpickled."""
+        parts = [*_without_repeated_imports(parts)]
         ours = Origin("", "".join(part for part in parts if isinstance(part, str)))
         lines: list[str] = []
         self.places: list[Place | None] = []
@@ -255,7 +268,8 @@ class StitchedDraft(Draft):
         before = self.stitching.text
         hunks = diffs.hunks_between(before, self.stitching.script_of(patch))
         checksum = checksum_of(before)
-        files = [FilePatch(name=MODEL_SCRIPT, is_script=True, checksum=checksum, hunks=hunks)]
+        name = os.path.basename(self.script)
+        files = [FilePatch(name=name, is_script=True, checksum=checksum, hunks=hunks)]
         for each in self._modules_in(patch):
             name = _name_of(os.path.join(self.import_folder, each.name), import_folder)
             files.append(dataclasses.replace(each, name=name))

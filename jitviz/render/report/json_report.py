@@ -55,8 +55,10 @@ def json_hotspots(hotspots: Iterable[Hotspot]) -> list[dict[str, Any]]:
 
 
 def json_written(done: Repair | Migration | Shrunk) -> dict[str, Any]:
-    status = {"status": done.status} if isinstance(done, Migration) else {}
-    return {"version": VERSION, **dataclasses.asdict(done), **status, "output": str(done.output)}
+    data = {"version": VERSION, **dataclasses.asdict(done), "output": str(done.output)}
+    if isinstance(done, Shrunk):
+        return data | {"modules": [*done.modules], "data": [*done.data]}
+    return data | ({"status": done.status} if isinstance(done, Migration) else {})
 
 
 def _fields(source: object, names: str) -> dict[str, Any]:
