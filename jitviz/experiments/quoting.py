@@ -21,15 +21,15 @@ from jitviz.subjects.reports.excerpts import Excerpts
 from jitviz.subjects.reports.tracebacks import UNNAMED
 
 
-def instead_of_a_run(ledger: Ledger) -> int | None:
+def instead_of_a_run(ledger: Ledger, obstacle: str = "") -> int | None:
     """The position of the quoted run, if the script is known to show nothing."""
     pasted = ledger.pasted()
-    if pasted is None or not pasted.report.obstacle:
+    if pasted is None or not (obstacle := obstacle or pasted.report.obstacle):
         return None
     if not pasted.report.quotes_a_fault:
-        raise JitvizError(pasted.report.obstacle)
+        raise JitvizError(obstacle)
     ledger.record = dataclasses.replace(ledger.record, subject=pasted.subject)
-    return _add_quoted(ledger, pasted.report.obstacle)
+    return _add_quoted(ledger, obstacle)
 
 
 def add_run(ledger: Ledger, run: Run) -> int:

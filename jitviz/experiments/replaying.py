@@ -9,7 +9,7 @@ from jitviz.cleanup.scratch import Scratch
 from jitviz.experiments.device_check import device_check
 from jitviz.experiments.ledger import Ledger
 from jitviz.experiments.quoting import add_run, instead_of_a_run
-from jitviz.experiments.steps import Experiment, Step, Stopped
+from jitviz.experiments.steps import Experiment, Obstructed, Step, Stopped
 from jitviz.rules.case import Case, control_settings
 from jitviz.runner.spec import Compares, RunSpec
 
@@ -38,7 +38,13 @@ def replay(ledger: Ledger, step: Step) -> Experiment[int]:
                 seeded=step.spec.seeded,
             )
             yield Step(step.settings, quiet, "filling the cache")
-        position = add_run(ledger, (yield step))
+        try:
+            position = add_run(ledger, (yield step))
+        except Obstructed as error:  # such as a download, in a run that has a stand-in
+            quoted = instead_of_a_run(ledger, str(error)) if step.is_plain else None
+            if quoted is None:
+                raise
+            return quoted
     if ledger.record.runs[position].is_quoted:
         return position
     if check := (yield from device_check(ledger.record, ledger.record.runs[position])):

@@ -31,6 +31,8 @@ def cure_parts(about: Reproduction, fenced: Block = block) -> Iterator[str]:
     """The run's cure: a diff with its costs, or for a model the lines to paste."""
     first, *later = cures_of(about)
     yield from patch_parts(first.edit, fenced) if first.edit else [fenced(first.code, "python")]
+    if first.cpp:
+        yield from ("In C++:", fenced(first.cpp, "cpp"))
     if later and later[-1].edit:
         yield f"With the verified edits for what was left ({text(later[-1].label)}), it is:"
         yield from patch_parts(later[-1].edit, fenced)

@@ -117,6 +117,8 @@ def _with_settings(ran: Draft, run: Run, settings: Settings) -> tuple[Draft, Set
     written: dict[str, Any] = {}
     unwritten: dict[str, Any] = {}
     for name, value in overrides(settings).items():
+        if (name, value) == ("runtime", "libtorch"):
+            unwritten[name] = value
         if not DECLARED[name].code(value) or (name, value) == ("grad_first", 0):
             continue  # it asks for nothing
         more: dict[str, Any] = {name: value}

@@ -112,7 +112,10 @@ class _Issue:
             yield f"**{self._text(verdict_of(report).lead)}** in {self._text(record.subject.name)}."
             checks = (f"- {c.sign} {c.name}: {self._text(c.detail)}" for c in report.checks)
             yield "\n".join(checks)
-        yield from map(self._finding, self._few(faults))
+        for fault in self._few(faults):
+            yield self._finding(fault)
+            if fault.untried_edit:
+                yield from ("The edit, which was not run:", self._block(fault.untried_edit, "diff"))
         if unfinished := self.about.unfinished:
             yield f"**Incomplete.** {' '.join(map(self._text, self._few(unfinished)))}"
         if self.about.position is not None and contended_calls(self.about.run):
@@ -126,6 +129,8 @@ class _Issue:
 
     def _script(self) -> Iterator[str]:
         about = self.about
+        if about.run.is_quoted:  # the receiver has the report, and its script shows nothing
+            return
         *modules, (name, source) = about.unpatched.items()
         cwd, module = about.bundle.dependencies.cwd, about.bundle.dependencies.module
         target = ["-m", module] if module else [posixpath.relpath(f"/{name}", f"/{cwd}")]
@@ -150,7 +155,7 @@ class _Issue:
             yield from patch_parts(patch, self._block)
         if overrides(about.settings):
             yield f"It was replayed with {text(about.settings)}, that is:"
-            yield self._block(snippet(about.settings), "python")
+            yield self._block(snippet(about.settings), "python") if snippet(about.settings) else ""
         if len(source) <= self.room:
             with contextlib.suppress(JitvizError):  # a patched module may not be carried
                 if len(whole := script_text(about)) <= self.room:

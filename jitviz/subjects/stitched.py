@@ -84,9 +84,9 @@ def _without_repeated_imports(parts: Sequence[Piece | str]) -> Iterator[Piece | 
     made: set[str] = set()
     for part in parts:
         if isinstance(part, str):
-            part = text = "".join(line for line in diffs.lines_of(part) if line not in made)
+            part = text = "".join(line for line in lines_of(part) if line not in made)
         else:
-            text = "".join(diffs.lines_of(part.origin.text)[part.first - 1 : part.last])
+            text = "".join(lines_of(part.origin.text)[part.first - 1 : part.last])
         made.update(f"{ast.unparse(s)}\n" for s in parsed(text).body if isinstance(s, ast.Import))
         yield part
 

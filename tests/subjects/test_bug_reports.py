@@ -229,6 +229,9 @@ def test_a_quoted_result_is_saved_and_exported(script, tmp_path, name):
         assert found.export(tmp_path / f"out{ending}").stat().st_size
     for ending in (".html", ".md"):
         assert QUOTED[name][1] in opened.export(tmp_path / f"out{ending}").read_text()
+    issue = (tmp_path / "out.md").read_text()
+    assert ("which was not run" in issue) == any(f.untried_edit for f in found.findings)
+    assert "shows the symptom" not in issue
     assert "has no script to run" in opened.export(tmp_path / "out.py").read_text()
 
 
