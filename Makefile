@@ -42,6 +42,6 @@ torches: setup
 binder: setup
 	CI=true $(BIN)/pytest tests/test_binder.py
 
-# Rewrites the pages of docs/ that are generated from the code.
+# Rewrites docs/rules.md, which is generated from the code.
 docs: setup
 	$(BIN)/python -m tests.support.generated_docs

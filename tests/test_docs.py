@@ -18,7 +18,7 @@ def test_the_generated_pages_are_current():
         assert path.read_text(encoding="utf-8") == text, "run `make docs`"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, DOCS.parent / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"(?s)```.*?```", "", page.read_text(encoding="utf-8"))
     for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose):

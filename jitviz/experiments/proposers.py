@@ -31,7 +31,7 @@ MAX_FAULTS = 4
 MAX_SETTINGS = 10
 _TRIAL_CALLS = 200
 _MAX_TRIALS_FOR_BLOCKERS = 30
-_FIRST_WITHOUT_TORCHSCRIPT = "2.16"
+_FIRST_WITHOUT_PUBLIC_NAMES = "2.16"
 
 
 def proposers_for(ledger: Ledger, baseline: int, options: Options) -> Iterator[Proposer]:
@@ -281,7 +281,7 @@ class OfANewerTorch(Proposer):
             return
         from jitviz.environments import cache, pins
 
-        release = cache.newest_at_hand(below=pins.release_of(_FIRST_WITHOUT_TORCHSCRIPT))
+        release = cache.newest_at_hand(below=pins.release_of(_FIRST_WITHOUT_PUBLIC_NAMES))
         if release is not None and release > pins.release_of(run.environment["torch"]):
             newer = self._options.on(str(release), pinned=False)
             yield Proposal(title=f"torch {release}", settings=run.settings, options=newer)

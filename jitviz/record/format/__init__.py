@@ -1,1 +1,1 @@
-"""Reads, writes and upgrades `.jitviz` files. docs/format.md describes them."""
+"""Reads, writes and upgrades `.jitviz` files. docs/internals.md describes them."""

@@ -1,9 +1,9 @@
 """A call failed because its tensors are on more than one device.
 
 torch's error names two devices and no tensor. The finding says which input, parameter or constant
-is on which device at that call. Where [the CPU stands in for CUDA](no-gpu.md), a second run looks
-for this, and gives a note if it cannot decide. For a model, `device=meta` stands in for a GPU,
-though a few operators, such as `embedding`, do not check devices there.
+is on which device at that call. Where [the CPU stands in for CUDA](running.md#without-a-gpu), a
+second run looks for this, and gives a note if it cannot decide. For a model, `device=meta` stands
+in for a GPU, though a few operators, such as `embedding`, do not check devices there.
 
 Fails:
 

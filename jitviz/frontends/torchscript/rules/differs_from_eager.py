@@ -7,7 +7,7 @@ If the script takes a backward pass, it compares the gradients too, past the war
 
 At a difference it calls each stage without optimization, and names the first at fault: `trace`,
 `script`, `freeze`, `optimize_for_inference`, or `optimize` for the JIT's own optimizer. Then it
-[looks for the module and the line](locating.md).
+[looks for the module and the line](diagnosis.md#finding-the-line).
 
 Values may be apart by [rounding](diagnosis.md#how-close-is-equal). A call that cannot be compared,
 say because both sides draw random numbers, gets a remark.

@@ -1,7 +1,8 @@
 """The script uses a function of `torch.jit` that this release of torch no longer has.
 
-torch 2.16 removed `torch.jit.script`, `trace`, `load` and others. jitviz lends them to the script,
-so that its other faults show. But plain Python stops at that line, so no patch is verified there.
+torch 2.16 [removed the public names](running.md#torch-216) `torch.jit.script`, `trace`, `load` and
+others. jitviz lends them to the script, so that its other faults show. But plain Python stops at
+that line, so no patch is verified there.
 
 Stops on torch 2.16:
 

@@ -1,11 +1,7 @@
 """A trace gives eager's outputs for the script's inputs, and other outputs for inputs unlike them.
 
-`diagnose` [varies a trace's input](locating.md#inputs-unlike-the-example) in one respect at a time:
-the batch, each other size, the values and the masks. It also saves and loads a traced or frozen
-model. A silently wrong output is a warning, with the input that shows it, and so is an error at
-another batch size. An error at any other size, or in saving or loading, is a note.
-An input that eager mode refuses, or
-answers with NaN, does not count.
+`diagnose` [varies a trace's input](diagnosis.md#inputs-unlike-the-example) in one respect at a
+time. That section also says which results are warnings, and which are notes.
 
 Wrong for every padded batch, if the example had no padding:
 
