@@ -51,7 +51,8 @@ def _told_apart(builds: dict[str, Span | None]) -> dict[str, str]:
     of_kind, of_line = Counter(kinds.values()), Counter(lines.values())
     seen: Counter[object] = Counter()
     found = {}
-    for name, (kind, site) in lines.items():
+    for name in sorted(builds, key=lambda name: build.id if (build := builds[name]) else 0):
+        kind, site = lines[name]
         count = of_line[kind, site]
         seen[kind, site] += 1
         words = f"{kind} at {site}" if site and count < of_kind[kind] else kind

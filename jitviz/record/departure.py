@@ -114,6 +114,8 @@ class Untried:
     callable: str
     site: Site | None = None
     attribute: str = ""
+    why: str = ""
+    """Or in words, what else could not be compared."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import importlib.metadata
+import importlib.util
 import itertools
 import os
 import posixpath
@@ -87,6 +88,8 @@ class OwnFiles:
     def dependencies(self) -> Dependencies:
         script, texts = self._script, {**self._texts, self._script.name: self._subject.source}
         imported = {p[0] for name, text in texts.items() for p in imports_in(parsed(text), name)}
+        if any("onnx.export(" in text for text in texts.values()):  # torch imports them for it
+            imported |= {name for name in ("onnx", "onnxscript") if importlib.util.find_spec(name)}
         own = {each.top for each in (*self._modules, script)}
         foreign = sorted(imported - own - NOT_THE_USERS)
         packages, strangers = _packages(foreign, self._subject.source, self._where.ran_here)

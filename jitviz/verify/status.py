@@ -105,6 +105,8 @@ def was_only_compared(record: Record, position: int) -> bool:
 
 
 def _untried_check(untried: Untried) -> Check:
+    if untried.why:
+        return Check("runtime", "unchecked", untried.why)
     if untried.site:
         detail = (
             f"The trace keeps one side of the branch at {untried.site}, and no input took "

@@ -150,7 +150,7 @@ def _without_ours(stack: traceback.StackSummary) -> list[traceback.FrameSummary]
             frame.filename,
             frame.lineno,
         )
-        is_stand_in = repeats_caller and frame.name == "<lambda>"  # see builds.py
+        is_stand_in = repeats_caller and frame.name == "<lambda>"  # see sites.as_if_from
         if not sites.is_ours(frame.filename) and not is_stand_in:
             kept.append(frame)
     return kept

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
 import linecache
@@ -33,7 +34,7 @@ LIBRARY_FILE = re.compile(r"-packages[/\\]|[/\\](lib(64)?/python3\.\d+|Lib)[/\\]
 _LAYER_FILE = re.compile(r"torch[/\\]nn[/\\](?!modules[/\\]module\.py)")
 _QUOTED = re.compile(r'^ *File "(.+)", line (\d+)', re.MULTILINE)
 _TRACED = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
-_STAND_IN = re.compile(r"^(.+\(\d+\): )<lambda>\n(?=\1)", re.MULTILINE)  # see builds.py
+_STAND_IN = re.compile(r"^(.+\(\d+\): )<lambda>\n(?=\1)", re.MULTILINE)  # see as_if_from
 _MARKED = re.compile(r"^(.*)\n *~+(?:[ .]*<--- HERE)?$", re.MULTILINE)
 
 
@@ -79,6 +80,16 @@ def caller() -> Any:
     while frame and _is_machinery(frame.f_code.co_filename):
         frame = frame.f_back
     return frame
+
+
+def as_if_from(caller: Any) -> Any:
+    """A function that makes a call as if from the caller's line.
+
+    torch's warnings name the frame above them, and Python shows or hides them by its module.
+    """
+    tree = ast.parse("lambda function, args, kwargs: function(*args, **kwargs)", mode="eval")
+    ast.increment_lineno(tree, caller.f_lineno - 1)
+    return eval(compile(tree, caller.f_code.co_filename, "eval"), caller.f_globals)
 
 
 def depth_of_caller() -> int:

@@ -63,7 +63,8 @@ SETTINGS = [
 
 def test_every_setting_is_tried_below():
     of_compile = {"backend", "dynamic", "cache"}  # tests/frontends/compile exports these
-    assert {name for each in SETTINGS for name in each} == set(DECLARED) - of_compile
+    # No line of Python chooses the runtime: see test_libtorch.py.
+    assert {name for each in SETTINGS for name in each} == set(DECLARED) - of_compile - {"runtime"}
 
 
 @pytest.mark.parametrize("given", SETTINGS)

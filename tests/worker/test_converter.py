@@ -136,9 +136,9 @@ def test_each_thing_that_is_held_fixed_raises(convert, suffix):
     _, served = convert(module, torch.rand(4, 3), torch.rand(4), suffix=suffix)
     x, y = torch.rand(7, 9), torch.rand(7)
     torch.testing.assert_close(served(x, y), module(x, y))
-    unfit = [(x[:0], y[:0]), (x[:1], y[:1]), (x.double(), y), (x, y[:5])]
+    unfit = [(x[:0], y[:0]), (x[:1], y[:1]), (x.double(), y), (x, y[:5]), (x[..., None], y)]
     for args in (*unfit, (torch.rand(7, 1001), y), (torch.rand(7, 63), y)):
-        with pytest.raises(Exception, match=r"Guard failed|dtype|data type"):
+        with pytest.raises(Exception, match=r"Guard failed|dtype|data type|sizes mismatch|rank"):
             served(*args)
 
 
@@ -197,3 +197,48 @@ def test_another_method_takes_the_place_of_forward(convert, prepare):
 def test_an_onnx_file_has_no_path_or_source_line_in_it(convert, tmp_path):
     convert(Two(), torch.ones(2), suffix=".onnx")
     assert b"test_converter" not in (tmp_path / "new.onnx").read_bytes()
+
+
+class Smoothing(nn.Module):
+    level = None
+
+    def forward(self, x):
+        self.level = x if self.level is None else 0.9 * self.level + 0.1 * x
+        return self.level
+
+
+class Peak(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("peak", torch.tensor(1e6))
+
+    def forward(self, x):
+        self.peak.copy_(torch.maximum(self.peak, x.max()))
+        return x / self.peak
+
+
+class Writing(nn.Module):
+    def forward(self, cache):
+        cache[0] += 1
+        return cache.sum()
+
+
+class Stepping(nn.Module):
+    def forward(self, x):
+        for _ in range(int(x.isfinite().sum())):
+            x = x * 1.5
+        return x
+
+
+@pytest.mark.parametrize(
+    ("kind", "suffix"),
+    [(Smoothing, ".pt2"), (Smoothing, ".onnx"), (Peak, ".onnx"), (Writing, ".onnx")],
+)
+def test_state_that_the_example_does_not_show_is_not_lost(convert, kind, suffix):
+    assert convert(kind(), torch.rand(2, 3), suffix=suffix)[1] is None
+
+
+def test_a_loop_by_values_is_never_traced(convert):
+    _, served = convert(Stepping(), torch.rand(2, 3), suffix=".onnx")
+    x = torch.tensor([[1.0, torch.inf, 1.0], [1.0, 1.0, torch.inf]])
+    assert served is None or torch.equal(served(x), Stepping()(x))

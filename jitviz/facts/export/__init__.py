@@ -8,6 +8,7 @@ _CODE = "jitviz.frontends.export"
 _RULES = (
     "export_error",
     "no_onnx_operator",
+    "misnamed_input",
     "refused_input",
     "wrong_when_exported",
     "exported_in_training",

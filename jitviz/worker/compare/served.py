@@ -16,6 +16,9 @@ class Served(torch.nn.Module):  # type: ignore[misc]
     """Whether it keeps one side of each of Python's branches, with no guard."""
     keeps_buffers = True
     """Whether a buffer that one call changes is still so in the next."""
+    variations: tuple[Any, ...] = ()
+    """The unlike calls that it calls for, besides the usual ones."""
+    has_free_sizes = False
     outcome_facts: dict[str, Any] = {}  # noqa: RUF012
     """What holds for each of its outcomes, though the call cannot be seen to do it."""
 

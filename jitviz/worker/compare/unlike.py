@@ -150,6 +150,13 @@ def _other_sizes(tensors: list[Any]) -> Iterator[Variation]:
             yield Variation("batch" if is_batch else "size", label, resize)
 
 
+def resized_to(axis: int, size: int, new: int, elements: int) -> list[Variation]:
+    """Nothing if inputs of that many elements would become too large."""
+    resize = functools.partial(_resized, (axis,), size, new)
+    is_small = size and elements * new // size <= _MAX_ELEMENTS
+    return [Variation("size", f"size {new} on axis {axis}", resize)] if is_small else []
+
+
 def _resized(axes: Any, size: int, new: int, tensor: Any) -> Any:
     """A mask repeats its own slices. Any other gets new ones, or its mean would stay the same."""
     for axis in axes:

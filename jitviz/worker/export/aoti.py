@@ -48,6 +48,12 @@ class Package(Served):
         self._loaded = self._loaded or self._load()
         return self._loaded(*args, **kwargs)
 
+    def locate(self, eager: Any, inputs: Any) -> dict[str, Any] | None:
+        pairs = zip(*(values.leaves(each) for each in (inputs, self.example)))
+        tensors = ((given, example) for (_, given), (_, example) in pairs if torch.is_tensor(given))
+        is_apart = any(_laid_out(t, example).stride() != t.stride() for t, example in tensors)
+        return {"kind": "layout"} if is_apart else None
+
 
 def _laid_out(value: Any, example: Any) -> Any:
     """With its axes in the example's order in memory, which the code takes for granted too."""

@@ -125,6 +125,8 @@ class Builds:
             else:
                 key = next(self.watcher.spans.graph_keys)
                 channel.send("graph", key=key, frontend=FRONTEND, data=data)
+        if key is None and origin == "onnx":  # which ties its calls to this build
+            key = next(self.watcher.spans.graph_keys)
         channel.send("made", span=span, graph=key)
         return Program(name, key, origin)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import itertools
 from typing import Any
 
 import torch
@@ -21,6 +22,8 @@ from .routes import CONVERTER, EXPORT, Attempt, Routes, Subject
 
 _WARM_UP_CALLS = 3
 _BUSY_SHARE = 0.3
+_MORE_SECONDS = 40.0
+"""For the unlike calls. A size that there is no time to try may have to stay fixed."""
 
 
 class Converter:
@@ -38,7 +41,7 @@ class Converter:
         }
         expected = self._expected()
         if self._is_for_onnx and not self._obstacles:
-            self._note_what_onnx_lacks()
+            self._note_what_onnx_lacks(expected["given"][0])
         if self._is_for_onnx and quantized.is_quantized(self._reference()):
             outcomes = (*expected["given"], *expected["varied"].values())
             report["quantization_step"] = quantized.allow_for_steps(outcomes)
@@ -46,7 +49,6 @@ class Converter:
         for attempt in () if self._obstacles else routes.attempts(self._is_for_onnx):
             written = self._tried(attempt, routes, expected)
             if written is not None:
-                self._subject = subject._replace(torchscript=routes.torchscript)
                 leaves = limits.named_leaves(self._reference(), *self._first)
                 return dict(
                     report,
@@ -61,10 +63,15 @@ class Converter:
                 )
         return dict(report, obstacles=list({repr(each): each for each in self._obstacles}.values()))
 
-    def _note_what_onnx_lacks(self) -> None:
+    def _note_what_onnx_lacks(self, first: dict[str, Any]) -> None:
         for package in ("onnx", "onnxscript", "onnxruntime"):
             if importlib.util.find_spec(package) is None:
                 self._note(f"the package {package} is not installed", f"Run: {WAY_OUT}")
+        if first["changed_an_input"]:
+            self._note(
+                "a call writes to one of its inputs, which an ONNX file cannot",
+                "Clone that input first. If the caller reads it afterwards, return it.",
+            )
         for name in kept_state.carried_by(self._reference(), self._first):
             self._note(
                 f"a call changes `{name}`, and an ONNX file keeps nothing between calls",
@@ -83,7 +90,9 @@ class Converter:
             with left_as_found(model):
                 given = [outcome_of(model, args, kwargs, model) for args, kwargs in calls]
             original = trials.Original(trials.Target(model, model), self._first)
+            original.give_up += _MORE_SECONDS
             varied = original.outcomes(unlike.variations_of(self._first))
+            turns = self._in_turn(varied)
             given[0]["rounding"] = (varied["the first input"] or {}).get("rounding")
             for outcome in (each for each in given if "error" in each):
                 is_a_dict = [type(each) for each in self._first[0]] == [dict]
@@ -102,7 +111,19 @@ class Converter:
                         f"first input: {found.detail}",
                         "Give the module that the model was made from, with the same weights.",
                     )
-        return {"calls": calls, "given": given, "varied": varied}
+        return {"calls": calls, "given": given, "varied": varied, "turns": turns}
+
+    def _in_turn(self, varied: dict[str, Any]) -> list[tuple[Any, Any]]:
+        """Inputs and outcomes of calls in a row. Some state shows only when the inputs change."""
+        usable = (
+            variation.of(self._first)
+            for variation in unlike.variations_of(self._first)
+            if variation.kind == "values" and "result" in (varied.get(variation.label) or ())
+        )
+        model = self._reference()
+        with left_as_found(model):
+            calls = [self._first, *itertools.islice(usable, 2), self._first]
+            return [(call, outcome_of(model, call[0], call[1], model)) for call in calls]
 
     def _tried(self, attempt: Attempt, routes: Routes, expected: dict[str, Any]) -> Written | None:
         """None unless it is right as it loads again."""
@@ -181,6 +202,13 @@ def checked(module: Any, expected: dict[str, Any]) -> list[dict[str, str]]:
                 flattens=flattens,
             )
             rows.append(dict(trials.row_of(compare(got, outcome)), kind="given", label=label))
+    with left_as_found(module):
+        verdicts = [
+            compare(dict(outcome_of(module, args, kwargs, module, ()), flattens=flattens), outcome)
+            for (args, kwargs), outcome in expected["turns"]
+        ]
+    worst = min(verdicts, key=lambda verdict: (verdict.word != "differs", verdict.word != "equal"))
+    rows.append(dict(trials.row_of(worst), kind="values", label="unlike inputs in a row"))
     varied = _varied_rows(module, calls[0], expected["varied"], flattens)
     return rows + [row for row in varied if row["kind"] != "example"]
 

@@ -43,7 +43,9 @@ class Handoff:
         self, watcher: Watcher, about: Program, runtime: str, served: Served | None, eager: Any
     ) -> None:
         self.name, self.served = about.name, served
-        self._watcher, self._about, self._runtime, self._eager = watcher, about, runtime, eager
+        self._watcher, self._about, self._eager = watcher, about, eager
+        self._label = watcher.spans.unique_name(f"{about.name} in {runtime}")
+        self._loads = 0
         self.unloaded: Program | None = self._introduced()
         """The probes' record of it, which its first load takes over."""
         if eager is not None and served is not None:  # it is tried even if it is never loaded
@@ -53,13 +55,15 @@ class Handoff:
     def load(self) -> Loaded:
         """Each load has an eager twin of its own."""
         about, self.unloaded = self.unloaded or self._introduced(), None
-        callee: Callee = ServedCallee(self._watcher.spans.unique_name(about.label), about)
+        self._loads += 1
+        name = about.label if self._loads == 1 else f"{about.label}, load {self._loads}"
+        callee: Callee = ServedCallee(name, about)
         return Loaded(callee.name, self._watcher.calls.wrap(directly, lambda _: (callee, "script")))
 
     def _introduced(self) -> Program:
         step = "load" if self._about.provenance["steps"] == ["load"] else "export"
         about, served = Program(self.name, self._about.key, step), self.served
-        about.label, about.module = f"{self.name} in {self._runtime}", lambda: served
+        about.label, about.module = self._label, lambda: served
         if served is not None and self._eager is not None:
             about.examples["forward"] = served.example
             self._watcher.built(self._eager, served, about, None)
@@ -90,6 +94,10 @@ class Files:
         self._watcher = watcher
         self._by_content: dict[str, Any] = {}
         self._by_path: dict[str, str] = {}
+
+    @property
+    def has_any(self) -> bool:
+        return bool(self._by_path or self._by_content)
 
     def note(self, file: Any, handoff: Handoff | EagerHandoff) -> None:
         digest = _digest_of(file)

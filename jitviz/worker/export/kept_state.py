@@ -81,10 +81,16 @@ def _held(model: Any) -> dict[str, Any]:
 def _marks(model: Any) -> dict[str, Any]:
     """What is None, as a cache is at first, has none. The comparison of later calls covers that."""
     return {
-        name: [values.digest([v]) if torch.is_tensor(v) else v for _, v in values.leaves(value)]
+        name: [_mark_of(v) if torch.is_tensor(v) else v for _, v in values.leaves(value)]
         for name, value in _held(model).items()
         if value is not None
     }
+
+
+def _mark_of(tensor: Any) -> Any:
+    """A write counts even if these inputs leave the values as they were, as with a maximum."""
+    is_plain = tensor.layout == torch.strided and not tensor.is_inference()
+    return values.digest([tensor]), is_plain and (tensor._version, tensor.data_ptr())
 
 
 def _is_read_by(model: Any, dotted: str, inputs: Any) -> bool:

@@ -108,7 +108,7 @@ def input_nodes(program: Any) -> list[Any]:
 
 
 def add_guards(program: Any, least: list[Least], names: list[str]) -> None:
-    """For each input's dtype and for those sizes, as operations that any runtime of it keeps."""
+    """For each input's dtype and rank, and for those sizes, as operations of its graph."""
     graph, aten, inputs = program.graph, torch.ops.aten, input_nodes(program)
 
     def add(target: Any, *args: Any, value: Any = None, **kwargs: Any) -> Any:
@@ -118,7 +118,12 @@ def add_guards(program: Any, least: list[Least], names: list[str]) -> None:
 
     with graph.inserting_before(next(node for node in graph.nodes if node.op != "placeholder")):
         for node in inputs:
-            add(aten._assert_tensor_metadata.default, node, dtype=node.meta["val"].dtype)
+            example = node.meta["val"]
+            sizes = [
+                size if isinstance(size, int) else add(aten.sym_size.int, node, axis, value=size)
+                for axis, size in enumerate(example.shape)
+            ]
+            add(aten._assert_tensor_metadata.default, node, sizes, dtype=example.dtype)
         for at, axis, size in least:
             symbol = inputs[at].meta["val"].shape[axis]
             given = add(aten.sym_size.int, inputs[at], axis, value=symbol)

@@ -90,12 +90,10 @@ class OnnxFile(Served):
             self._refusal = error
         else:
             self._binding = Binding(self.example, self._session.get_inputs(), self.names)
+            sizes = (size for each in self._session.get_inputs() for size in each.shape)
+            self.has_free_sizes = not all(isinstance(size, int) for size in sizes)
             self._binding.feed_for(*self.example)  # NumPy may lack its dtype
         return self
-
-    @property
-    def inputs(self) -> Any:
-        return self._session.get_inputs()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self._refusal is not None:
@@ -146,6 +144,8 @@ def _as_array(leaf: Any, declared: Any) -> Any:
 def _like(example: Any, value: Any) -> Any:
     if not torch.is_tensor(example):
         return type(example)(value.item())
+    if isinstance(value, list):
+        value = torch.tensor(value, dtype=example.dtype)
     tensor = value if torch.is_tensor(value) else torch.from_numpy(value.copy())
     is_in_parts = example.is_complex() and not tensor.is_complex()
     return (torch.view_as_complex(tensor) if is_in_parts else tensor).to(example.device)

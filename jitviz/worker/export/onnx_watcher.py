@@ -4,86 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import sys
 import weakref
 from typing import Any, Callable
 
 import torch
 
+from .. import sites
 from ..compare import values
-from ..compare.copies import copied, copy_with_own_parameters
 from ..import_hook import after_import
 from ..jit import compat
 from ..rng import Generators
-from . import declared, onnx_locating, onnx_stand_in, programs
+from . import onnx_stand_in
 from .builds import Builds, Program, is_a_program
 from .handoffs import EagerHandoff, Files, Handoff, content_of, eager_behind, name_of
-from .onnx_file import WAY_OUT, Binding, OnnxFile
+from .onnx_call import ExportedFile, OnnxExport
+from .onnx_file import WAY_OUT, Binding
 from .stand_in import EagerProgram
 
 RUNTIME = "ONNX Runtime"
 _EXPORT, _SESSION = "torch.onnx.export", "onnxruntime.InferenceSession"
-_OF_THE_TRANSLATION = (
-    "opset_version",
-    "dynamo",
-    "training",
-    "custom_translation_table",
-    "custom_opsets",
-    "operator_export_type",
-)
-
-
-class _Export:
-    """One call of torch.onnx.export, by what it means."""
-
-    def __init__(self, function: Any, args: Any, kwargs: Any) -> None:
-        bound = inspect.signature(function).bind(*args, **kwargs)
-        options = {k: v for k, v in bound.arguments.items() if k in _OF_THE_TRANSLATION}
-        self.again = functools.partial(function, verbose=False, **options)
-        bound.apply_defaults()
-        given = bound.arguments
-        self.model, self.file = given["model"], given["f"]
-        self.names, self.output_names = given["input_names"] or (), given["output_names"] or ()
-        self.shapes = given.get("dynamic_shapes")
-        self.has_weights = given["export_params"]
-        is_a_program_given = is_a_program(self.model) or isinstance(self.model, EagerProgram)
-        self.is_traced = not (given.get("dynamo") or is_a_program_given)
-        self.is_in_eval_mode = self.is_traced and "PRESERVE" not in str(given["training"])
-        self.is_in_eval_mode &= "TRAINING" not in str(given["training"])
-        self.example = copied(
-            self.model.example_inputs if is_a_program_given else self._example_in(given)
-        )
-
-    def _example_in(self, given: dict[str, Any]) -> Any:
-        args, kwargs = given["args"], given.get("kwargs") or {}
-        args = args if isinstance(args, tuple) else (args,)
-        if not kwargs and args and isinstance(args[-1], dict):
-            args, kwargs = args[:-1], args[-1]
-        if self.is_traced:  # it passes all by position, with the defaults
-            with contextlib.suppress(AttributeError, TypeError, ValueError):
-                bound = inspect.signature(self.model.forward).bind(*args, **kwargs)
-                bound.apply_defaults()
-                return bound.args, bound.kwargs
-        return args, kwargs
-
-    def eager(self) -> Any:
-        model = getattr(self.model, "__dict__", {}).get("_eager", self.model)  # see stand_ins.py
-        eager = copy_with_own_parameters(model)
-        return eager.eval() if self.is_in_eval_mode and hasattr(eager, "eval") else eager
-
-
-class _LocatedFile(OnnxFile):
-    def __init__(self, export: _Export) -> None:
-        super().__init__(export.example, export.names)
-        self._export_again = export.again
-        self.is_traced = export.is_traced and not isinstance(export.model, torch.jit.ScriptModule)
-
-    def locate(self, eager: Any, inputs: Any) -> dict[str, Any] | None:
-        place = onnx_locating.first_wrong_operator(self._export_again, eager, inputs)
-        if place is None and self.is_traced:
-            return onnx_locating.baked_in(eager, self.example, inputs)
-        return place
+_UNSEEN_CALLS = ("run_with_iobinding", "run_with_ort_values", "run_async")
 
 
 class OnnxWatcher:
@@ -94,6 +35,7 @@ class OnnxWatcher:
         """Of each ONNXProgram."""
         self._runs: Any = weakref.WeakKeyDictionary()
         """For each session and each ONNXProgram that is called, what makes its calls."""
+        self._unchecked: set[str] = set()
         self._compares = any(builds.watcher.job["compares"].values())
         after_import("torch.onnx", self._watch_the_exporter)
         after_import("onnxruntime", self._watch_the_runtime)
@@ -109,10 +51,21 @@ class OnnxWatcher:
         session = sys.modules["onnxruntime"].InferenceSession
         self._builds.watch(session, "__init__", self._open)
         self._builds.watch(session, "run", self._run)
+        for name in filter(functools.partial(hasattr, session), _UNSEEN_CALLS):
+            self._builds.watch(session, name, functools.partial(self._run_unseen, name))
+
+    def _run_unseen(self, name: str, make: Callable[[], Any], *_: Any, **__: Any) -> Any:
+        self._leave_unchecked(f"Calls of {name} are not timed or compared. Only those of run are.")
+        return make()
+
+    def _leave_unchecked(self, why: str) -> None:
+        if why not in self._unchecked:
+            self._unchecked.add(why)
+            self._watcher.channel.observe("untried", False, callable="", why=why)
 
     def _export(self, make: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            export = _Export(make.func, args, kwargs)
+            export = OnnxExport(make.func, args, kwargs)
         except Exception:  # torch will say what is wrong with the arguments
             return make()
         if self._builds.is_uncompiled and not is_a_program(export.model):
@@ -129,21 +82,20 @@ class OnnxWatcher:
         with span_of_it as span, self._watcher.calls.unwatched(), contextlib.ExitStack() as stack:
             if self._watcher.job["compares"]["original"]:  # or later inputs would differ from its
                 stack.callback(Generators().restore)
-            made = make()
+            made = sites.as_if_from(sites.caller())(make.func, args, kwargs)
         about = self._builds.made(span, getattr(made, "exported_program", None), name, "onnx")
+        if not export.has_weights:
+            self._leave_unchecked("The ONNX file has no weights, so it was not compared.")
+        misnamed = export.misnamed_inputs()
+        if misnamed:
+            site = sites.of_frame(sites.caller())
+            self._watcher.channel.observe("misnamed inputs", False, site=site, **misnamed)
         with self._watcher.calls.unwatched():
             self._remember(export, made, self._handoff(export, made, about, eager))
         return made
 
-    def _handoff(self, export: _Export, made: Any, about: Program, eager: Any) -> Handoff:
-        served = _LocatedFile(export)
-        if is_a_program(export.model):
-            served.guard = programs.guard_of(export.model)
-        elif export.shapes:
-            names = declared.names_of(export.model)
-            served.guard = functools.partial(declared.check, names, export.example, export.shapes)
-        if made is not None:
-            served.complex_outputs = programs.complex_outputs(made.exported_program)
+    def _handoff(self, export: OnnxExport, made: Any, about: Program, eager: Any) -> Handoff:
+        served = ExportedFile(export, made)
         try:
             if eager is not None:  # now, since the script may remove the file
                 served.open(_source_of(export.file, made))
@@ -154,7 +106,7 @@ class OnnxWatcher:
             eager = None
         return Handoff(self._watcher, about, RUNTIME, served, eager)
 
-    def _stand_in_for(self, export: _Export) -> Any:
+    def _stand_in_for(self, export: OnnxExport) -> Any:
         self._watcher.building()
         if isinstance(export.model, EagerProgram):
             eager, example, shapes = export.model.handed_on()
@@ -167,7 +119,7 @@ class OnnxWatcher:
             self._remember(export, made, EagerHandoff(self._watcher, eager, example, shapes))
         return None if export.is_traced else made
 
-    def _remember(self, export: _Export, made: Any, handoff: Handoff | EagerHandoff) -> None:
+    def _remember(self, export: OnnxExport, made: Any, handoff: Handoff | EagerHandoff) -> None:
         if made is not None:
             self._handoffs[made] = handoff
         if export.file is not None:
@@ -190,6 +142,10 @@ class OnnxWatcher:
                 make()
             self._watcher.note_file(file)
             about = self._builds.made(span, None, name, "load")
+            if handoff is None and self._files.has_any:
+                self._leave_unchecked(
+                    f"{name} is not a file as torch.onnx.export wrote it, so it was not compared."
+                )
             handoff = handoff or Handoff(self._watcher, about, RUNTIME, None, None)
         self._runs[session] = _Calls(handoff, session)
 

@@ -54,8 +54,6 @@ class Routes:
         self._examples = [*(v.of(self._first) for v in taken if v.label == "batch 2"), self._first]
         self.varying = _axes_changed_by(taken, self._first)
         """For each input tensor, the axes on which the model has taken another size."""
-        untried = [v for v in variations if varied.get(v.label) is None]
-        self._may_vary = _axes_changed_by([*taken, *untried], self._first)
 
     def attempts(self, is_for_onnx: bool) -> Iterator[Attempt]:
         source, is_exportable = self._subject.source, self._subject.source is not None
@@ -85,10 +83,16 @@ class Routes:
         model, source = self.torchscript, self._subject.source
         examples = [(*args, *kwargs.values()) for args, kwargs in self._examples if model]
         models = [model] if model else []
-        if is_for_onnx and source is not None and not self._branches()[0]:
+        on_sizes = source is not None and (is_for_onnx or self._is_traced()) and self._branches()[0]
+        has_a_branch = any(each["what"] == obstacles.BRANCH for each in self._found)
+        if is_for_onnx and source is not None and not (has_a_branch or any(self._branches())):
             models.append(copy_sharing_parameters(source))  # which that exporter traces
-        batch = [[axis for axis in axes if axis == 0] for axes in self._may_vary]
-        choices = [self._may_vary, batch, [[] for _ in batch]] if is_for_onnx else []
+        batch = [[axis for axis in axes if axis == 0] for axes in self.varying]
+        choices = [self.varying, batch, [[] for _ in batch]] if is_for_onnx else []
+        if on_sizes and self._is_traced():  # no made-up size need take the other side
+            self.why_fixed = "the trace keeps one side of a Python branch on a size"
+            self._found.append({"what": self.why_fixed, "module": None, "site": None})
+            examples, choices = [], choices[-1:]
         older = [
             Attempt(OLDER_EXPORTER, functools.partial(tuple, (own, axes)))
             for at, axes in enumerate(choices)
@@ -105,6 +109,13 @@ class Routes:
             self.why_fixed = "torch's converter takes only a loop of a fixed length"
             for args in examples:
                 yield Attempt(CONVERTER, functools.partial(self._converted, args, True))
+
+    def _is_traced(self) -> bool:
+        """A file does not say, but only a scripted model has branches of its own."""
+        if self.torchscript is None or self.torchscript is not self._subject.torchscript:
+            return False
+        graph = nodes.inlined_graph(self.torchscript, "forward")
+        return self._subject.is_a_trace and not graph.findAllNodes("prim::If")
 
     def _branches(self) -> tuple[int, list[Any]]:
         return branches_in(Call(self._subject.source, "forward", *self._first))

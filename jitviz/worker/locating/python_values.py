@@ -112,11 +112,7 @@ def branches_in(subject: Subject) -> tuple[int, list[Any]]:
 
     Sizes are tensors only while it is traced, so an eager call reads nothing but values.
     """
-    recorder, generators = Recorder(subject, {}, {}), Generators()
-    with contextlib.suppress(Exception):
-        recorder.call(*copied((subject.args, subject.kwargs)))
-    generators.restore()
-    on_values = [read for read in recorder.reads.values() if _decides(read)]
+    on_values = list(filter(_decides, _eager_reads(subject, (subject.args, subject.kwargs))))
     traced = retrace(subject, {}).reads.values()
     # A line that tracing skips, as under `is_tracing()`, bakes nothing.
     baked = {read.site for read in traced}
@@ -124,21 +120,34 @@ def branches_in(subject: Subject) -> tuple[int, list[Any]]:
     return sum(_decides(read) for read in traced if read.kind == "bool"), list(own)
 
 
+def own_decisions(subject: Subject, by_sizes_too: bool) -> list[Any]:
+    """The user's lines at which a trace keeps a branch or a loop's length."""
+    on_values = {read.site for read in _eager_reads(subject, (subject.args, subject.kwargs))}
+    traced = retrace(subject, {}).reads.values()
+    reads = (read for read in traced if read.site and (by_sizes_too or read.site in on_values))
+    kept = (r for r in reads if _decides(r) or (r.kind in _NUMBERS and "range(" in r.site[2]))
+    return list(dict.fromkeys(r.site for r in kept if lines.is_the_users(r.site[0])))
+
+
 def one_way_branches(subject: Subject, other_inputs: Iterable[Any]) -> list[Any]:
     """The user's own `if`s on values that go the same way for all those inputs."""
     ways: dict[Any, set[str]] = collections.defaultdict(set)
     for at, inputs in enumerate([(subject.args, subject.kwargs), *other_inputs]):
-        recorder, generators = Recorder(subject, {}, {}), Generators()
-        with contextlib.suppress(Exception):
-            recorder.call(*copied(inputs))
-        generators.restore()
-        for read in filter(_decides, recorder.reads.values()):
+        for read in filter(_decides, _eager_reads(subject, inputs)):
             is_own = read.site and lines.is_the_users(read.site[0]) and _TEST.search(read.site[2])
             if is_own and (not at or read.site in ways):  # a number shows nothing of its test
                 ways[read.site].add(repr(read.value) if read.kind == "bool" else "")
         if all(len(seen) > 1 for seen in ways.values()):
             break
     return [site for site, seen in ways.items() if len(seen) < 2]
+
+
+def _eager_reads(subject: Subject, inputs: Any) -> list[Read]:
+    recorder, generators = Recorder(subject, {}, {}), Generators()
+    with contextlib.suppress(Exception):
+        recorder.call(*copied(inputs))
+    generators.restore()
+    return list(recorder.reads.values())
 
 
 def _decides(read: Read) -> bool:

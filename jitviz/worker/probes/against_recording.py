@@ -234,6 +234,9 @@ class AgainstRecording(Probe):
             return Verdict("equal")
         if verdict.word != "differs" or verdict.aspect == "raises":
             return verdict
+        has_lost_an_input = len(got["digest"]) < len(expected["digest"]) and expected["is_eager"]
+        if has_lost_an_input and self.job["purpose"] == "remedy":
+            return verdict
         if not are_alike(got["digest"], expected["digest"]):
             return Verdict("not comparable", "", "the script gave it other inputs in the two runs")
         if verdict.aspect in ("values", "state") and not self._has_the_same_weights(got, expected):

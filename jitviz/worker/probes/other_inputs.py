@@ -18,11 +18,12 @@ from ..compare.compare import Outcome, compare
 from ..compare.copies import copy_sharing_parameters
 from ..compare.lineages import Lineage, Lineages
 from ..compare.outcome import outcome_of
+from ..compare.served import Served
 from ..compare.state import plain_attributes
 from ..compare.twins import OlderTwin, SavedTwin, Twin
 from ..jit import compat, nodes
 from ..locating import exports, passes, traces, writes
-from ..locating.python_values import Subject, branches_in, one_way_branches
+from ..locating.python_values import Subject, branches_in, one_way_branches, own_decisions
 
 _MAX_MODELS = 24
 _MAX_OF_A_NAME = 6
@@ -93,7 +94,12 @@ def untried(lineages: Lineages, called: dict[Callee, Any]) -> Iterator[dict[str,
             )
             sites = one_way_branches(subject, others) if is_a_trace else []
             baked = branches_in(subject)[1] if sites else []
-            yield from ({"callable": model.name, "site": s} for s in sites if s in baked)
+            sites = [site for site in sites if site in baked]
+            # The script gets no TracerWarning of ours for those, as it does for a trace.
+            if is_a_trace and isinstance(lineage.model, Served):
+                kept = own_decisions(subject, lineage.model.has_free_sizes)
+                sites += [site for site in kept if site not in sites]
+            yield from ({"callable": model.name, "site": site} for site in sites)
             yield from ({"callable": model.name, "attribute": n} for n in _counters(subject))
 
 
@@ -150,6 +156,9 @@ class _Trial:
             target,
             self._inputs,
             self._expected,
+            [*unlike.variations_of(self._inputs), *self._compiled.variations]
+            if isinstance(self._compiled, Served)
+            else None,
             rounding_for=self._original.rounding if calibrates else lambda variation: None,
         ):
             is_wrong = row["verdict"] in ("differs", "raises")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import functools
 import inspect
@@ -12,6 +11,7 @@ from typing import Any, Iterator
 
 import torch
 
+from .. import sites
 from ..compare.copies import copied
 from ..compare.state import modules_of, state_of
 from ..failures import describe_error
@@ -122,7 +122,7 @@ class BuildWatcher:
                 bound.arguments["_frames_up"] = bound.arguments.get("_frames_up", 0) + own_frames
             if not is_nested:
                 return self._watch(kind, original, bound, sys._getframe(1))
-            result = _stand_in_for(sys._getframe(1))(original, bound.args, bound.kwargs)
+            result = sites.as_if_from(sys._getframe(1))(original, bound.args, bound.kwargs)
             if kind == state.kind == "trace":
                 is_module = isinstance(result, torch.jit.ScriptModule)
                 state.check_copies.append(compat.core_of(result) if is_module else result)
@@ -162,7 +162,7 @@ class BuildWatcher:
                 provenance.update(stack.enter_context(tracing.watched(subject, wanted)))
             if asked["original"]:  # or later inputs would differ from the original's
                 stack.callback(Generators().restore)
-            result = _stand_in_for(caller)(original, args, kwargs)
+            result = sites.as_if_from(caller)(original, args, kwargs)
         if kind == "load":
             name = self._adopt_loaded(result)
         if self._watcher.cuda:
@@ -222,13 +222,3 @@ def _examples_in(arguments: dict[str, Any]) -> dict[str, Any]:
         }
     except Exception:  # torch will say what is wrong with them
         return {}
-
-
-def _stand_in_for(caller: Any) -> Any:
-    """A function that makes a call as if from the caller's line.
-
-    torch's warnings name the frame above them, and Python shows or hides them by its module.
-    """
-    tree = ast.parse("lambda function, args, kwargs: function(*args, **kwargs)", mode="eval")
-    ast.increment_lineno(tree, caller.f_lineno - 1)
-    return eval(compile(tree, caller.f_code.co_filename, "eval"), caller.f_globals)

@@ -189,3 +189,72 @@ def test_a_size_that_a_package_does_not_check_is_a_fault(program):
     )
     (fault,) = faults(jitviz.replay(path, timeout=600))
     assert fault.rule == "refused-input" and "x.size()[0] == 2" in fault.message
+
+
+def test_what_no_usual_input_shows_is_found_or_left_unchecked(script, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    found = jitviz.diagnose(
+        script("""
+            import onnx, onnxruntime, torch
+
+            class Cut(torch.nn.Module):
+                def forward(self, x):
+                    if x.size(1) > 700:
+                        x = x[:, :700]
+                    return x.sum(1)
+
+            free = {"input_names": ["x"], "dynamic_axes": {"x": {1: "length"}}}
+            torch.onnx.export(Cut().eval(), (torch.rand(2, 8),), "new.onnx", **free)
+            """),
+        ignore="fixed-sizes",
+    )
+    assert "size 701 on axis 1" in faults(found)[0].message
+    assert found.status == "faulty" and not any(r.is_usable for r in found.remedies)
+
+
+@pytest.mark.parametrize(
+    ("forward", "lines", "why"),
+    [
+        (["if x.size(0) > 700:", "    x = -x", "return x"], [], "branch at script.py:9"),
+        (
+            ["return -x"],
+            [
+                'model = onnx.load("a.onnx"); model.graph.node[0].op_type = "Abs"',
+                'onnx.save(model, "a.onnx"); onnxruntime.InferenceSession("a.onnx")',
+            ],
+            "not a file as torch.onnx.export wrote it",
+        ),
+        (
+            ["return -x"],
+            [
+                "value = onnxruntime.OrtValue.ortvalue_from_numpy(x.numpy())",
+                'onnxruntime.InferenceSession("a.onnx").run_with_ort_values(None, {"x": value})',
+            ],
+            "run_with_ort_values",
+        ),
+    ],
+)
+def test_what_was_not_compared_is_not_healthy(program, forward, lines, why):
+    free = 'input_names=["x"], dynamic_axes={"x": {0: "batch"}}'
+    export = f'torch.onnx.export(net, x, "a.onnx", dynamo=False, {free})'
+    found = jitviz.diagnose(program(forward, export, *lines))
+    assert found.status == "unchecked" and why in " ".join(str(found).split())
+
+
+def test_names_in_another_order_than_the_arguments_are_put_right(script, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = script("""
+        import onnxruntime, torch
+
+        class Less(torch.nn.Module):
+            def forward(self, a, b):
+                return a - b
+
+        given = {"b": torch.ones(1), "a": torch.full((1,), 5.0)}
+        torch.onnx.export(Less(), (), "a.onnx", kwargs=given, input_names=[*given], dynamo=False)
+        feed = {name: tensor.numpy() for name, tensor in given.items()}
+        print(onnxruntime.InferenceSession("a.onnx").run(None, feed)[0])
+        """)
+    found = jitviz.fix(path)
+    assert (faults(found)[0].rule, found.status) == ("misnamed-input", "fixed")
+    assert output_of(found, tmp_path) == "[4.]"

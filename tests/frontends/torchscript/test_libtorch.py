@@ -16,13 +16,15 @@ def faults(found):
 
 
 @pytest.mark.extended
-def test_the_second_call_stall_is_shown_and_cured_from_cpp():
+def test_the_second_call_stall_is_shown_and_cured_from_cpp(tmp_path):
     found = jitviz.diagnose("gallery:second-call-stall", settings=FROM_CPP)
     assert faults(found)[0].rule == "warmup-stall"
     cure = next(remedy for remedy in found.remedies if remedy.settings.optimize is False)
     assert cure.verdict == "cure" and found.runs[cure.run].settings == FROM_CPP
     assert "torch::jit::setGraphExecutorOptimize(false);" in cure.cpp
-    assert cure.cpp in str(found)
+    assert cure.cpp in str(found) and cure.cpp in found.export(tmp_path / "a.md").read_text()
+    with pytest.warns(UserWarning, match="runtime=libtorch, which cannot be written"):
+        found.export(tmp_path / "a.py")
     assert ("C++", "passed") in [(check.name, check.result) for check in cure.checks]
 
 

@@ -44,7 +44,7 @@ _ADVICE = (
     "Look for Python state in forward, such as a counter, a cache or random.random(). The program "
     "has the value that it had during the export. Keep it in a buffer."
 )
-_RUNTIME = re.compile(r" in (ONNX Runtime|AOTInductor)( #\d+)?$")
+_RUNTIME = re.compile(r" in (ONNX Runtime|AOTInductor)\b")
 
 
 @dataclass(frozen=True)
