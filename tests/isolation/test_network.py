@@ -69,7 +69,7 @@ for _ in range(5):
     with counting_server() as (address, requests):
         found = jitviz.diagnose(script(source), argv=[address], max_calls=max_calls)
     assert requests == ["/data"]
-    assert {each.verdict for run in found.runs for each in run.comparisons} == {"equal"}
+    assert {each.verdict for run in found.runs for each in run.comparisons} == {"equal"}, found
 
 
 def test_added_calls_use_no_connection_that_the_script_left_open(script):
