@@ -13,8 +13,13 @@ class Isolated:
     """Or else by a mirror."""
     began_ns: int
     """On the file system's clock. A file that has changed since was changed by another program."""
-    ready_ns: int
-    """When the script started."""
+
+
+@dataclass(frozen=True)
+class ScriptStarted:
+    KIND: ClassVar = "script started"
+    time_ns: int
+    """The moment, by the wall clock, from which its spans count."""
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from jitviz.cleanup import sweep
 from jitviz.cleanup.scratch import Scratch
-from jitviz.record.isolation import Connected, FilesChanged, Isolated
+from jitviz.record.isolation import Connected, FilesChanged, Isolated, ScriptStarted
 from jitviz.record.observation import FileRead, Observation
 from jitviz.record.run import Run
 from jitviz.runner import obstacles
@@ -152,7 +152,7 @@ class Workspace:
         if plan.is_first:
             self._originals, self._undo, self._stamps = Scratch(), [], {}
             self._ports = [e for e in layer.rows_in(str(folder), layer.ADDRESSES) if type(e) is int]
-            self._note_downloads(own if final is None else final, run, isolated, final is not None)
+            self._note_downloads(own if final is None else final, run, final is not None)
         with contextlib.suppress(OSError):  # a cache is filled again
             commit(cached, folder, 2**63, lambda path: None)
         existing = [c.path for c in own if c.kind != "folder" and os.path.lexists(c.path)]
@@ -200,11 +200,10 @@ class Workspace:
         self._stamps = {path: layer.stamp_of(path) for path in files}
         return done
 
-    def _note_downloads(
-        self, changes: list[Change], run: Run, isolated: Isolated, are_committed: bool
-    ) -> None:
+    def _note_downloads(self, changes: list[Change], run: Run, are_committed: bool) -> None:
         first = min((span.started for span in run.spans), default=run.seconds)
-        until = isolated.ready_ns + int(first * 1e9) + _CLOCK_TICK_NS
+        began = max((each.time_ns for each in run.observed(ScriptStarted)), default=0)
+        until = began + int(first * 1e9) + _CLOCK_TICK_NS
         new = (each for each in changes if each.kind == "file" and not os.path.lexists(each.path))
         early = [each for each in new if os.stat(each.source).st_mtime_ns <= until]
         self._downloads, self._keeps_downloads = [], None

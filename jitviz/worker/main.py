@@ -91,7 +91,9 @@ def _run_script(channel: Channel, job: dict[str, Any], failures: Failures) -> No
         vars(module)["__set_up__"] = _kept_set_up(job["set_up"])
     if job["sources"]:
         patched_sources.install(job["sources"])
-    channel.send("started", worker_ns=time.perf_counter_ns())
+    worker_ns, clock = time.perf_counter_ns(), {"time_ns": time.time_ns()}
+    channel.send("started", worker_ns=worker_ns)
+    channel.send("observation", kind="script started", data=clock, is_saved=False)
     try:
         if job["module"]:
             module.__spec__ = importlib.util.find_spec(job["module"])  # which imports its package

@@ -76,8 +76,7 @@ class Isolation:
             os.environ.update(network.OFFLINE)
         self._restrict()
         self._watch()
-        times = {"began_ns": began_ns, "ready_ns": time.time_ns()}
-        self._observe("isolation", by_overlay=bool(self._overlays), **times)
+        self._observe("isolation", by_overlay=bool(self._overlays), began_ns=began_ns)
 
     def for_a_child(self) -> dict[str, Any]:
         """A spawned worker inherits what the kernel does, and must do the rest again."""
