@@ -103,11 +103,12 @@ def _shown(proposal: Proposal, excerpts: Excerpts) -> str:
     for path, text in proposal.draft.texts.items() if proposal.draft else ():
         before, real = excerpts.draft.source(path), excerpts.real_lines[path]
         assert before is not None
+        own = " ".join(["torch", *(line for n, line in enumerate(before.lines, 1) if n in real)])
         for first, old, new in _changes(before.lines, text.split("\n")):
             if not real.issuperset(range(first, first + len(old))):
                 return ""
             if path in excerpts.rebuilt:
-                new = [line for line in new if line != "import torch"]
+                new = [line for line in new if not _is_imported(line, own)]
             if path in excerpts.rebuilt and not old and _is_outside(new, first, real):
                 others += _additions(new)
             else:
@@ -115,6 +116,12 @@ def _shown(proposal: Proposal, excerpts: Excerpts) -> str:
                 quoted += _group(place, old, new)
     costs = dict.fromkeys(each.cost for each in proposal.candidates if each.cost)
     return "\n".join([*quoted, *others, *costs]) if quoted or others else ""
+
+
+def _is_imported(line: str, quoted: str) -> bool:
+    """Whether it imports only what the quoted lines use already."""
+    found = re.fullmatch(r"(?:from typing )?import (.+)", line)
+    return bool(found and {*found[1].split(", ")} <= {*re.findall(r"\w+", quoted)})
 
 
 def _is_outside(new: list[str], first: int, real: frozenset[int]) -> bool:

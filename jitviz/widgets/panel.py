@@ -162,6 +162,7 @@ class Panel(ActingWidget):
             "installing": self._session.is_installing,
             "hasResults": bool(record.runs or record.checked),
             "isChecked": bool(record.checked),
+            "isQuoted": bool(record.runs) and all(each.is_quoted for each in record.runs),
             "hasPlot": self._shows_plot and not record.checked,
             "patch": self._patch and self._patch.title,
             "scriptTitle": script_title,

@@ -16,6 +16,8 @@ def status_of(record: Record, doing: str, is_running: bool) -> str:
     last = record.runs[-1]
     if is_running:
         return summary.activity(last, doing)
+    if last.is_quoted:
+        return "read from the report"
     if last.baseline is not None:
         runs = counted(sum(not run.was_skipped for run in record.runs[last.baseline :]), "run")
         if gaps_in(record, last.baseline):

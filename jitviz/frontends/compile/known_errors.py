@@ -106,6 +106,11 @@ _KNOWN = {
     r"FX to (torch\.jit\.trace|symbolically trace) a dynamo-optimized": KnownError(
         "A compiled model cannot be traced.", "Trace the module itself, which is model._orig_mod."
     ),
+    r"fullgraph=True found no compiled frames": KnownError(
+        "torch let the call run uncompiled, which fullgraph=True forbids.",
+        "Look for what skips compiling there: torch.compiler.set_stance, torch.compiler.disable "
+        "or a dispatch mode. If that is meant, leave fullgraph out.",
+    ),
     r"appears to not have been used in the graph": KnownError(
         "All that one compiled call returns comes out of one autograd node, so there is no "
         "gradient from one of its results, or from the loss, to a value inside it.",

@@ -76,12 +76,16 @@ def why(group: Recompiles, run: Run) -> tuple[str, str]:
             "Mark the axis with torch._dynamo.mark_dynamic, or pad the inputs to a few sizes. If "
             "it goes on, look for dynamic=False, or a Python loop over that size.",
         )
-    return group.why(run)
+    reason, advice = group.why(run)
+    if change.is_attribute and change.kind in ("value", "type", "identity"):
+        reason += " The log does not show whether one module changes, or several layers differ."
+    return reason, advice
 
 
 def placed(case: Case, finding: Finding, group: Recompiles) -> Finding:
     start = group.compilations[0].start
-    return case.at_line(finding, group.change.site or (start.site if start else None))
+    site = group.change.site or (start.site if start else None)
+    return case.at_line(finding, site if site and site.line else None)  # an old log has no lines
 
 
 def edits_at(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:

@@ -26,7 +26,9 @@ from jitviz.analysis.endings import gist
 from jitviz.analysis.errors import open_error
 from jitviz.analysis.lack_of_cuda import is_the_stand_ins_error
 from jitviz.analysis.lacks import lack_in
+from jitviz.analysis.quoted_errors import likely_cause
 from jitviz.record.finding import Finding
+from jitviz.record.observation import Explanation
 from jitviz.record.run import Failure, Run
 from jitviz.record.settings import overrides
 from jitviz.rules import proofs
@@ -89,10 +91,14 @@ def find(case: Case) -> Iterator[Finding]:
 def find_in_a_report(case: Case) -> Iterator[Finding]:
     failure = case.run.failure
     if failure and not any(each.severity == "error" for each in case.found):
+        is_explained = bool(case.run.observed(Explanation))
+        cause, advice = ("", "") if is_explained else likely_cause(case.run)
+        evidence = re.sub(r"^frame #\d+: .*\n?", "", failure.traceback, flags=re.MULTILINE)
         finding = Finding(
             severity="error",
-            message=f"The report quotes {gist(failure)}",
-            evidence=re.sub(r"^frame #\d+: .*\n?", "", failure.traceback, flags=re.MULTILINE),
+            message=f"{cause} The report quotes {gist(failure)}".strip(),
+            remedy=advice,
+            evidence=evidence if "\n" in evidence else "",
         )
         finding = with_its_cause(case.at_line(finding, failure.location), case.run)
         message = finding.message.removesuffix(f" The report quotes {failure.type}.")

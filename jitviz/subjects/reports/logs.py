@@ -15,17 +15,24 @@ from jitviz.record.quotation import QuotedRecompile
 from jitviz.subjects.reports.tracebacks import frames_in
 from jitviz.worker.compile.guard_text import read_guard
 
-_RECOMPILING = re.compile(r"Recompiling function (\S+) in (.+?):(\d+)")
+_RECOMPILING = re.compile(r"Recompiling function (\S+) in (.+?)(?::(\d+)|', |$)", re.MULTILINE)
 _LIMIT = re.compile(r"hit config\.\w+_limit \((\d+)\)")
 _FUNCTION = re.compile(r"function: +'(.+?)' \((.+):(\d+)\)")
-_GUARD = re.compile(r"(?m)^\s*(?:- |last reason: |reasons: +)(?:\d+/\d+: )?(?!User stack| )(.+)")
+_GUARD = re.compile(
+    r"(?m)(?:^\s*(?:- |last reason: |reasons: +)|guard failure: )(?:\d+/\d+: )?(?!User stack| )"
+    r'(.+?)(?:"\))?$'  # the oldest logs print a tuple
+)
+_RESUMED = re.compile(r"torch_dynamo_resume_in_(\w+)_at_\d+")
 _VARIABLE = re.compile(r"(?<![\w.])(?!(?:tensor|not|expected|type|of) )[A-Za-z_]\w*\b(?!\()")
 _COMMENT = re.compile(r"# (?:(.+?) +# )?(\S+):(\d+) in ")
 _BREAK = re.compile(
     r"Graph break in user code at (.+):(\d+)|Graph break(?::| from) (?!from user)(.+)"
+    r"""|^\s*Break Reason \d+:|\breason=(['"]).*, user_stack="""  # as explain() prints it
 )
+_FRAME_SUMMARY = re.compile(r"<FrameSummary file (.+?), line (\d+) in ([\w<>]+)>")
 _BEFORE_THE_REASON = re.compile(
-    r"^\s*(Graph [Bb]reak( from|:| Reason:)|Reason:) *(Unsupported: |Encountered graph .*)?"
+    r"^\s*(Graph [Bb]reak( from|:| Reason:)|(Break Reason \d+:\s*)?Reason:|reason=.) *"
+    r"(Unsupported: |Encountered graph .*)?"
 )
 _NAME = r"((?:\(anonymous namespace\)::|\w+::)+~?\w+)"
 # A line of C++ source has such names too, but no frame's number and no place.
@@ -44,7 +51,7 @@ class Entry(NamedTuple):
 def entries_in(lines: Sequence[str]) -> list[Entry]:
     """Each recompilation, limit and graph break, up to the next one or to the prose after it."""
     heads = (_RECOMPILING, _LIMIT, _BREAK)
-    starts = [at for at, line in enumerate(lines) if any(h.search(line[:400]) for h in heads)]
+    starts = [at for at, line in enumerate(lines) if any(h.search(line[:2000]) for h in heads)]
     found = []
     for start, following in zip(starts, [*starts[1:], len(lines)], strict=False):
         ends = (
@@ -69,8 +76,8 @@ def recompiles_in(entries: Sequence[Entry]) -> Iterator[QuotedRecompile]:
         guard, limit = _GUARD.search(entry.text), _LIMIT.search(entry.text)
         if function and not _BREAK.search(entry.text):
             yield QuotedRecompile(
-                function=function[1],
-                site=Site(function[2], int(function[3])),
+                function=_RESUMED.sub(r"\1", function[1]),
+                site=Site(function[2], int(function[3] or 0)),
                 change=_change(guard[1]) if guard else None,
                 limit=int(limit[1]) if limit else None,
             )
@@ -106,6 +113,8 @@ def breaks_in(entries: Sequence[Entry]) -> Iterator[Break]:
             continue
         # In an older log, the first frame is on the line of the reason.
         text = re.sub(r"from user code at:? *", "\n", entry.text)
+        text = _FRAME_SUMMARY.sub(r'\n  File "\1", line \2, in \3\n\n', text)
+        text = re.sub(r"""['"], user_stack=\[""", "", text)
         stack = [frame.site for frame in frames_in(text.rpartition("User code traceback")[2])]
         stack = stack or (
             [Site(head[1], int(head[2]), "", is_installed(head[1]))] if head[1] else []

@@ -30,7 +30,10 @@ _STAGES = (
         "export",
         "",
     ),
-    (r"torch/_?export/|\bexport\.export\b|(?<!onnx\.)(?<!def )\bexport\(", "export", "export"),
+    (r"Exporting the operator |No ONNX function found", "export", "torch.onnx.export"),
+    (r"torch/_?export/|\bexport\.export\b|model with torch\.export", "export", "export"),
+    # The ONNX exporter and many scripts have an `export` of their own.
+    (r"(?s)\A(?!.*(torch[./]|\.)(onnx|jit)\b).*(?<!def )\bexport\(", "export", "export"),
     (r"UserError: Constraints violated|`dynamic_shapes`", "export", "export"),
     (r"torch[./]_(dynamo|inductor|functorch)|TORCHDYNAMO_VERBOSE", "compile", ""),
     (r"TorchScript interpreter|Declaration: forward\(|_get_method\(", "torchscript", ""),
@@ -40,6 +43,7 @@ _STAGES = (
     (r"\bjit\.trace|torch/jit/_trace|[Tt]racer|Tracing failed", "torchscript", "trace"),
     (r"\bjit\.save\(|_c\.save\(|Could not export Python function", "torchscript", "save"),
     (r"\bjit\.script\b|torch/jit/(_recursive|frontend)", "torchscript", "script"),
+    (r"torch[./]onnx\b", "export", "torch.onnx.export"),
 )
 """What an error shows of where it was raised: the front end, and the build or else a call."""
 _DIED = re.compile(r"Segmentation fault|SIG(SEGV|ABRT|FPE|BUS|ILL)|core dumped|[Ss]egfault")

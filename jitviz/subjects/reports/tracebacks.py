@@ -12,10 +12,14 @@ from jitviz.record.graph import Site
 UNNAMED = "<quoted>"
 """The file of an excerpt whose heading was cut off."""
 _DECORATION = re.compile(
-    r"\x1b\[[0-9;]*m|^(?:> ?(?!>))?(?:(?:\[rank\d+\]:)+ ?|E   (?=.))?"
-    r"(?:(?:[VIWE]\d{4} [\d:.]+ \d+ \S+:\d+\]|\[\d{4}-[\d :,-]+\])"
+    r"^(?:> ?(?!>))?"
+    # A launcher's rank, process or time, or pytest's mark.
+    r"(?:(?:\[(?:[a-z]+\d+|\d[\d:., T-]+)\]:|\([\w ]+ pid=\d+\))+ ?|E   (?=.))?"
+    # A logger's level, time and place, of which people cut off the beginning.
+    r"(?:(?:(?:[VIWE]\d{4} [\d:.]+ \d+ |[A-Z]+ [\d-]+ [\d:]+ )?\S+\.py:\d+\]|\[\d{4}-[\d :,-]+\])"
     r"(?: \[[\d/_!]+\])?(?: \S+: \[[A-Z]+\]| \[__\w+\])? ?)?"
 )
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LINK = re.compile(r"\[([^\[\]]+)\]\((?:https?|vscode[\w-]*):\S+\)")
 _IN_THE_INTERPRETER = "The following operation failed in the TorchScript interpreter"
 _START = re.compile(r"\s*(?:\w+ +)?Traceback \(most recent call last\)")
@@ -30,6 +34,7 @@ _STILL_TORCHS = re.compile(
     r"|from user code|Suggested fixes|Set TORCH|For (more|C\+\+|extended)|Caused by|consider using"
     r"|Potential framework|User Stack|While executing|Original traceback|Specializations"
     r"|.*<--- HERE|\S+\(\d+\): \w|at \S+:\d+|[\w:.]+\(.*\) -> |Expected a value|ERROR: "
+    r"|## Exception summary|<class '"
 )
 _PLACE = re.compile(r'^(?: *Serialized)? *File "(.+)", line (\d+)(?:, in (.*))?$')
 _TRACED_PLACE = re.compile(r"^\s*(\S+\.py|<.+>)\((\d+)\): (\S+)$")
@@ -41,6 +46,7 @@ _IPYTHON_PLACE = re.compile(
 )
 _UNDERLINE = re.compile(r" *~+(\.\.\. )?( *<--- HERE)?$")
 _CALLED = re.compile(r"'([\w.]+)' is being compiled since it was called from '([\w.]+)'")
+_ONNX_WRAPPERS = ("TorchExportError", "ConversionError")
 _HERE = "<--- HERE"
 _CONTEXT = 3
 
@@ -67,7 +73,8 @@ class Traceback(NamedTuple):
 
 def undecorated(line: str) -> str:
     """Without colours, links and backticks, or what a logger, a launcher or pytest adds."""
-    line = _LINK.sub(r"\1", _DECORATION.sub("", line.replace("\xa0", " "))).rstrip()
+    line = _DECORATION.sub("", _COLOUR.sub("", line).replace("\xa0", " "))
+    line = _LINK.sub(r"\1", line).rstrip()
     if line.count("`") == 1 or re.fullmatch(r"`[^`]+`", line):  # code across lines, or a whole one
         line = line.removeprefix("`").removesuffix("`")
     # A C++ caller or a server prints torch's message after words of its own.
@@ -76,8 +83,8 @@ def undecorated(line: str) -> str:
 
 
 def tracebacks_in(lines: Sequence[str], in_a_fence: Collection[int]) -> Iterator[Traceback]:
-    """Of a chain of exceptions, the last one, over the lines of all."""
-    at, chain = 0, None
+    """Of a chain of exceptions, the last, or the one that it only wraps, over the lines of all."""
+    at, first = 0, None
     while at < len(lines):
         if not (_START.match(lines[at]) or _PLACE.match(lines[at]) or _is_an_error(lines[at])):
             at += 1
@@ -91,10 +98,12 @@ def tracebacks_in(lines: Sequence[str], in_a_fence: Collection[int]) -> Iterator
             continue
         stop = _end_of_message(lines, said, in_a_fence)
         message = _with_headings("\n".join([error[2] or "", *lines[said + 1 : stop]]).rstrip())
-        start = at if chain is None else chain
-        chain = start if stop < len(lines) and _CHAINED.match(lines[stop]) else None
-        if chain is None:
-            yield Traceback(range(start, stop), _as_pythons(lines[at:said]), error[1], message)
+        last = Traceback(range(at, stop), _as_pythons(lines[at:said]), error[1], message)
+        first = first or last
+        if not (stop < len(lines) and _CHAINED.match(lines[stop])):
+            telling = first if last.type.endswith(_ONNX_WRAPPERS) else last
+            yield telling._replace(lines=range(first.lines.start, stop))
+            first = None
         at = stop
 
 

@@ -166,7 +166,8 @@ function render({ model, el }) {
     if (!state.settings) return;
     root.classList.toggle("jv-unrun", !state.hasResults);
     root.classList.toggle("jv-untimed", !state.hasPlot);
-    part(".jv-settings").hidden = part(".jv-texts").hidden = state.isChecked;
+    part(".jv-settings").hidden = part(".jv-texts").hidden = state.isChecked || state.isQuoted;
+    part(".jv-runs").hidden = button("diagnose").hidden = button("profile").hidden = state.isQuoted;
     part(".jv-received").hidden = !state.received;
     part(".jv-received p").textContent = state.received?.words ?? "";
     root.dataset.state = state.running ? "running" : "idle";

@@ -47,7 +47,9 @@ _WRAPPED = re.compile(
 _TOOLCHAIN = re.compile(
     r"InvalidCxxCompiler|Compiler: \w+ is not found|TritonMissing|working triton installation"
     r"|(ImportError|ModuleNotFoundError): .*triton|Failed to find C compiler|Python\.h: No such"
+    r"|kernel image is (invalid|available)|libcuda\.so|unsupported toolchain|Unsupported \.version"
 )
+_DRIVER = re.compile(r"kernel image|libcuda\.so|unsupported toolchain|Unsupported \.version")
 _ADVERT = re.compile(
     r"\n+(Set TORCHDYNAMO_VERBOSE|from user code:| *For more details about|For more information).*",
     re.DOTALL,
@@ -113,11 +115,12 @@ def _in_a_call(case: Case, error: CallError, call: Call) -> Finding:
         operator = next((each.operator for each in case.run.observed(FaultyStage)), "")
         what = f"`{operator}` in" if operator else "the graph of"
         message = f"{sentence(stage)} cannot compile {what} {call.callable}: {gist}."
-        is_the_toolchain = _TOOLCHAIN.search(said)
+        advice = _for_the_backend(said, case.run.is_quoted)
+    elif error.type == "InternalTorchDynamoError":
+        message = f"Dynamo's own code raises while it traces {call.callable}: {gist}."
         advice = (
-            "Install a C++ compiler, or for a GPU the release of Triton that this torch requires."
-            if is_the_toolchain
-            else "Leave that part out with torch.compiler.disable, and report it to torch."
+            "If eager mode returns, that is a bug of torch's. Try a later release, or leave this "
+            "line out with torch.compiler.disable."
         )
     elif error.is_unsupported and not wrapped:
         construct = breaks.construct_of(error.kind, error.said, site)
@@ -148,6 +151,24 @@ def _in_a_call(case: Case, error: CallError, call: Call) -> Finding:
         calls=(call.key,),
     )
     return findings.placed(case, finding, site, call)
+
+
+def _for_the_backend(said: str, is_quoted: bool) -> str:
+    if _DRIVER.search(said):
+        return (
+            "That points to the machine, and not to the model. Check that the CUDA driver is "
+            "found, and that this torch and its Triton were built for that driver and GPU."
+        )
+    if _TOOLCHAIN.search(said):
+        return (
+            "Install a C++ compiler, or for a GPU the release of Triton that this torch requires."
+        )
+    if is_quoted:
+        return (
+            'If it works with backend="aot_eager", the fault is in the backend or its '
+            "installation. Try a later torch, or leave that part out with torch.compiler.disable."
+        )
+    return "Leave that part out with torch.compiler.disable, and report it to torch."
 
 
 def _afterwards(case: Case, known: KnownError, failure: Failure) -> Finding:

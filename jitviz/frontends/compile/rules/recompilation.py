@@ -38,6 +38,7 @@ from jitviz.patches.candidates import Candidate
 from jitviz.patches.draft import Draft
 from jitviz.record.compilation import Unwatched
 from jitviz.record.finding import Finding
+from jitviz.record.quotation import QuotedRecompile
 from jitviz.record.run import Run
 from jitviz.rules.case import Case
 from jitviz.rules.rule import Rule
@@ -84,6 +85,14 @@ def find_in_a_report(case: Case) -> Iterator[Finding]:
             evidence=group.change.guard,
         )
         yield quoted.placed(case, finding, group)
+    logged = case.run.observed(QuotedRecompile)
+    if logged and not any(each.change or each.limit for each in logged):
+        finding = Finding(
+            severity="warning",
+            message=f"{logged[0].function} is recompiled, and the quoted lines do not say why.",
+            remedy=quoted.LOG_THE_GUARDS,
+        )
+        yield case.at_line(finding, logged[0].site if logged[0].site.line else None)
 
 
 def _started_anew(case: Case) -> Iterator[Finding]:

@@ -11,14 +11,14 @@ from jitviz.patches.candidates import Candidate
 from jitviz.patches.source import Source
 from jitviz.record.run import Run
 
-_LATER_OPSET = re.compile(r"added in version (\d+)")
+LATER_OPSET = re.compile(r"added in version (\d+)")
 
 
 def other_translations(source: Source, call: ast.Call, run: Run) -> Iterator[Candidate]:
     if not source.dotted(call.func).endswith("onnx.export"):
         return
     error = open_error(run)
-    if later := error and _LATER_OPSET.search(error.failure.message):
+    if later := error and LATER_OPSET.search(error.failure.message):
         yield Candidate(
             reason=f"opset {later[1]}",
             edits=[source.with_keyword(call, "opset_version", later[1])],

@@ -35,14 +35,17 @@ from jitviz.rules.case import Case
 from jitviz.rules.rule import Rule
 
 _HAS_NO_FORM = ("DispatchError", "UnsupportedOperatorError")
+_NAMED = re.compile(
+    r"Exporting the operator '?([\w:]+)'? to|No ONNX function found for <OpOverload\(op='([\w.]+)'"
+)
+_REWRITE = "Write it with other operators, or leave that step outside the exported model."
 
 
 def find(case: Case) -> Iterator[Finding]:
     if (error := _error_of(case.run)) is None:
         return
     failure = error.failure
-    operator = re.sub(r"^aten::", "", error.facts["operator"])
-    operator = re.sub(r"^(linalg|fft|special)_", r"\1.", operator)
+    operator = _in_python(error.facts["operator"])
     opset = re.search(r"opset version \d+", failure.message)
     message = (
         f"ONNX has no form of `{operator}`{f' in {opset[0]}' if opset else ''}."
@@ -52,15 +55,42 @@ def find(case: Case) -> Iterator[Finding]:
     finding = Finding(
         severity="error",
         message=message + (" The script caught that error." if error.is_caught else ""),
-        remedy="Write it with other operators, or leave that step outside the exported model.",
+        remedy=_REWRITE,
         evidence=f"{failure.type}: {failure.message.strip()[:600]}",
     )
     stack = [Site(*row) for row in error.facts["stack"]]
     yield case.at_line(finding, case.own_site(stack) or failure.location)
 
 
+def find_in_a_report(case: Case) -> Iterator[Finding]:
+    """The report's torch may be old, and its traceback seldom has the model's line."""
+    failure = case.run.failure
+    if failure is None or (named := _NAMED.search(failure.message)) is None:
+        return
+    opset = re.search(r"opset version \d+", failure.message)
+    later = onnx.LATER_OPSET.search(failure.message)
+    finding = Finding(
+        severity="error",
+        message=(
+            "The ONNX exporter of that torch has no translation for "
+            f"`{_in_python(named[1] or named[2])}`{f' in {opset[0]}' if opset else ''}."
+        ),
+        remedy=f"Export with opset_version={later[1]}."
+        if later
+        else f"{_REWRITE} A later torch may have one. With the script, jitviz finds its line.",
+        evidence=f"{failure.type}: {failure.message.strip()[:600]}",
+    )
+    yield case.at_line(finding, failure.location)
+
+
+def _in_python(operator: str) -> str:
+    return re.sub(r"^(linalg|fft|special)_", r"\1.", re.sub(r"^aten(::|\.)", "", operator))
+
+
 def _error_of(run: Run) -> OpenError | None:
     error = open_error(run)
+    if run.is_quoted:
+        return error if error and _NAMED.search(error.failure.message) else None
     return error if error and error.failure.span and "operator" in error.facts else None
 
 
@@ -71,4 +101,11 @@ def _edits(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:
         yield from onnx.other_translations(*export, case.run)
 
 
-RULE = Rule(find, symptom="error", proof=exports, edits=_edits, explains_errors=True)
+RULE = Rule(
+    find,
+    symptom="error",
+    proof=exports,
+    edits=_edits,
+    explains_errors=True,
+    find_in_a_report=find_in_a_report,
+)

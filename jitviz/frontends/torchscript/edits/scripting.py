@@ -60,6 +60,7 @@ _WHATEVER_THE_TYPES = (
     module_lists.called_from_a_slice,
     variables.undefined,
     wrappers.hidden_by_a_decorator,
+    wrappers.method_as_a_function,
     libraries.replaced,
     constants.global_value,
 )

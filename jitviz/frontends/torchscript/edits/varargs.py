@@ -38,7 +38,8 @@ def in_a_definition(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
         _keywords(spot, given.kwarg.arg) if given.kwarg else ([], []),
     ]
     edits: list[Edit] = []
-    if parts[0] is not None and parts[1] is not None:
+    # A report shows neither the whole function nor what it is given.
+    if parts[0] is not None and parts[1] is not None and not spot.problem.evidence.run.is_quoted:
         own = [
             (each, source.text[source.range_of(each)[0] : source.range_of(default or each)[1]])
             for each, default in parameters_of(function)

@@ -63,6 +63,15 @@ def not_compiled_along(problem: Problem, match: re.Match[str]) -> Iterator[Candi
     )
 
 
+@when(r"'(RecursiveScriptModule|TopLevelTracedModule)' object has no attribute 'forward'")
+def no_forward(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    yield problem.cause(
+        "The compiled module has no forward. The report does not show why.",
+        "If its class defines `__call__`, name that forward. Else look for @torch.jit.ignore on "
+        "forward, or call the method that was compiled.",
+    )
+
+
 @when(r"Tracing failed sanity checks.*Graphs differed across invocations")
 def two_traces(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     yield problem.cause(
@@ -124,5 +133,6 @@ ENTRIES = (
     function_attribute,
     untyped_container,
     not_compiled_along,
+    no_forward,
     two_traces,
 )

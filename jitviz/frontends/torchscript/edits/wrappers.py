@@ -120,6 +120,16 @@ def hidden_by_a_decorator(spot: Spot, match: re.Match[str]) -> Iterator[Candidat
     )
 
 
+@when(r"'Tensor( \(inferred\))?' object has no attribute or method '(\w+)'")
+def method_as_a_function(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
+    if isinstance(spot.node, ast.Attribute) and ast.unparse(spot.node) == f"self.{match[2]}":
+        yield spot.cause(
+            "This method is scripted as a plain function, so `self` is taken for a Tensor.",
+            "Script the module, as in `torch.jit.script(Model())`, and put no "
+            "@torch.jit.script on its methods.",
+        )
+
+
 def static_forward(problem: Problem) -> list[Candidate]:
     """TorchScript gives the first parameter the module, whatever the decorator says."""
     found = []
