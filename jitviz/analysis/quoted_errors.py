@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from jitviz.analysis.lacks import lack_in
+from jitviz.analysis.model_errors import common_cause
 from jitviz.record.quotation import QuotedError
 from jitviz.record.run import Run
 
@@ -14,6 +15,7 @@ _MISSING_NAME = re.compile(
 _OF_CPP = re.compile(
     r"INTERNAL ASSERT FAILED|_M_range_check|map::at|_Map_base::at|bad[_ ]optional[_ ]access"
 )
+_UNKNOWN = "The text shows no more. With the script, jitviz can tell if compiling is at fault."
 
 
 def likely_cause(run: Run) -> tuple[str, str]:
@@ -40,4 +42,4 @@ def likely_cause(run: Run) -> tuple[str, str]:
             "a bug of torch's.",
             "Try a later release. With the script, jitviz can look for the line that sets it off.",
         )
-    return "", lack_in(run) or "jitviz cannot tell the cause from this text alone."
+    return common_cause(said.partition("\n")[0]) or ("", lack_in(run) or _UNKNOWN)

@@ -235,6 +235,7 @@ def test_a_quoted_result_is_saved_and_exported(script, tmp_path, name):
 def test_a_traceback_in_a_cell_opens_the_workbench_with_its_edit_as_text():
     bench = run_cell("", LIMITS.replace(".max", ".max - len('<i>')"), {})
     found = bench.investigation
+    assert bench._panel._state["isQuoted"] and "read from" in bench._panel._state["status"]
     bench.close()
     for page in (findings_html(found._record, 0), found._repr_html_()):
         assert "The edit, which was not run" in page and "&lt;i&gt;" in page and "<i>'" not in page

@@ -76,6 +76,9 @@ _FREE_THE_SIZE = (
     "Take the size from x.shape, with no len(), int(), number or Python loop. If it must be fixed, "
     "leave it out of dynamic_shapes."
 )
+_AN_EXPORT = re.compile(r"\bexport(_for_training)?\(")
+# A condition is a comparison. So these tell int(x) from a branch on the same line.
+_A_NUMBER = re.compile(r"extract specialized integer|data-dependent expression z?uf?\d+ \(")
 _BRANCH = re.compile(r"\b(if|elif|while|assert)\b")
 
 
@@ -183,7 +186,7 @@ def problem_of(case: Case, error: OpenError) -> Problem:
             return Problem(cause.format(name), advice, site, "".join(kind), name=name)
     if _ON_DATA.search(failure.type + said):
         inner = next(iter(facts.whole_stack), None)
-        if case.run.is_quoted and (site is None or (site == export and inner in (None, site))):
+        if case.run.is_quoted and (site is None or _AN_EXPORT.search(site.text)):
             return Problem(
                 "The model needs a tensor's values, for a branch or a size, and they are not "
                 "known during an export. The report does not show the line.",
@@ -198,7 +201,7 @@ def problem_of(case: Case, error: OpenError) -> Problem:
                 "",
                 site,
             )
-        if site and _BRANCH.search(site.text):
+        if site and _BRANCH.search(site.text) and not _A_NUMBER.search(said):
             return Problem(
                 "A Python branch depends on a tensor's value, and an exported program has no "
                 "Python to decide it.",

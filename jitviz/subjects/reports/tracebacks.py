@@ -14,7 +14,7 @@ UNNAMED = "<quoted>"
 _DECORATION = re.compile(
     r"^(?:> ?(?!>))?"
     # A launcher's rank, process or time, or pytest's mark.
-    r"(?:(?:\[(?:[a-z]+\d+|\d[\d:., T-]+)\]:|\([\w ]+ pid=\d+\))+ ?|E   (?=.))?"
+    r"(?:(?:\[(?:[a-z]+\d+|\d[\d:., T-]+)\]:|\([\w ]+ pid=\d+\) ?)+ ?|E   (?=.))?"
     # A logger's level, time and place, of which people cut off the beginning.
     r"(?:(?:(?:[VIWE]\d{4} [\d:.]+ \d+ |[A-Z]+ [\d-]+ [\d:]+ )?\S+\.py:\d+\]|\[\d{4}-[\d :,-]+\])"
     r"(?: \[[\d/_!]+\])?(?: \S+: \[[A-Z]+\]| \[__\w+\])? ?)?"
@@ -24,7 +24,8 @@ _LINK = re.compile(r"\[([^\[\]]+)\]\((?:https?|vscode[\w-]*):\S+\)")
 _IN_THE_INTERPRETER = "The following operation failed in the TorchScript interpreter"
 _START = re.compile(r"\s*(?:\w+ +)?Traceback \(most recent call last\)")
 _EXCEPTION = re.compile(
-    r"\s*((?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception)|torch\.[\w.]+\.[A-Z][a-z]\w+"
+    r"\s*((?:\w+\.)*(?:_?[A-Z]\w*)?(?:Error|Exception)"
+    r"|(?!torch\.nn\.)(?:torch|triton|onnx\w*)\.[\w.]+\._?[A-Z][a-z]\w+"
     r"|Unsupported|BackendCompilerFailed|GuardOnDataDependentSymNode)(?:: ?(.*)|$)"
 )
 _CHAINED = re.compile(r"\s*(During handling of the above|The above exception was the direct)")
@@ -101,8 +102,9 @@ def tracebacks_in(lines: Sequence[str], in_a_fence: Collection[int]) -> Iterator
         last = Traceback(range(at, stop), _as_pythons(lines[at:said]), error[1], message)
         first = first or last
         if not (stop < len(lines) and _CHAINED.match(lines[stop])):
-            telling = first if last.type.endswith(_ONNX_WRAPPERS) else last
-            yield telling._replace(lines=range(first.lines.start, stop))
+            if first is not last and last.type.endswith(_ONNX_WRAPPERS):
+                last = first._replace(stack=f"{last.stack}\n{first.stack}")
+            yield last._replace(lines=range(first.lines.start, stop))
             first = None
         at = stop
 

@@ -24,6 +24,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
+from jitviz.analysis.model_errors import common_cause
 from jitviz.frontends.compile import breaks, findings, known_errors, quoted
 from jitviz.frontends.compile.edits.keywords import giving_up, keyword
 from jitviz.frontends.compile.findings import CallError
@@ -133,6 +134,9 @@ def _in_a_call(case: Case, error: CallError, call: Call) -> Finding:
             else f"Dynamo cannot compile {call.callable}: {gist}."
         )
         advice = construct.advice or "Leave fullgraph out."
+    elif case.run.is_quoted and (common := common_cause(gist)):
+        message = f"Tracing {call.callable} raises {gist}. {common[0]}"
+        advice = f"See first if it raises uncompiled too. {common[1]}"
     else:
         message = f"Tracing {call.callable} raises {gist}."
         advice = (

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from typing import ClassVar
 
+from jitviz.analysis.model_errors import common_cause
 from jitviz.frontends.torchscript.edits.build_calls import build_call, in_mode
 from jitviz.frontends.torchscript.edits.messages import complaint_in
 from jitviz.frontends.torchscript.edits.problem import Problem
@@ -13,40 +13,6 @@ from jitviz.patches.candidates import Candidate
 from jitviz.record.observation import ErrorReport
 
 _TOO = "Eager mode fails here too, so TorchScript is not at fault."
-_COMMON = (
-    (
-        r"aten::(add|mul|cat)\S*' with arguments from the 'Quantized",
-        "Quantized tensors have no kernel for this operator.",
-        "Make a torch.ao.nn.quantized.FloatFunctional in `__init__`, and use its add, mul or cat.",
-    ),
-    (
-        r"'quantized::\S+' with arguments from the 'CPU'",
-        "A quantized layer is given a float tensor.",
-        "Pass the input through a QuantStub before the model is converted.",
-    ),
-    (
-        r"from the 'Quantized",
-        "A float layer is given a quantized tensor.",
-        "Pass it through a DeQuantStub first.",
-    ),
-    (
-        r"shapes cannot be multiplied|to have \d+ channels|must match the size|is invalid for "
-        r"input of size|Expected \dD",
-        "The input does not have the shape that this layer expects.",
-        "Compare the input's shape with the sizes that the layers were built with.",
-    ),
-    (
-        r"same dtype|scalar type|Input type \(",
-        "Two tensors have different dtypes or devices.",
-        "Convert the input to the model's dtype and device.",
-    ),
-    (r"same device", "Two tensors are on different devices.", "Register the tensor as a buffer."),
-    (
-        r"index out of range",
-        "An index is beyond the table.",
-        "Give inputs below the embedding's size.",
-    ),
-)
 
 
 @dataclass(frozen=True)
@@ -80,11 +46,12 @@ def fails_in_eager_too(problem: Problem) -> list[Candidate]:
                 changes_outputs=True,
             )
         ]
-    known = (each[1:] for each in _COMMON if re.search(each[0], said))
+    known = common_cause(said)
     if error is None:  # a report has no eager run, and these words are true without one
-        causes = [(problem.raised_at or problem).cause(*words) for words in known]
-        return causes[:1] if problem.evidence.run.is_quoted else []
-    reason, advice = next(
-        known, (f"It raises {error.type}: {complaint_in(said)}.", "Mend it in Python first.")
+        is_quoted = problem.evidence.run.is_quoted
+        return [(problem.raised_at or problem).cause(*known)] if known and is_quoted else []
+    reason, advice = known or (
+        f"It raises {error.type}: {complaint_in(said)}.",
+        "Mend it in Python first.",
     )
     return [(problem.raised_at or problem).cause(lead + reason, advice)]
