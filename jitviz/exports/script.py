@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from packaging.version import Version
 
 from jitviz.common.source_text import FIRST_TORCH_WITH_NUMPY_2, HEADER, imports_in, parsed
+from jitviz.environments.pins import setuptools_for
 from jitviz.exports.edited_files import EditedFiles, edited_files
 from jitviz.exports.own_files import code_for_script
 from jitviz.exports.reproduction import Reproduction, comment, plain_word
@@ -30,15 +31,15 @@ def script_text(about: Reproduction, embeds_files: bool = True) -> str:
     """The exported script. Without `embeds_files`, its modules and data must lie beside it."""
     edited, script = edited_files(about), about.bundle.dependencies.script
     texts = dict(edited.texts)
-    for name in edited.timers.keys() - {script}:
+    for name in edited.helpers.keys() - {script}:
         opening, rest = _opening_of(texts[name])
-        texts[name] = _joined(opening, edited.timers[name], f"\n{rest}")
+        texts[name] = _joined(opening, edited.helpers[name], f"\n{rest}")
     opening, rest = _opening_of(HEADER.sub("", texts[script], count=1).lstrip("\n"))
     early, rest = _split(rest, lambda at, statement: _may_import_torch(statement))
     surroundings = _surroundings(about, texts, embeds_files)
-    timer = edited.timers.get(script, "")
-    parts = opening, surroundings, early, _conditions(about, edited), timer
-    return _joined(_header(about, edited), *parts, f"\n{rest}" if timer else rest)
+    helpers = edited.helpers.get(script, "")
+    parts = opening, surroundings, early, _conditions(about, edited), helpers
+    return _joined(_header(about, edited), *parts, f"\n{rest}" if helpers else rest)
 
 
 def shortcomings(about: Reproduction, edited: EditedFiles | None = None) -> list[str]:
@@ -71,6 +72,8 @@ def _header(about: Reproduction, edited: EditedFiles) -> str:
     needs = [f"torch=={torch}" if torch else "torch", *about.bundle.dependencies.packages]
     if not any(re.match(r"(?i)numpy\b(?![-.])", each) for each in needs):
         needs.append("numpy<2" if torch and torch < _FIRST_WITH_NUMPY_2 else "numpy")
+    if torch and "compile" in about.run.frontends and not any("setuptools" in n for n in needs):
+        needs += setuptools_for(torch)
     sentences = [
         f"A reproduction of {about.name}, from a run on {about.ran_on}.",
         *([f"It is patched: {patch.title}.", *patch.costs] if patch else []),
@@ -111,6 +114,7 @@ def _surroundings(about: Reproduction, texts: Mapping[str, str], embeds_files: b
         arguments=list(about.bundle.record.subject.arguments),
         files=code_for_script(about, texts, embeds_files),
         script="" if about.is_model else about.bundle.dependencies.script,
+        package=about.bundle.dependencies.module.rpartition(".")[0],
     )
 
 

@@ -52,11 +52,7 @@ class Routes:
         taken = [v for v in variations if "result" in (varied.get(v.label) or ())]
         # torch fixes any size that is 1.
         self._examples = [*(v.of(self._first) for v in taken if v.label == "batch 2"), self._first]
-        shapes = [_shapes_of(v.of(self._first)) for v in taken if v.kind in ("batch", "size")]
-        self.varying = [
-            [axis for axis, size in enumerate(shape) if any(s[at][axis] != size for s in shapes)]
-            for at, shape in enumerate(_shapes_of(self._first))
-        ]
+        self.varying = _axes_changed_by(taken, self._first)
         """For each input tensor, the axes on which the model has taken another size."""
 
     def attempts(self, is_for_onnx: bool) -> Iterator[Attempt]:
@@ -87,10 +83,16 @@ class Routes:
         model, source = self.torchscript, self._subject.source
         examples = [(*args, *kwargs.values()) for args, kwargs in self._examples if model]
         models = [model] if model else []
-        if is_for_onnx and source is not None and not self._branches()[0]:
+        on_sizes = source is not None and (is_for_onnx or self._is_traced()) and self._branches()[0]
+        has_a_branch = any(each["what"] == obstacles.BRANCH for each in self._found)
+        if is_for_onnx and source is not None and not (has_a_branch or any(self._branches())):
             models.append(copy_sharing_parameters(source))  # which that exporter traces
         batch = [[axis for axis in axes if axis == 0] for axes in self.varying]
         choices = [self.varying, batch, [[] for _ in batch]] if is_for_onnx else []
+        if on_sizes and self._is_traced():  # no made-up size need take the other side
+            self.why_fixed = "the trace keeps one side of a Python branch on a size"
+            self._found.append({"what": self.why_fixed, "module": None, "site": None})
+            examples, choices = [], choices[-1:]
         older = [
             Attempt(OLDER_EXPORTER, functools.partial(tuple, (own, axes)))
             for at, axes in enumerate(choices)
@@ -107,6 +109,13 @@ class Routes:
             self.why_fixed = "torch's converter takes only a loop of a fixed length"
             for args in examples:
                 yield Attempt(CONVERTER, functools.partial(self._converted, args, True))
+
+    def _is_traced(self) -> bool:
+        """A file does not say, but only a scripted model has branches of its own."""
+        if self.torchscript is None or self.torchscript is not self._subject.torchscript:
+            return False
+        graph = nodes.inlined_graph(self.torchscript, "forward")
+        return self._subject.is_a_trace and not graph.findAllNodes("prim::If")
 
     def _branches(self) -> tuple[int, list[Any]]:
         return branches_in(Call(self._subject.source, "forward", *self._first))
@@ -141,6 +150,14 @@ class Routes:
         if fixes_loops:
             _fix_loops(converter.ts_graph, (*args, *converter.params))
         return converter.convert()
+
+
+def _axes_changed_by(variations: list[unlike.Variation], inputs: Any) -> list[list[int]]:
+    shapes = [_shapes_of(v.of(inputs)) for v in variations if v.kind in ("batch", "size")]
+    return [
+        [axis for axis, size in enumerate(shape) if any(s[at][axis] != size for s in shapes)]
+        for at, shape in enumerate(_shapes_of(inputs))
+    ]
 
 
 def _shapes_of(inputs: Any) -> list[Any]:
