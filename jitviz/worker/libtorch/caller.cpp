@@ -3,7 +3,6 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <c10/core/InferenceMode.h>
-#include <poll.h>
 #include <torch/csrc/jit/codegen/fuser/interface.h>
 #include <torch/csrc/jit/passes/tensorexpr_fuser.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
@@ -95,24 +94,24 @@ static IValue call(const Request& request) {
   c10::InferenceMode inference(grad == "inference_mode");
   at::AutoGradMode autograd(grad == "enabled");
   const bool uses_cuda = request.at("uses_cuda").toBool();
+  std::vector<int64_t> nanoseconds;
+  IValue result;
+  const size_t most = request.at("most_calls").toInt();
+  const auto until = Clock::now() + std::chrono::milliseconds(100);
   if (uses_cuda) torch::cuda::synchronize();
-  auto started = Clock::now();
-  IValue result = method(std::move(args), kwargs);
-  if (uses_cuda) torch::cuda::synchronize();
-  int64_t nanoseconds = std::chrono::nanoseconds(Clock::now() - started).count();
+  do {
+    result = IValue();
+    auto started = Clock::now();
+    result = method(args, kwargs);
+    if (uses_cuda) torch::cuda::synchronize();
+    nanoseconds.push_back(std::chrono::nanoseconds(Clock::now() - started).count());
+  } while (nanoseconds.size() < most && Clock::now() < until);
   return c10::ivalue::Tuple::create(nanoseconds, request.at("sends_result").toBool() ? result : IValue());
-}
-
-// A core that has slept is slow for a while, which a server's loop of calls would not be.
-static void stay_awake(FILE* requests) {
-  pollfd waiting{fileno(requests), POLLIN, 0};
-  for (auto until = Clock::now() + std::chrono::milliseconds(20); Clock::now() < until;)
-    if (poll(&waiting, 1, 0)) return;
 }
 
 int main(int, char** argv) {
   FILE *requests = fdopen(atoi(argv[1]), "rb"), *replies = fdopen(atoi(argv[2]), "wb");
-  for (uint64_t size; fread(&size, sizeof size, 1, requests); stay_awake(requests)) {
+  for (uint64_t size; fread(&size, sizeof size, 1, requests);) {
     std::vector<char> message(size);
     if (fread(message.data(), 1, size, requests) != size) break;
     try {

@@ -2,6 +2,9 @@
 
 The script gets Python's result, made without the optimizer, so its gradients and its state are what
 they would have been. Before each call, the C++ model gets the attributes that have changed since.
+
+Whatever runs between two calls cools the caches, and would add a third to a short one. So once a
+call is just like the last, the program makes the next ones in a row, and their times wait here.
 """
 
 from __future__ import annotations
@@ -30,6 +33,7 @@ from ..watch import Watcher
 _SIZE = struct.Struct("Q")
 _COMPARED_OF_A_KIND = 12
 _MAX_COMPARED = 96
+_CALLS_IN_A_ROW = 64
 
 
 class LibTorchError(RuntimeError):
@@ -72,6 +76,9 @@ class Caller:
         self._marks: dict[int, dict[str, Any]] = {}
         """By each loaded model's key: what tells whether one of its attributes has changed."""
         self._refusals: dict[int, LibTorchError] = {}
+        self._latest: tuple[Any, Any] = None, None
+        """What tells the latest call from another, and its inputs, which keep that true."""
+        self._times_ahead: list[int] = []
         self._dropped: list[int] = []
         self._calls: dict[Callee, collections.Counter[Any]] = weakref.WeakKeyDictionary()  # type: ignore[assignment]
 
@@ -120,15 +127,25 @@ class Caller:
             raise self._refusals[key]
         assert self._program is not None
         changes = _changes_in(owner, self._marks[key], is_compared)
-        return self._program.ask(
+        switches, inputs = _switches(), (args, kwargs)
+        kind = key, callee.method, switches, [(at, _mark_of(v)) for at, v in values.leaves(inputs)]
+        is_the_same = kind == self._latest[0] and not (changes or is_compared)
+        self._latest = kind, inputs
+        if is_the_same and self._times_ahead:
+            return self._times_ahead.pop(0), None
+        self._times_ahead = []
+        times, result = self._program.ask(
             model=key,
             method=callee.method,
             args=list(_plain(args)),
             kwargs=_plain(kwargs),
             changes=_plain(changes),
             sends_result=is_compared,
-            **_switches(),
+            most_calls=_CALLS_IN_A_ROW if is_the_same else 1,
+            **switches,
         )
+        first, *self._times_ahead = times
+        return first, result
 
     def _load(self, program: _Program, model: Any, owner: Any) -> None:
         try:
@@ -187,7 +204,7 @@ def _changes_in(owner: Any, marks: dict[str, Any], reads_values: bool) -> dict[s
         if not parts and value is not None and not isinstance(value, (list, dict)):
             continue  # a submodule, or an object of a class
         tensors = [part for part in parts if torch.is_tensor(part)]
-        mark = [_version_of(part) if torch.is_tensor(part) else repr(part) for part in parts]
+        mark = list(map(_mark_of, parts))
         old_mark, old_sums = marks.get(path, (None, None))
         sums = values.digest(tensors) if reads_values else old_sums
         if (mark, sums) != (old_mark, old_sums):
@@ -195,9 +212,12 @@ def _changes_in(owner: Any, marks: dict[str, Any], reads_values: bool) -> dict[s
     return changes
 
 
-def _version_of(tensor: Any) -> Any:
-    is_plain = tensor.layout == torch.strided and not tensor.is_inference()
-    return (tensor.data_ptr(), tensor._version, tensor.requires_grad) if is_plain else id(tensor)
+def _mark_of(value: Any) -> Any:
+    if not torch.is_tensor(value):
+        return repr(value)
+    if value.layout != torch.strided or value.is_inference():  # which has no version
+        return id(value)
+    return value.data_ptr(), value.shape, value.stride(), value._version, value.requires_grad
 
 
 def _plain(value: Any) -> Any:

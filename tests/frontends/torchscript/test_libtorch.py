@@ -97,7 +97,8 @@ def test_a_flag_that_cpp_sets_in_vain_is_found_in_a_saved_model(tmp_path):
     x = torch.rand(1, 2, 8, 8)
     torch.jit.trace(torch.nn.ConvTranspose2d(2, 3, 4), x).save(tmp_path / "up.pt")
     settings = Settings(runtime="libtorch", cudnn_benchmark=True)
-    found = jitviz.replay(tmp_path / "up.pt", x, settings=settings)
+    found = jitviz.replay(tmp_path / "up.pt", x, settings=settings, repeat=90)
+    assert len({call.seconds for call in found.runs[0].calls}) > 45  # each has a time of its own
     assert [fault.rule for fault in faults(found)] == ["baked-backend-flag"]
     assert {call.verdict for call in found.runs[0].observed(LibTorchComparison)} == {"equal"}
 
