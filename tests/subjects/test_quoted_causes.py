@@ -126,3 +126,26 @@ def test_arguments_are_not_dropped_from_a_function_whose_body_is_not_quoted(scri
         "                           ~~~~~ <--- HERE\n        y = x + 1",
     )
     assert "takes **more" in found.message and not found.untried_edit
+
+
+def test_a_guard_on_data_is_a_branch_only_on_a_line_that_tests(script):
+    error = "torch._dynamo.exc.UserError: Could not guard on data-dependent expression Eq(u0, 0)"
+    said = first_finding(script, raised(error, ("n.py", "y = x.narrow(0, 0, n)"))).message
+    assert "depends on a tensor's values" in said and "branch" not in said
+
+
+def test_an_error_of_another_package_is_not_blamed_on_torch(script):
+    frames = ("n.py", "model(x)"), ("/env/site-packages/spyglass/hook.py", "f = scope[name]")
+    found = first_finding(script, raised("torch._dynamo.exc.InternalTorchDynamoError: f", *frames))
+    assert "spyglass" in found.message and "bug of torch's" not in found.remedy
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        ("OSError: Can't get source for <function f>.", "Python has none for this code"),
+        ("RuntimeError: Attempted to use List without a contained type.", "a bare `List`"),
+    ],
+)
+def test_what_torchscript_cannot_read_is_explained(script, error, cause):
+    assert cause in first_finding(script, raised(error, ("n.py", "torch.jit.script(net)"))).message

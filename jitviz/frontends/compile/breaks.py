@@ -30,6 +30,14 @@ class Construct(NamedTuple):
     """Whether the break is asked for, or cannot be avoided."""
 
 
+_OF_A_JUMP = (
+    "Data-dependent branching|Data dependent jump|Dynamic control flow is not supported"
+    "|generic_jump TensorVariable"
+)
+_ON_A_NUMBER = Construct(
+    "A decision by a number that depends on a tensor's values, in your code or within an operator,",
+    "Keep the number a tensor, or state what you know of it with torch._check.",
+)
 _KNOWN = {
     r"is a NumPy scalar": Construct(
         "A NumPy scalar, which Dynamo treats as a tensor and not as a number,",
@@ -44,8 +52,7 @@ _KNOWN = {
     r"module: torch\.optim\.|`Optimizer\.": Construct("The optimizer", "", is_expected=True),
     r"skip_frame": Construct("A call of skip_frame()", "", is_expected=True),
     r"Tensor\.backward\(\)": Construct("backward()", "", is_expected=True),
-    r"Data-dependent branching|Data dependent jump|guard on data-dependent expression"
-    r"|Dynamic control flow is not supported|generic_jump TensorVariable": Construct(
+    rf"{_OF_A_JUMP}|guard on data-dependent expression": Construct(
         "A Python branch on a tensor's value",
         "Compute both sides and choose with torch.where, or use torch.cond.",
         is_a_branch=True,
@@ -98,6 +105,9 @@ def construct_of(kind: str, said: str, site: Site | None) -> Construct:
     known = next((each for pattern, each in _KNOWN.items() if re.search(pattern, text)), None)
     if known and known.options == (_SCALARS,) and site and re.match(r"(el)?if\b", site.text):
         return next(each for each in _KNOWN.values() if each.is_a_branch)
+    is_a_test = site and re.search(r"\b(if|elif|while|assert|and|or|not|bool)\b", site.text)
+    if known and known.is_a_branch and not is_a_test and not re.search(_OF_A_JUMP, text):
+        return _ON_A_NUMBER  # an operator may ask the same of a size
     called = explanation and re.search(
         r"(?:builtin|function|method|operator) `([\w.]+?)\.?`", explanation[1]
     )

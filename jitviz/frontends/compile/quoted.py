@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from jitviz.frontends.compile.findings import CallError, options_of
 from jitviz.frontends.compile.recompiles import Recompiles, edits_for
 from jitviz.patches.candidates import Candidate
-from jitviz.patches.draft import Draft
+from jitviz.patches.draft import Draft, package_of
 from jitviz.record.compilation import Compilation, Start
 from jitviz.record.finding import Finding
 from jitviz.record.quotation import QuotedError, QuotedRecompile
@@ -51,6 +51,13 @@ def call_error(run: Run) -> CallError | None:
         stack=tuple(site for site in quoted.stack if not site.in_torch and has_its_own_stack),
         whole_stack=quoted.stack if has_its_own_stack else (),
     )
+
+
+def raiser_in(run: Run) -> str:
+    """The package of the quoted error's innermost frame, unless that is torch's or the user's."""
+    innermost = [site for quoted in run.observed(QuotedError) for site in quoted.stack[:1]]
+    packages = (package_of(site.file) for site in innermost if "-packages" in site.file)
+    return next((name for name in packages if name != "torch"), "")
 
 
 def recompiles_in(run: Run) -> list[tuple[Recompiles, QuotedRecompile | None]]:

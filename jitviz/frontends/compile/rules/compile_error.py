@@ -120,6 +120,9 @@ def _in_a_call(case: Case, error: CallError, call: Call) -> Finding:
         what = f"`{operator}` in" if operator else "the graph of"
         message = f"{sentence(stage)} cannot compile {what} {call.callable}: {gist}."
         advice = _for_the_backend(said, case.run.is_quoted)
+    elif error.type == "InternalTorchDynamoError" and (package := quoted.raiser_in(case.run)):
+        message = f"The package {package} raises while Dynamo traces {call.callable}: {gist}."
+        advice = f"Try it without {package}, or with a release of it that is made for this torch."
     elif error.type == "InternalTorchDynamoError":
         message = f"Dynamo's own code raises while it traces {call.callable}: {gist}."
         advice = (

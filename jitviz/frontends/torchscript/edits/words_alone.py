@@ -96,6 +96,21 @@ def no_model(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     )
 
 
+@when(r"Can't get source for|could not get source code")
+def no_source(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    yield problem.cause(
+        "TorchScript compiles source text, and Python has none for this code, as after exec or in "
+        "a frozen application.",
+        "Put it in a .py file that is there at run time, or trace it.",
+    )
+
+
+@when(r"Attempted to use (\w+) without (?:a )?contained type")
+def bare_container(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    reason = f"An annotation is a bare `{match[1]}`, and TorchScript must know what it holds."
+    yield problem.cause(reason, "Write the types of its items, as in Dict[str, Tensor].")
+
+
 @when(r"Expected integer literal for index")
 def indexed_somewhere(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     if not problem.spots:
@@ -124,6 +139,8 @@ def other_shape_for_a_trace(problem: Problem, match: re.Match[str]) -> Iterator[
 
 ENTRIES = (
     no_model,
+    no_source,
+    bare_container,
     indexed_somewhere,
     own_check,
     other_shape_for_a_trace,
