@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from jitviz.frontends.compile.findings import CallError, options_of
 from jitviz.frontends.compile.recompiles import Recompiles, edits_for
 from jitviz.patches.candidates import Candidate
-from jitviz.patches.draft import Draft
+from jitviz.patches.draft import Draft, package_of
 from jitviz.record.compilation import Compilation, Start
 from jitviz.record.finding import Finding
 from jitviz.record.quotation import QuotedError, QuotedRecompile
@@ -53,6 +53,13 @@ def call_error(run: Run) -> CallError | None:
     )
 
 
+def raiser_in(run: Run) -> str:
+    """The package of the quoted error's innermost frame, unless that is torch's or the user's."""
+    innermost = [site for quoted in run.observed(QuotedError) for site in quoted.stack[:1]]
+    packages = (package_of(site.file) for site in innermost if "-packages" in site.file)
+    return next((name for name in packages if name != "torch"), "")
+
+
 def recompiles_in(run: Run) -> list[tuple[Recompiles, QuotedRecompile | None]]:
     """Grouped by function and value, the most frequent first, each with the limit that it hit."""
     groups = defaultdict(list)
@@ -76,12 +83,16 @@ def why(group: Recompiles, run: Run) -> tuple[str, str]:
             "Mark the axis with torch._dynamo.mark_dynamic, or pad the inputs to a few sizes. If "
             "it goes on, look for dynamic=False, or a Python loop over that size.",
         )
-    return group.why(run)
+    reason, advice = group.why(run)
+    if change.is_attribute and change.kind in ("value", "type", "identity"):
+        reason += " The log does not show whether one module changes, or several layers differ."
+    return reason, advice
 
 
 def placed(case: Case, finding: Finding, group: Recompiles) -> Finding:
     start = group.compilations[0].start
-    return case.at_line(finding, group.change.site or (start.site if start else None))
+    site = group.change.site or (start.site if start else None)
+    return case.at_line(finding, site if site and site.line else None)  # an old log has no lines
 
 
 def edits_at(case: Case, finding: Finding, draft: Draft) -> Iterator[Candidate]:

@@ -63,6 +63,15 @@ def not_compiled_along(problem: Problem, match: re.Match[str]) -> Iterator[Candi
     )
 
 
+@when(r"'(RecursiveScriptModule|TopLevelTracedModule)' object has no attribute 'forward'")
+def no_forward(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    yield problem.cause(
+        "The compiled module has no forward. The report does not show why.",
+        "If its class defines `__call__`, name that forward. Else look for @torch.jit.ignore on "
+        "forward, or call the method that was compiled.",
+    )
+
+
 @when(r"Tracing failed sanity checks.*Graphs differed across invocations")
 def two_traces(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
     yield problem.cause(
@@ -85,6 +94,21 @@ def no_model(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
         "If it is from torch.load, it may be a checkpoint's dict: build the model, and give it "
         "that with load_state_dict.",
     )
+
+
+@when(r"Can't get source for|could not get source code")
+def no_source(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    yield problem.cause(
+        "TorchScript compiles source text, and Python has none for this code, as after exec or in "
+        "a frozen application.",
+        "Put it in a .py file that is there at run time, or trace it.",
+    )
+
+
+@when(r"Attempted to use (\w+) without (?:a )?contained type")
+def bare_container(problem: Problem, match: re.Match[str]) -> Iterator[Candidate]:
+    reason = f"An annotation is a bare `{match[1]}`, and TorchScript must know what it holds."
+    yield problem.cause(reason, "Write the types of its items, as in Dict[str, Tensor].")
 
 
 @when(r"Expected integer literal for index")
@@ -115,6 +139,8 @@ def other_shape_for_a_trace(problem: Problem, match: re.Match[str]) -> Iterator[
 
 ENTRIES = (
     no_model,
+    no_source,
+    bare_container,
     indexed_somewhere,
     own_check,
     other_shape_for_a_trace,
@@ -124,5 +150,6 @@ ENTRIES = (
     function_attribute,
     untyped_container,
     not_compiled_along,
+    no_forward,
     two_traces,
 )
