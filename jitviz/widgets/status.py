@@ -25,6 +25,4 @@ def status_of(record: Record, doing: str, is_running: bool) -> str:
         if was_only_compared(record, last.baseline):
             return f"run {last.baseline + 1} was compared with eager"
         return f"diagnosed in {runs}"
-    if last.is_quoted:
-        return "nothing was run"
     return f"run {len(record.runs)} {in_words(last.outcome)} after {duration(last.seconds)}"

@@ -11,7 +11,6 @@ from jitviz import JitvizError
 from jitviz.magic import run_cell
 from jitviz.render.report.cards import findings_html
 from jitviz.subjects.pasted import tidied
-from jitviz.widgets.status import status_of
 
 BUG = "import torch\n\ndef halve(x):\n    return x / 2\n\n"
 BUG += "fast = torch.jit.script(halve)\nfast(torch.ones(1))\n"
@@ -241,7 +240,6 @@ def test_a_traceback_in_a_cell_opens_the_workbench_with_its_edit_as_text():
     found = bench.investigation
     assert bench._panel._state["isQuoted"] and "read from" in bench._panel._state["status"]
     bench.close()
-    assert status_of(found._record, "", False) == "nothing was run"
     for page in (findings_html(found._record, 0), found._repr_html_()):
         assert "The edit, which was not run" in page and "&lt;i&gt;" in page and "<i>'" not in page
 
