@@ -241,7 +241,8 @@ class OfASetting(Proposer):
             return
         edited = attempt.draft and with_switches(attempt.draft, attempt.run, self._settings)
         if edited or not attempt.run.patch:
-            yield Proposal(title=str(self._settings), draft=edited, settings=self._settings)
+            title = str(dataclasses.replace(self._settings, runtime=None))  # no line of the patch
+            yield Proposal(title=title, draft=edited, settings=self._settings)
         else:
             at, reason = self._baseline, "It cannot be written as an edit of this script."
             self._ledger.add_remedy(

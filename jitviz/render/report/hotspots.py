@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from jitviz.analysis.contention import contended_calls
 from jitviz.analysis.variants import variant_names
 from jitviz.common.units import counted, duration
 from jitviz.graph.frames import Place
 from jitviz.record.hotspots import Hotspot, SteadyProfile
 from jitviz.record.record import Record
+from jitviz.record.run import Run
 
 MAX_ROWS = 6
 MAX_MODULES = 12
@@ -63,10 +65,11 @@ def profile_view(record: Record, position: int | None) -> ProfileView | None:
         "operator": _rows(profile, "operator", lambda each: each.operator),
     }
     operators = sum(each.seconds for each in profile.hotspots)
+    beside = _against_eager(profile, run)
     return ProfileView(
         position,
         f"{profile.graph}/{profile.method}",
-        f"A steady call of {name} takes {duration(profile.compiled)}{_against_eager(profile)}.",
+        f"A steady call of {name} takes {duration(profile.compiled)}{beside}.",
         (
             f"Each operator's own time, the median of {counted(profile.rounds, 'call')} with the "
             f"inputs of call {profile.index}, and without the optimizer. They add up to "
@@ -77,9 +80,11 @@ def profile_view(record: Record, position: int | None) -> ProfileView | None:
     )
 
 
-def _against_eager(profile: SteadyProfile) -> str:
+def _against_eager(profile: SteadyProfile, run: Run) -> str:
     if not profile.eager:
         return ", and there is no eager model to time beside it"
+    if contended_calls(run):  # too noisy for a ratio
+        return f", against {duration(profile.eager)} in eager mode"
     gain = max(profile.eager, 1e-9) / max(profile.compiled, 1e-9)
     effect = "makes little difference"
     if not 1 / _NOTABLE < gain < _NOTABLE:

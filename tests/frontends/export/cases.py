@@ -175,10 +175,10 @@ CASES = {
             seen = 0
 
             def forward(self, x):
-                self.seen += 1
+                self.seen += 1  # here
                 return x * self.seen
 
-        served = torch.export.export(Count(), (torch.ones(2),)).module()  # here
+        served = torch.export.export(Count(), (torch.ones(2),)).module()
         print(served(torch.ones(2)), served(torch.ones(2)))
         """,
     ),

@@ -245,8 +245,17 @@ def unknown_type(spot: Spot, match: re.Match[str]) -> Iterator[Candidate]:
             _with_result(spot, annotation_for(spot.seen.returns)) or [removal],
             is_safe=is_exact(spot.seen.returns),
         )
-    elif function:
-        yield from arguments(spot.problem)
+    elif function and (found := list(arguments(spot.problem))):
+        yield from found
+    elif function and match[0] == "Mutable default":  # torch may mark another argument
+        defaults = (
+            each for each in function.args.defaults if isinstance(each, ast.List | ast.Dict)
+        )
+        for default in map(spot.at, defaults):
+            yield default.cause(
+                f"The default {default.code} can be changed in place, which TorchScript forbids.",
+                "Make the argument Optional with a default of None, and set it in the body.",
+            )
 
 
 @when(r"Unknown type annotation: '(.+?)'")
