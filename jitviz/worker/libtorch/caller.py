@@ -76,7 +76,7 @@ class Caller:
         self._marks: dict[int, dict[str, Any]] = {}
         """By each loaded model's key: what tells whether one of its attributes has changed."""
         self._refusals: dict[int, LibTorchError] = {}
-        self._latest: tuple[Any, Any] = None, None
+        self._latest: tuple[Any, Any] = (None, None)
         """What tells the latest call from another, and its inputs, which keep that true."""
         self._times_ahead: list[int] = []
         self._dropped: list[int] = []
