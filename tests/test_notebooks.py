@@ -136,7 +136,8 @@ def checked_cells(tmp_path, monkeypatch):
     def run(path):
         cells = execute(path, tmp_path, HELPERS, CLAIMS[path.stem], before=[WITHOUT_A_CLOCK]).cells
         assert all(cell.execution_count for cell in cells if cell.cell_type == "code")
-        assert list(tmp_path.iterdir()) == []
+        built = [tmp_path / "cache", *tmp_path.glob("cache/libtorch")]  # the C++ program
+        assert {*tmp_path.glob("*"), *tmp_path.glob("cache/*")} <= {*built}
         return cells[1:-2]
 
     return run
