@@ -108,7 +108,7 @@ class BakedBranches:
 
 @dataclass(frozen=True, kw_only=True)
 class Untried:
-    """A branch on values or a counter that a model holds fixed, and no call tried."""
+    """A branch or a counter that a model holds fixed, and no call tried."""
 
     KIND: ClassVar = "untried"
     callable: str

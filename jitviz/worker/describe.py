@@ -98,7 +98,7 @@ def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def _holds_data(value: Any) -> bool:
-    """Whether it is all in its attributes, and has a tensor or room for one there."""
+    """Whether it is all in its attributes, and has a tensor, a number or a container there."""
     kind: Any = type(value)
     is_plain = kind is types.SimpleNamespace or (
         kind.__new__ is object.__new__ and not hasattr(kind, "__del__")
@@ -106,7 +106,7 @@ def _holds_data(value: Any) -> bool:
     if not is_plain or callable(value) or bool(getattr(kind, "__slots__", None)):
         return False
     own = getattr(value, "__dict__", {}).values()
-    return any(isinstance(each, (torch.Tensor, list, dict)) for each in own)
+    return any(isinstance(each, (torch.Tensor, int, float, list, dict)) for each in own)
 
 
 def detached_copy(tensor: Any) -> Any:

@@ -67,7 +67,7 @@ def test_the_slow_module_line_and_operator_are_named(make, tmp_path):
     (profile,) = found.runs[0].observed(SteadyProfile)
     has_eager = not isinstance(target, torch.jit.ScriptModule) and isinstance(target, nn.Module)
     assert (profile.eager is not None, "layers.1" in profile.eager_modules) == (has_eager,) * 2
-    assert "overhead" in str(found)
+    assert "times a steady one" in str(found)
 
 
 def test_a_scripts_profile_is_saved_colours_its_graph_and_prints_as_json(script, command, tmp_path):

@@ -98,3 +98,31 @@ def test_a_module_is_left_as_found_down_to_its_lists_and_helpers():
         model.helper.value = model.added = 2
     assert (model.config, model.helper, hasattr(model, "added")) == ({"size": 3}, Box(1), False)
     assert not model.rows[0].any()
+
+
+def changing(change, returns_it=False):
+    def call(x, box):
+        change(x, box)
+        return (x, box) if returns_it else x
+
+    return outcome_of(call, (X, Box([X])), {})
+
+
+@pytest.mark.parametrize(
+    ("compiled", "eager", "word"),
+    [
+        (lambda x, box: None, lambda x, box: box.value.append(x), "differs"),
+        (lambda x, box: None, lambda x, box: box.value.pop(), "differs"),
+        (lambda x, box: box.value.append(-x), lambda x, box: box.value.append(x), "differs"),
+        (lambda x, box: box.value.append(2), lambda x, box: box.value.append(1), "differs"),
+        (lambda x, box: box.value.append(x + 0), lambda x, box: box.value.append(x), "equal"),
+        (lambda x, box: None, lambda x, box: setattr(box, "value", [x + 0]), "equal"),
+    ],
+)
+def test_what_a_call_puts_into_a_given_object_is_compared(compiled, eager, word):
+    assert compare(changing(compiled), changing(eager)).word == word
+
+
+def test_an_object_that_is_returned_need_not_be_changed_in_place():
+    got = outcome_of(lambda x, box: (x, Box([*box.value, -x])), (X, Box([X])), {})
+    assert compare(got, changing(lambda x, box: box.value.append(-x), True)).word == "equal"

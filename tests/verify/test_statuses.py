@@ -186,6 +186,8 @@ TRACE = "model = torch.jit.trace(net, x, check_trace=False)"
     [
         ("if x.isnan().any():\n    x = x.nan_to_num()\nreturn x + 1", "unchecked", "one side"),
         ("self.seen.append(1)\nreturn x * float(len(self.seen) < 99)", "unchecked", "`seen`"),
+        ("if x.size(0) > 10**7:\n    x = x * 0\nreturn x + 1", "unchecked", "one side"),
+        ("return x[: min(x.size(0), 600)] + 1", "faulty", "silently wrong for batch 601"),
         ("if x.isnan().any():\n    raise ValueError\nreturn x + 1", "healthy", "No findings"),
         ("if x.abs().max() > 20:\n    x = x + 0\nreturn x + 1", "healthy", "No findings"),
     ],
@@ -193,6 +195,22 @@ TRACE = "model = torch.jit.trace(net, x, check_trace=False)"
 def test_what_a_trace_holds_fixed_and_no_input_tried_is_unchecked(forward, status, words, script):
     found = jitviz.diagnose(script(case(forward, "", "", "self.seen = []", build=TRACE).source))
     assert found.status == status and words in str(found)
+
+
+def test_a_live_trace_is_tried_past_its_threshold():
+    class Clipped(torch.nn.Module):
+        def forward(self, x):
+            return x[:, :512] + 1 if x.size(1) > 512 else x + 1
+
+    found = jitviz.diagnose(Clipped(), torch.rand(2, 10), capture="trace")
+    assert found.status == "faulty" and "size 513 on axis 1" in found.findings[0].message
+
+
+def test_a_change_to_a_given_object_that_scripting_loses_gets_its_line(script):
+    top = "@torch.jit.script\nclass Steps:\n    def __init__(self):\n        self.count = 0"
+    source = case("steps.count += 1\nreturn x", "", "", "", top, "x, steps: Steps", "x, Steps()")
+    found = jitviz.diagnose(script(source.source))
+    assert (found.status, found.findings[0].source_line) == ("faulty", "steps.count += 1")
 
 
 def test_an_annotation_is_unchecked_while_one_of_its_callers_never_ran(script):

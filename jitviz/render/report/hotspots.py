@@ -73,8 +73,8 @@ def profile_view(record: Record, position: int | None) -> ProfileView | None:
         (
             f"Each operator's own time, the median of {counted(profile.rounds, 'call')} with the "
             f"inputs of call {profile.index}, and without the optimizer. They add up to "
-            f"{duration(operators)}. With the clocks a call took {duration(profile.clocked)}, an "
-            f"overhead of {profile.clocked / max(profile.compiled, 1e-9):.2f} times."
+            f"{duration(operators)}. With the clocks a call took {duration(profile.clocked)}, or "
+            f"{profile.clocked / max(profile.compiled, 1e-9):.2f} times a steady one."
         ),
         {title: rows for title, rows in tables.items() if title != "module" or rows[1:]},
     )

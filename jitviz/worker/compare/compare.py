@@ -21,6 +21,8 @@ Rounding = Dict[str, Tuple[float, float]]
 Calibrate = Callable[[], Optional[Rounding]]
 
 RANDOM = "it draws random numbers"
+_EFFECTS = {"inputs": "values", "containers": "values", "state": "state"}
+"""The other parts of an outcome that have values, and the aspect of a difference in each."""
 # As a share of a value's size. The first holds beside measured rounding, the second without it.
 _TOLERANCES = {
     "float64": (1e-7, 1e-6),
@@ -63,7 +65,9 @@ def compare(
         detail = "eager draws a random number in Python, and the compiled model never does"
         return Verdict("differs", "values", detail)
     if expected.get("changed_a_container") and got.get("changed_a_container") is False:
-        detail = "eager changes a list or dict that it is given, and compiled code only a copy"
+        detail = (
+            "eager changes a list, dict or object that it is given, and compiled code only a copy"
+        )
         return Verdict("differs", "values", detail)
     found = _first_difference(got, expected, aspects, {})
     if found and found.aspect in ("values", "state"):
@@ -151,7 +155,7 @@ def numbers_of(tensor: Any) -> Any:
 
 
 def _all_leaves(outcome: Outcome) -> list[Leaf]:
-    return [*outcome["result"], *outcome.get("inputs", ()), *outcome.get("state", ())]
+    return [leaf for part in ("result", *_EFFECTS) for leaf in outcome.get(part, ())]
 
 
 def _without_a_wrapper(mine: dict[str, Any]) -> dict[str, Any]:
@@ -176,7 +180,7 @@ def _first_difference(
         path = min(set(got["nones"]) ^ set(expected["nones"]))
         where = "only here" if path in got["nones"] else "only in eager"
         found.append(Verdict("differs", "structure", f"{path} is None {where}"))
-    for part, aspect in (("inputs", "values"), ("state", "state")):
+    for part, aspect in _EFFECTS.items():
         mine = {leaf["path"]: leaf for leaf in got.get(part, ())}
         theirs = [leaf for leaf in expected.get(part, ()) if leaf["path"] in mine]
         own = [mine[leaf["path"]] for leaf in theirs]

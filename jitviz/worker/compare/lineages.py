@@ -24,6 +24,8 @@ class Lineage:
         self.stages = stages
         """What each step, such as script and then freeze, made of it."""
         self.examples: dict[str, Any] = {}
+        self.uncrossed: list[Any] = []
+        """The sites of tests on sizes that went one way for all the inputs that were tried."""
         self.as_built = copy_sharing_parameters(twin.eager) if isinstance(twin, Twin) else None
         held = [] if isinstance(twin, Twin) else [self.model, getattr(twin, "model", None)]
         self._first_states = list(map(Snapshot, held))

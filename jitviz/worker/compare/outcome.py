@@ -5,6 +5,7 @@ An outcome is a dict that torch.save can write. It has `error`, or else:
     result, nones        what it returned
     inputs, state        its input tensors and its module's state afterwards
     gradients            only where they were asked for
+    containers           what it put into the lists, dicts and objects that it was given
     changed_an_input, changed_a_container
     random, python_drew  whether it drew from torch's generators, and from Python's or NumPy's
     draws                the same for two calls that drew the same numbers
@@ -23,6 +24,7 @@ from .. import meters, modes
 from ..rng import Generators
 from . import values
 from .compare import Outcome
+from .contents import Contents
 from .copies import copied
 from .served import Served
 from .state import kept_state
@@ -37,28 +39,26 @@ class Before:
         self, args: Any, kwargs: Any, model: Any = None, state_names: Iterable[str] | None = None
     ) -> None:
         self._given, self._model, self._names = (*args, *kwargs.values()), model, state_names
-        self._ids = [id(leaf) for _, leaf in values.leaves(self._given)]
-        self._tensors = [(p, v) for p, v in values.parts(self._given) if torch.is_tensor(v)]
+        self._contents = Contents(self._given)
+        self._tensors = [(p, v) for p, v in self._contents.before.items() if torch.is_tensor(v)]
         self.digest = values.digest(tensor for _, tensor in self._tensors)
         """Of the input tensors alone, since a patch may change how they are passed."""
         self._generators = Generators()
 
     def returned(self, result: Any) -> Outcome:
-        generators, ids = self._generators, [id(leaf) for _, leaf in values.leaves(self._given)]
+        generators, changes = self._generators, self._contents.changes(result)
         is_random = generators.were_drawn_from
         return {
             "result": values.kept(result),
             "nones": values.nones_in(result),
-            "inputs": [
-                dict(
-                    values.contents_of(tensor, _MAX_INPUT_ELEMENTS),
-                    path=f"input{path}, after the call,",
-                )
-                for path, tensor in self._tensors
-            ],
+            "inputs": _after_the_call(self._tensors),
+            # A float may be a time.
+            "containers": _after_the_call(
+                (p, v) for p, v in changes.items() if type(v) is not float
+            ),
             "state": kept_state(self._model, self._names),
             "changed_an_input": self.digest != values.digest(t for _, t in self._tensors),
-            "changed_a_container": ids != self._ids,
+            "changed_a_container": bool(changes),
             "random": is_random,
             "draws": generators.draws if is_random else None,
             "python_drew": generators.python_drew,
@@ -66,6 +66,13 @@ class Before:
             "is_coarse": bool(modes.autocasts()),
             **(self._model.outcome_facts if isinstance(self._model, Served) else {}),
         }
+
+
+def _after_the_call(inputs: Iterable[tuple[str, Any]]) -> list[values.Leaf]:
+    return [
+        dict(values.contents_of(value, _MAX_INPUT_ELEMENTS), path=f"input{path}, after the call,")
+        for path, value in inputs
+    ]
 
 
 def raised(error: BaseException) -> Outcome:
@@ -77,7 +84,7 @@ def state_names(outcome: Outcome) -> list[str]:
 
 
 def size_of(outcome: Outcome) -> int:
-    parts = (outcome.get(part, []) for part in ("result", "inputs", "state"))
+    parts = (outcome.get(part, []) for part in ("result", "inputs", "containers", "state"))
     gradients = outcome.get("gradients", {}).values()
     return sum(map(values.size_of, parts)) + sum(g.numel() * g.element_size() for g in gradients)
 

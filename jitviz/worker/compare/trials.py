@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
+import itertools
 import re
 import time
 import warnings
@@ -22,7 +24,8 @@ from .copies import parameter_versions
 from .gpu_asserts import rehearsed
 from .outcome import outcome_of, state_names
 from .state import Snapshot, modules_of
-from .unlike import Variation, variations_of
+from .thresholds import Thresholds
+from .unlike import Variation
 
 BUDGET_SECONDS = 8.0
 """For all the variations of one model. The table names those that it leaves untried."""
@@ -61,14 +64,20 @@ class Original:
         self._target, self._inputs, self._covers = target, inputs, covers
         self._start = Snapshot(target.model)
         self._seconds: float | None = None
+        self.thresholds = Thresholds()
 
     def outcomes(self, variations: Iterable[Variation]) -> dict[str, Outcome | None]:
-        """By label, for a comparison that is made without the original. The first has rounding."""
+        """By label, for a comparison that is made without the original.
+
+        Sizes past the model's own thresholds are added. The first has rounding, and `uncrossed`.
+        """
         first, *others = variations
-        found = {variation.label: self.outcome(variation) for variation in (first, *others)}
+        asked = itertools.chain([first], others, self.thresholds.variations())
+        found = {variation.label: self.outcome(variation) for variation in asked}
         example = found[first.label]
         if example:  # last, since a function may keep state that these calls move
             example["rounding"] = self.rounding(first)
+            example["uncrossed"] = self.thresholds.uncrossed
         return found
 
     def outcome(self, variation: Variation) -> Outcome | None:
@@ -76,13 +85,15 @@ class Original:
         if time.perf_counter() > self.give_up:
             return None
         versions, coverage = parameter_versions(self._target.model), lines.Coverage()
+        patient = functools.partial(self._patient, listener=self.thresholds.begin())
         try:
             with coverage.following() if self._covers else contextlib.nullcontext():
-                found = self._call(variation, self._patient)
+                found = self._call(variation, patient)
         except _TooLong:
             return None if self._seconds is None else {"error": "it does not end"}
         except _CannotBeSet as error:
             return {"error": str(error)}
+        self.thresholds.note(variation, "error" not in found)
         if versions != parameter_versions(self._target.model):  # each input would affect the next
             self.give_up = 0.0
             return found if variation.kind == "example" else None
@@ -110,15 +121,16 @@ class Original:
         finally:
             self._start.restore()
 
-    def _patient(self, function: Any) -> Any:
+    def _patient(self, function: Any, listener: lines.Listener = lambda *_: None) -> Any:
         """A made-up input may keep a loop going for ever."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
             deadline = time.perf_counter() + (self._seconds or BUDGET_SECONDS)
 
-            def on_a_line(*_: Any) -> None:
+            def on_a_line(*event: Any) -> None:
                 if time.perf_counter() > deadline:
                     raise _TooLong
+                listener(*event)
 
             # Unlike a signal, this works in any thread and on any system.
             with lines.following(on_a_line, _is_the_models):
@@ -131,12 +143,12 @@ def rows(
     target: Target,
     inputs: Any,
     expected_for: Callable[[Variation], Outcome | None],
-    variations: Iterable[Variation] | None = None,
+    variations: Iterable[Variation],
     rounding_for: Callable[[Variation], Any] = lambda variation: None,
 ) -> Iterator[tuple[dict[str, Any], Variation, Outcome]]:
     """A row for each variation that the original takes, and what the model gave for it."""
     start = Snapshot(target.model)
-    for variation in variations_of(inputs) if variations is None else variations:
+    for variation in variations:
         row = {"kind": variation.kind, "label": variation.label}
         expected = expected_for(variation)
         if expected is None:

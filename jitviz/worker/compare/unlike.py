@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 import sys
-from typing import Any, Callable, Iterator, NamedTuple
+from typing import Any, Callable, Iterable, Iterator, NamedTuple
 
 import torch
 
@@ -15,6 +16,7 @@ from .state import modules_of
 _MAX_ELEMENTS = 2**24
 _FAR = 257
 _CHEAP_ELEMENTS = 2**15
+_AFFORDABLE_FLOATS = 2**21
 _MAX_FLAGS = 6
 _NARROW = {"torch.uint8": 255, "torch.int8": 127, "torch.int16": 32767}
 _CALLS_IN_A_ROW = 3
@@ -30,6 +32,8 @@ class Variation(NamedTuple):
     """The name of the class whose modules have it, or nothing for an argument, and its own."""
     learns: bool = False
     """Whether its gradients are compared too."""
+    resizes: tuple[Axis, int] | None = None
+    """With the new size."""
 
     @property
     def calls(self) -> int:
@@ -44,8 +48,42 @@ class Variation(NamedTuple):
         return map_tensors(inputs, changed)
 
 
-def variations_of(inputs: Any) -> list[Variation]:
-    """The example itself first, then those that cost least."""
+class Axis(NamedTuple):
+    """One size of the inputs that can be varied."""
+
+    positions: tuple[int, ...]
+    size: int
+    label: str
+    """With a place for the new size."""
+    batch: int
+    elements: int
+    has_floats: bool
+
+    @property
+    def is_the_batch(self) -> bool:
+        return self.label.startswith("batch")
+
+    def resized(self, new: int) -> Variation:
+        resize = functools.partial(_resized, self.positions, self.size, new)
+        kind = "batch" if self.is_the_batch else "size"
+        return Variation(kind, self.label.format(new), resize, resizes=(self, new))
+
+    def holding(self, new: int) -> float:
+        """At most how many numbers the inputs would have."""
+        return self.elements * (new / self.size) ** len(self.positions)
+
+    def is_affordable(self, new: int) -> bool:
+        """For a size far from the example's. An id becomes a vector, and attention a square."""
+        most = _AFFORDABLE_FLOATS if self.has_floats else _CHEAP_ELEMENTS
+        square = 0 if self.is_the_batch else self.batch * new**2
+        return new < self.size or (self.holding(new) <= most and square <= _MAX_ELEMENTS)
+
+
+def variations_of(inputs: Any, recorded: Iterable[str] = ()) -> list[Variation]:
+    """The example itself first, then those that cost least.
+
+    Last come the further sizes that `recorded` has labels of, which thresholds.py found.
+    """
     tensors: list[Any] = []
     map_tensors(inputs, tensors.append)
     tensors = list(filter(_is_plain, tensors))
@@ -68,7 +106,10 @@ def variations_of(inputs: Any) -> list[Variation]:
         for factor in (100, 0.01, -1):
             scale = functools.partial(_scaled, factor)
             found.append(Variation("values", f"values × {factor}", scale))
-    return found + list(_other_sizes(tensors))
+    axes = list(_axes_of(tensors))
+    found += _other_sizes(axes)
+    labels = {variation.label for variation in found}
+    return found + [v for label in recorded if label not in labels for v in _named(axes, label)]
 
 
 def switches_of(function: Any, model: Any) -> list[Variation]:
@@ -120,34 +161,41 @@ def _is_plain(tensor: Any) -> bool:
     return bool(is_dense and not is_special and tensor.numel())
 
 
-def _other_sizes(tensors: list[Any]) -> Iterator[Variation]:
+def _axes_of(tensors: list[Any]) -> Iterator[Axis]:
     """Tensors that have the same size on an axis change together, as ids and their mask must."""
     axes = sorted({(axis, size) for tensor in tensors for axis, size in enumerate(tensor.shape)})
-    elements = sum(tensor.numel() for tensor in tensors)
     batch = next((tensor.shape[0] for tensor in tensors if tensor.dim() > 1), None)
+    elements = sum(tensor.numel() for tensor in tensors)
+    about = batch or 1, elements, any(tensor.is_floating_point() for tensor in tensors)
     for axis, size in axes:
-        is_batch = (axis, size) == (0, batch)
-        rivals = sum(at == axis for at, _ in axes) > 1
-        which = f" in place of {size}" if rivals else ""
+        which = f" in place of {size}" if sum(at == axis for at, _ in axes) > 1 else ""
+        label = "batch {}" if (axis, size) == (0, batch) else f"size {{}}{which} on axis {axis}"
+        yield Axis((axis,), size, label, *about)
+        # Such as a square image, or a sequence with its square mask.
+        sharing = tuple(at for at, other in axes if other == size)
+        if size > 1 and sharing[1:] and axis == sharing[0]:
+            yield Axis(sharing, size, f"size {{}} for each {size}", *about)
+
+
+def _other_sizes(axes: list[Axis]) -> Iterator[Variation]:
+    for axis in (each for each in axes if len(each.positions) == 1):
+        size = axis.size
+        joint = [a for a in axes if a.positions[1:] and (a.positions[:1], a.size) == axis[:2]]
         others = [2, 6] if size == 1 else [1, (size + 1) // 2, 2 * size + 3]
-        others = [others[0], others[-1]] if is_batch or size == 2 else others
-        others[-1:-1] = [size - 1] if size > 4 and not is_batch else []  # no multiple of anything
-        # Past the usual thresholds, such as `if length > 128`.
-        is_cheap = max(others) < _FAR and elements * _FAR // size <= _CHEAP_ELEMENTS
-        sharing = [at for at, other in axes if other == size]
-        for new in (each for each in others if elements * each // size <= _MAX_ELEMENTS):
-            label = f"batch {new}" if is_batch else f"size {new}{which} on axis {axis}"
-            resize = functools.partial(_resized, (axis,), size, new)
-            yield Variation("batch" if is_batch else "size", label, resize)
-            # Such as a square image, or a sequence with its square mask.
-            is_small = elements * (new / size) ** len(sharing) <= _MAX_ELEMENTS
-            if size > 1 and sharing[1:] and axis == sharing[0] and is_small:
-                resize = functools.partial(_resized, sharing, size, new)
-                yield Variation("size", f"size {new} for each {size}", resize)
-        if is_cheap:
-            label = f"batch {_FAR}" if is_batch else f"size {_FAR}{which} on axis {axis}"
-            resize = functools.partial(_resized, (axis,), size, _FAR)
-            yield Variation("batch" if is_batch else "size", label, resize)
+        others = [others[0], others[-1]] if axis.is_the_batch or size == 2 else others
+        if size > 4 and not axis.is_the_batch:
+            others.insert(-1, size - 1)  # no multiple of anything
+        for new in others:
+            yield from (a.resized(new) for a in (axis, *joint) if a.holding(new) <= _MAX_ELEMENTS)
+        # Past the usual thresholds, also those in a library's code.
+        if max(others) < _FAR and axis.holding(_FAR) <= _CHEAP_ELEMENTS:
+            yield axis.resized(_FAR)
+
+
+def _named(axes: list[Axis], label: str) -> Iterator[Variation]:
+    size = re.search(r"\d+", label)
+    resized = (axis.resized(int(size.group())) for axis in axes) if size else ()
+    return (variation for variation in resized if variation.label == label)
 
 
 def resized_to(axis: int, size: int, new: int, elements: int) -> list[Variation]:

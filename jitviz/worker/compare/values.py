@@ -26,13 +26,15 @@ _NAMED = (torch.dtype, torch.device, enum.Enum, bytes, complex, range, slice)
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """The tensors, numbers and strings in nested lists, tuples and dicts."""
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from leaves(item, f"{path}[{key!r}]")
-    elif isinstance(value, (list, tuple)):
-        for position, item in enumerate(value):
-            yield from leaves(item, f"{path}[{position}]")
-    elif isinstance(value, _PLAIN):
+    return ((at, item) for at, item in items(value, path) if isinstance(item, _PLAIN))
+
+
+def items(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """All that is in nested lists, tuples and dicts. An object stays whole."""
+    if isinstance(value, (Mapping, list, tuple)):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from items(item, f"{path}[{key!r}]")
+    else:
         yield path, value
 
 

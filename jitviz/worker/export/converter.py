@@ -217,7 +217,9 @@ def _varied_rows(
     model: Any, inputs: Any, outcomes: dict[str, Any], flattens: bool = True
 ) -> list[dict[str, str]]:
     target = trials.Target(model, model, flattens)
-    return [row for row, _, _ in trials.rows(target, inputs, lambda v: outcomes.get(v.label))]
+    variations = unlike.variations_of(inputs, outcomes)
+    found = trials.rows(target, inputs, lambda v: outcomes.get(v.label), variations)
+    return [row for row, _, _ in found]
 
 
 def is_wrong(row: dict[str, str]) -> bool:

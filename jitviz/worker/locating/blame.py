@@ -13,7 +13,7 @@ from ..compare.outcome import outcome_of
 from ..compare.state import Snapshot
 from ..compare.twins import Twin
 from ..jit import nodes
-from . import exports, passes, scripts, traces, untraced_grad
+from . import exports, passes, scripts, traces, untraced_grad, writes
 from .python_values import Subject
 
 WARM_CALLS = 4
@@ -37,8 +37,10 @@ class Mismatch:
             return self._in_the_optimizer()
         if not isinstance(twin, Twin):
             return None
+        inputs = self._call.args, self._call.kwargs
+        if self._expected.get("changed_a_container"):
+            return writes.of_a_container(twin.before_the_call(method).function, *inputs)
         if lineage.is_exported:
-            inputs = self._call.args, self._call.kwargs
             return exports.locate(lineage.model, lineage.as_built, inputs, self._call.index)
         with self._before.again():
             twin.take_state_of(lineage.model)

@@ -1,4 +1,4 @@
-"""Find the line at which an eager call changes its input, or gives a buffer a new tensor."""
+"""Find the line at which an eager call changes what it is given, or gives a buffer a new tensor."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import torch
 
 from .. import lines, sites
 from ..compare import values
+from ..compare.contents import Contents
 from ..compare.copies import copied
 from ..compare.outcome import outcome_of
 
@@ -17,6 +18,13 @@ def of_an_input(function: Any, args: Any, kwargs: Any) -> Any:
     tensors = [leaf for _, leaf in values.leaves((args, kwargs)) if torch.is_tensor(leaf)]
     found = first_change(function, args, kwargs, lambda: values.digest(tensors))
     return found and found[0]
+
+
+def of_a_container(function: Any, args: Any, kwargs: Any) -> dict[str, Any] | None:
+    args, kwargs = copied((args, kwargs))
+    contents = Contents((args, kwargs))
+    found = first_change(function, args, kwargs, lambda: list(contents.changes()))
+    return found and {"kind": "container", "site": found[0]}
 
 
 def of_a_buffer(function: Any, model: Any, args: Any, kwargs: Any) -> dict[str, Any] | None:

@@ -80,6 +80,8 @@ def untried(lineages: Lineages, called: dict[Callee, Any]) -> Iterator[dict[str,
     models, _ = _final_models(lineages, {callee.model for callee in called})
     for model in models if nodes.IS_POSSIBLE else ():
         lineage = lineages.by_model[model]
+        if not lineage.is_exported:  # an export has a guard for each
+            yield from ({"callable": model.name, "site": site} for site in lineage.uncrossed)
         for method, example in lineage.examples.items():
             subject = Subject(lineage.as_built, method, *example)
             is_a_trace = lineage.is_traced
@@ -156,9 +158,7 @@ class _Trial:
             target,
             self._inputs,
             self._expected,
-            [*unlike.variations_of(self._inputs), *self._compiled.variations]
-            if isinstance(self._compiled, Served)
-            else None,
+            self._variations(),
             rounding_for=self._original.rounding if calibrates else lambda variation: None,
         ):
             is_wrong = row["verdict"] in ("differs", "raises")
@@ -166,6 +166,17 @@ class _Trial:
                 yield dict(row, **self._explained(variation, got)) if is_wrong else row
             if is_wrong and variation.kind == "example":
                 return  # then all would differ
+
+    def _variations(self) -> Iterator[unlike.Variation]:
+        twin, thresholds = self._lineage.twin, self._original.thresholds
+        recorded = twin.varied if isinstance(twin, SavedTwin) else {}
+        usual = unlike.variations_of(self._inputs, recorded)
+        yield from usual
+        if isinstance(self._compiled, Served):
+            yield from self._compiled.variations
+        yield from thresholds.variations()
+        example = recorded.get(usual[0].label) or {}
+        self._lineage.uncrossed += example.get("uncrossed", thresholds.uncrossed)
 
     def _eager_target(self) -> trials.Target:
         lineage, twin = self._lineage, self._lineage.twin

@@ -76,7 +76,8 @@ def _recorded(held: Held, inputs: Any, has_trained: bool) -> dict[str, Any]:
     asked = []
     with contextlib.suppress(Exception):  # torch takes more forms of dynamic_shapes than that knows
         is_asked = held.callee.was_asked_for
-        asked = [v.label for v in variations if is_asked and is_asked(v.of(inputs))]
+        tried = [*variations_of(inputs, outcomes), *filter(_is_a_switch, variations)]
+        asked = [v.label for v in tried if is_asked and is_asked(v.of(inputs))]
     return {
         "name": held.callee.name,
         "asked": asked,
@@ -139,7 +140,9 @@ def _rows(held: Held, about: dict[str, Any], tries_gradients: bool) -> list[dict
     else:  # the inputs still require grad, as the original's did
         outcomes = {label: _without_gradients(outcome) for label, outcome in outcomes.items()}
     switches = [switch for switch in switches if switch.kind in wanted]
-    variations = [v for v in (*variations_of(held.inputs), *switches) if v.label in outcomes]
+    variations = [
+        v for v in (*variations_of(held.inputs, outcomes), *switches) if v.label in outcomes
+    ]
     found = trials.rows(held.target, held.inputs, lambda v: outcomes[v.label], variations)
     rows = [
         row

@@ -119,7 +119,8 @@ def locate(module: Any, compiled: Any, stage: str, example: Any, failing: Any) -
             return scripts.locate(compiled, Subject(module, "forward", *failing))
         first: Any = (by_position(module, *example), {})
         if isinstance(failing, str):
-            failing = next(v for v in unlike.variations_of(first) if v.label == failing).of(first)
+            variations = unlike.variations_of(first, [failing])
+            failing = next(v for v in variations if v.label == failing).of(first)
         subjects = (Subject(module, "forward", *each) for each in (first, failing))
         place = traces.locate(compiled, next(subjects), next(subjects))
         return None if place is traces.NOT_BAKED else place
