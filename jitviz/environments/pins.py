@@ -47,8 +47,10 @@ _SETUPTOOLS = (
     (Version("2.11"), ()),
     (Version("2.2"), ("setuptools",)),
     (Version("2.0"), ("setuptools<70",)),  # for pkg_resources.packaging, which 70 took away
+    (Version("1.12"), ()),
+    (Version("1.10"), ("setuptools<70",)),
 )
-"""From each release on, what Inductor imports and torch does not always require."""
+"""From each release on, what torch or its Inductor imports, and does not always require."""
 _CONCEIVABLE = [
     Version(f"{major}.{minor}.{patch}")
     for major, minors in ((2, 30), (1, 14))

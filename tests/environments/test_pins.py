@@ -54,6 +54,7 @@ def test_inductor_gets_its_setuptools_unless_the_header_chooses_one():
     def setuptools_of(*given):
         return [each for each in pin_for(*given).packages if "setuptools" in each]
 
+    assert setuptools_of("1.10.2", None) == ["setuptools<70"]
     found = [setuptools_of(each, None) for each in ("1.13.1", "2.1.2", "2.6.0", "2.16.0")]
     assert found == [[], ["setuptools<70"], ["setuptools"], []]
     assert setuptools_of("2.1.2", HEADER.format("", '"setuptools==75"')) == ["setuptools==75"]

@@ -103,7 +103,7 @@ class CompileLog:
                     result = compile_it()
             except Exception as error:  # mostly torch's way to say that a frame stays eager
                 failure = error
-                with self.guarding("the graph breaks"):
+                with self.guarding(hooks.BREAKS):
                     self._note_failure(own, error)
             finally:
                 self.thread.compilation = None

@@ -22,6 +22,7 @@ from ..import_hook import after_import
 
 DYNAMO = "torch._dynamo"
 GRAPHS = "the graphs"
+BREAKS = "the graph breaks"
 CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 _MAX_GUARDS = 200
 _INTERNAL_USERS = ("_higher_order_ops", "attention", "export", "_export", "onnx", "_functorch")
@@ -180,25 +181,10 @@ def events(log: Any) -> dict[str, Callable[[], None]]:
     """`log` is a CompileLog. What installs each hook, by the words for what it shows."""
 
     def watch(what: str, owner: Callable[[], Any], name: str, before: Callable[..., Any]) -> Any:
-        def make(original: Any) -> Any:
-            def hooked(*args: Any, **kwargs: Any) -> Any:
-                if log.is_listening:
-                    with log.guarding(what):
-                        before(*args, **kwargs)
-                return original(*args, **kwargs)
-
-            return hooked
-
-        return what, lambda: _replace(owner(), name, make)
+        return what, lambda: _listen(log, what, owner(), name, before)
 
     def recompiling(entries: Any, frame: Any, *_: Any, **__: Any) -> None:
         log.guards_failed(list(_failed_guards(entries, frame.f_locals)))
-
-    def breaking(*args: Any, **kwargs: Any) -> None:
-        log.graph_broke(next(e for e in (*args, *kwargs.values()) if isinstance(e, Exception)))
-
-    def translator() -> Any:
-        return _module("symbolic_convert").InstructionTranslatorBase
 
     reasons, metrics = (
         "get_and_maybe_log_recompilation_reasons",
@@ -211,7 +197,7 @@ def events(log: Any) -> dict[str, Callable[[], None]]:
             (GRAPHS, lambda: _watch_graphs(log)),
             ("the recompile limit", lambda: _watch_limit(log)),
             watch("why it recompiles", lambda: _module("convert_frame"), reasons, recompiling),
-            watch("the graph breaks", translator, "log_graph_break", breaking),
+            (BREAKS, lambda: _watch_breaks(log)),
             watch(
                 "the phases of a compilation",
                 lambda: _module("utils"),
@@ -220,6 +206,45 @@ def events(log: Any) -> dict[str, Callable[[], None]]:
             ),
         ]
     )
+
+
+def _listen(log: Any, what: str, owner: Any, name: str, before: Callable[..., Any]) -> None:
+    def make(original: Any) -> Any:
+        def hooked(*args: Any, **kwargs: Any) -> Any:
+            if log.is_listening:
+                with log.guarding(what):
+                    before(*args, **kwargs)
+            return original(*args, **kwargs)
+
+        return hooked
+
+    _replace(owner, name, make)
+
+
+def _watch_breaks(log: Any) -> None:
+    convert = _module("symbolic_convert")
+    translator, raised = convert.InstructionTranslatorBase, [None]
+
+    def breaking(*args: Any, **kwargs: Any) -> None:
+        # Before 2.11 the error is not passed: it is being handled, or a jump has only words.
+        handled = sys.exc_info()[1] if "user_stack" in kwargs else None
+        given = (each for each in (*args, *kwargs.values(), handled) if isinstance(each, Exception))
+        error: Any = next(given, None)
+        if error is None:
+            error = RuntimeError(kwargs["reason"])
+            error.real_stack = torch._guards.TracingContext.extract_stack()
+        log.graph_broke(error)
+
+    def raising(error: Any, *_: Any, **__: Any) -> None:
+        raised[0] = error
+
+    if hasattr(translator, "log_graph_break"):
+        _listen(log, BREAKS, translator, "log_graph_break", breaking)
+        return
+    # Before 2.10. A break outside a call or a jump is not logged, and is made on a second pass.
+    _listen(log, BREAKS, convert, "log_graph_break", breaking)
+    _listen(log, BREAKS, _module("exc").Unsupported, "__init__", raising)
+    _listen(log, BREAKS, translator, "step_graph_break", lambda *_: log.graph_broke(raised[0]))
 
 
 def _watch_frames(log: Any) -> None:
@@ -236,11 +261,12 @@ def _watch_frames(log: Any) -> None:
 def _watch_lazy_backward(log: Any) -> None:
     def make(original: Any) -> Any:
         @contextlib.contextmanager
-        def install(handler: Any, trigger: Any, *args: Any, **kwargs: Any) -> Iterator[None]:
+        def install(*args: Any, **kwargs: Any) -> Iterator[None]:
             with contextlib.ExitStack() as stack:
-                if getattr(trigger, "name", "") == "LAZY_BACKWARD":
+                # Before 2.8 there is no trigger, and the time counts to the backward pass.
+                if any(getattr(each, "name", "") == "LAZY_BACKWARD" for each in args):
                     stack.enter_context(log.compiling_backward())
-                yield stack.enter_context(original(handler, trigger, *args, **kwargs))
+                yield stack.enter_context(original(*args, **kwargs))
 
         return install
 

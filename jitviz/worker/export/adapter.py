@@ -61,6 +61,7 @@ class ExportAdapter(Adapter):
             given = self._signature.bind(*args, **kwargs).arguments
         except TypeError:
             return make()
+        given.setdefault("mod", given.pop("f", None))  # its name before 2.3
         module, inputs = given["mod"], (given["args"], given.get("kwargs") or {})
         if self._builds.is_uncompiled:
             self.watcher.building()

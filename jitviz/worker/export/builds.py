@@ -64,7 +64,9 @@ class Builds:
 
     def watch(self, owner: Any, name: str, watch: Callable[..., Any]) -> None:
         """Only the script's own calls. torch calls these too, and handles what they raise."""
-        original = getattr(owner, name)
+        original = getattr(owner, name, None)
+        if original is None:  # so the script cannot call it either
+            return
 
         @functools.wraps(original)
         def watched(*args: Any, **kwargs: Any) -> Any:

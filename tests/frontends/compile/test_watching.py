@@ -313,3 +313,20 @@ def test_a_change_of_inputs_after_many_like_calls_is_recorded(script):
         """
     calls = jitviz.replay(script(source), repeat=0).runs[0].calls
     assert [len({each.inputs for each in calls[:end]}) for end in (30, 31, 61, 91)] == [1, 2, 3, 4]
+
+
+@pytest.mark.extended
+def test_a_hook_passes_on_whatever_its_release_gives_it(script):
+    """Before 2.8 that method has no arguments."""
+    source = """
+        import contextlib
+        import torch
+        from torch._dynamo.callback import callback_handler
+
+        type(callback_handler).install_callbacks = lambda self: contextlib.nullcontext("entered")
+        torch.compile(lambda x: x, backend="eager")
+        with callback_handler.install_callbacks() as word:
+            print(word)
+        """
+    run = jitviz.replay(script(source), repeat=0).runs[0]
+    assert (run.outcome, run.output.strip()) == ("finished", "entered")
