@@ -39,7 +39,7 @@ FIRST_WATCHED = {COMPILE: Version("2.7"), EXPORT: Version("2.3")}
 # The first release with that front end, the script, and the rule that it should get.
 CASES = {
     "scripted": ("1.2", MODEL.format("", "pass", SCRIPT, ""), None),
-    "no annotation": ("1.2", MODEL.format(", k", "x = x * k", SCRIPT, ", 0.5"), "exception"),
+    "no annotation": ("1.2", MODEL.format(", k", "x = x * k[0]", SCRIPT, ", [0.5]"), "exception"),
     "traced": ("1.2", MODEL.format("", "pass", TRACE, ""), None),
     "a branch on a size": (
         "1.2",

@@ -41,8 +41,11 @@ _PYTHONS = (
     (OLDEST, range(7, 8)),
 )
 """From each release on, the minor versions of Python 3 that it has wheels for, from 3.7."""
-_NEWEST_FOR_COMPILE = {"2.0": 10, "2.2": 11, "2.3": 11, "2.9": 13}
-"""These have wheels for a newer Python 3 than this, on which torch.compile refuses to run."""
+_NEWEST_USABLE = {"1.7": 8, "2.0": 10, "2.2": 11, "2.3": 11, "2.9": 13}
+"""These have wheels for a newer Python 3 than this, on which torch.compile refuses to run.
+
+On 1.7, a process that took a backward pass may crash or hang as it ends.
+"""
 _SETUPTOOLS = (
     (Version("2.11"), ()),
     (Version("2.2"), ("setuptools",)),
@@ -114,10 +117,10 @@ class Pin:
     def pythons(self) -> tuple[str, ...]:
         """The Python versions that suit it, the newest first.
 
-        One on which torch.compile refuses to run suits it only if the header allows no other.
+        One on which it does not fully work suits it only if the header allows no other.
         """
         release = self._newest
-        newest = _NEWEST_FOR_COMPILE.get(f"{release.major}.{release.minor}", math.inf)
+        newest = _NEWEST_USABLE.get(f"{release.major}.{release.minor}", math.inf)
         with_wheels = self._pythons_for(release)
         return tuple(v for v in with_wheels if Version(v).minor <= newest) or with_wheels
 
