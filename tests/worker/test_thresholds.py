@@ -62,6 +62,14 @@ def test_one_that_needs_too_large_an_input_is_named_and_not_tried(outcomes_of):
 
 
 @pytest.mark.parametrize(
+    ("test", "lines"),
+    [("n ** 0.1 > 3", [4]), ("100 - (50 + n % 100) % 100 > 0", []), ("n * n * 6 == 0", [])],
+)
+def test_one_that_no_guess_crosses_is_named_only_if_it_could_be(test, lines, outcomes_of):
+    assert outcomes_of(test)[1] == lines
+
+
+@pytest.mark.parametrize(
     "arguments",
     [
         ["n > 50_000", "raise ValueError"],

@@ -90,38 +90,45 @@ class Thresholds:
             is_open = False
             for axis in list(filter(None, by_axis)):
                 gaps = {axis.size: by_axis[None][0], **by_axis[axis]}
-                guesses, is_exact = _guesses(gaps, axis.size)
+                guesses = _guesses(gaps, axis.size)
                 for size in guesses:
                     is_needed = (axis, size) not in self._tried and len(self._results[test]) < 2
                     if is_needed and room and axis.is_affordable(size):
                         room -= 1
                         yield axis.resized(size)
                 taken = [self._tried.get((axis, size)) for size in guesses]
-                may_lie_beyond = not is_exact and 0 not in by_axis[axis].values()
                 # Where the model itself refuses such a size, the other side does not matter.
                 if taken and False not in taken:
-                    is_open |= None in taken or may_lie_beyond
+                    is_open |= None in taken or _is_closing({**gaps, **by_axis[axis]})
             site = sites.site(test.file, test.line)
             if is_open and len(self._results[test]) < 2 and site not in self.uncrossed:
                 self.uncrossed.append(site)
 
 
-def _guesses(gaps: dict[int, float], size: int) -> tuple[list[int], bool]:
-    """Sizes at or past the threshold, the likeliest first, and whether the gaps lie on a line."""
+def _guesses(gaps: dict[int, float], size: int) -> list[int]:
+    """Sizes at or past the threshold, the likeliest first."""
     slopes = {at: (gap - gaps[size]) / (at - size) for at, gap in gaps.items() if at != size}
     moved = [at for at, slope in slopes.items() if slope]
     if not moved:
-        return [], True
-    slope = slopes[max(moved, key=lambda at: abs(at - size))]
-    is_exact = all(abs(each - slope) < 1e-9 for each in slopes.values())
+        return []
+    in_order = [gaps[at] for at in sorted(gaps)]
+    wraps = in_order not in (sorted(in_order), sorted(in_order, reverse=True))
+    # A quotient that is rounded down shows its slope from afar, and a remainder from nearby.
+    slope = slopes[(min if wraps else max)(moved, key=lambda at: abs(at - size))]
     found = []
     with contextlib.suppress(OverflowError, ValueError):  # held against infinity
         root = round(size - gaps[size] / slope)
         steps = [1, -1] if root == size else [1 if root > size else -1, 0]
         found = [root + step for step in steps]
-        if not is_exact:  # a quotient that is rounded down, or a remainder
-            found += [root * 5 // 4, size - round(gaps[size]), size + round(gaps[size])]
-    return [each for each in dict.fromkeys(found) if each > 0 and each != size], is_exact
+        if not wraps and any(abs(each - slope) > 1e-9 for each in slopes.values()):
+            found.append(root * 5 // 4)
+    return [each for each in dict.fromkeys(found) if each > 0 and each != size]
+
+
+def _is_closing(gaps: dict[int, float]) -> bool:
+    """Whether larger sizes still bring the two sides closer, as they never do a remainder's."""
+    apart = [abs(gaps[size]) for size in sorted(gaps)]
+    return apart == sorted(apart, reverse=True) and 0 < apart[-1] < apart[-2]
 
 
 @functools.lru_cache(maxsize=None)

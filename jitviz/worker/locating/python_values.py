@@ -43,6 +43,8 @@ class Read(NamedTuple):
     value: Any
     module: Any
     site: Any
+    is_torchs: bool = False
+    """Whether torch's own code read it, below that site."""
 
 
 class Retrace(NamedTuple):
@@ -123,8 +125,9 @@ def branches_in(subject: Subject) -> tuple[int, list[Any]]:
 def own_decisions(subject: Subject, by_sizes_too: bool) -> list[Any]:
     """The user's lines at which a trace keeps a branch or a loop's length."""
     on_values = {read.site for read in _eager_reads(subject, (subject.args, subject.kwargs))}
-    traced = retrace(subject, {}).reads.values()
-    reads = (read for read in traced if read.site and (by_sizes_too or read.site in on_values))
+    traced = (read for read in retrace(subject, {}).reads.values() if read.site)
+    # torch's own layers test sizes too, as a norm does to see that it has more than one value.
+    reads = (r for r in traced if r.site in on_values or (by_sizes_too and not r.is_torchs))
     kept = (r for r in reads if _decides(r) or (r.kind in _NUMBERS and "range(" in r.site[2]))
     return list(dict.fromkeys(r.site for r in kept if lines.is_the_users(r.site[0])))
 
@@ -270,6 +273,7 @@ class Recorder:
         if not self._is_listening or sites.is_ours(frame.f_code.co_filename):
             return value
         instruction, site = (frame.f_code, frame.f_lineno), None
+        is_torchs = sites.in_torch(frame.f_code.co_filename)
         while frame and frame.f_code is not Recorder.call.__code__:
             file = frame.f_code.co_filename
             if site is None and not (sites.in_torch(file) or sites.is_ours(file)):
@@ -282,7 +286,7 @@ class Recorder:
         place = instruction, kind, module, site
         self._counts[place] += 1
         key = *place, self._counts[place]
-        self.reads[key] = Read(kind, name, value, module, site)
+        self.reads[key] = Read(kind, name, value, module, site, is_torchs)
         return self._forced.get(key, value)
 
 

@@ -258,3 +258,9 @@ def test_names_in_another_order_than_the_arguments_are_put_right(script, tmp_pat
     found = jitviz.fix(path)
     assert (faults(found)[0].rule, found.status) == ("misnamed-input", "fixed")
     assert output_of(found, tmp_path) == "[4.]"
+
+
+def test_a_check_inside_torchs_own_layer_is_no_branch_of_the_models(program):
+    free = 'input_names=["x"], dynamic_axes={"x": {0: "batch"}}'
+    export = f'torch.onnx.export(net, x, "a.onnx", dynamo=False, {free})'
+    assert jitviz.diagnose(program(["return F.group_norm(x, 3)"], export)).status == "healthy"
