@@ -215,7 +215,7 @@ def test_what_no_usual_input_shows_is_found_or_left_unchecked(script, tmp_path, 
 @pytest.mark.parametrize(
     ("forward", "lines", "why"),
     [
-        (["if x.size(0) > 700:", "    x = -x", "return x"], [], "branch at script.py:9"),
+        (["if x.size(0) > 10**7:", "    x = -x", "return x"], [], "branch at script.py:9"),
         (
             ["return -x"],
             [
