@@ -87,3 +87,11 @@ def test_a_patch_for_one_break_is_kept_though_another_stays(script):
     faults = {each.location: each.verified for each in filter(is_fault, found.findings)}
     assert faults == {"script.py:6": True, "script.py:7": False}
     assert "capture_scalar_outputs" in found.patch
+
+
+@pytest.mark.extended
+def test_no_patch_is_verified_that_loses_what_a_call_adds_to_an_object(script):
+    source = ALL["export_memory_that_a_call_changes"].source.replace("sum(0), memory", "sum(0)")
+    found = jitviz.fix(script(source))
+    assert (found.status, found.patch) == ("faulty", "")
+    assert "only a copy" in found.remedies[0].reason

@@ -67,7 +67,7 @@ CASES = {
 
         class Recall(nn.Module):
             def forward(self, x, memory):
-                return memory.add(x).sum(0)
+                return memory.add(x).sum(0), memory
 
         x, memory = torch.rand(1, 4), Memory()
         program = torch.export.export(Recall(), (x, memory))  # here
