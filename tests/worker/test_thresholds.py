@@ -89,3 +89,16 @@ def test_no_size_is_added_or_missed_where_none_would_matter(arguments, outcomes_
 def test_a_side_with_an_effect_is_worked_out_only_by_the_model(outcomes_of):
     outcomes, _ = outcomes_of("len(SEEN.append(1) or SEEN) > 1 or SEEN.clear()")
     assert sides(outcomes) == {0}
+
+
+@pytest.mark.parametrize(
+    "side", ["max(sizes)", "max(*sizes)", "len([each for each in sizes])", "min(sizes, default=0)"]
+)
+def test_an_iterator_is_left_for_the_model_to_use_up(side, outcomes_of):
+    then = f"sizes = iter(x.shape)\n        return x.sum() * 0 + ({side} > 0)"
+    outcomes, _ = outcomes_of("n", then)
+    assert sides(outcomes) == {1}
+
+
+def test_the_largest_size_is_still_followed(outcomes_of):
+    assert sides(outcomes_of("max(x.shape[1:]) > 700")[0]) == {0, 1}

@@ -26,6 +26,8 @@ _OPERATORS = {
     ast.NotEq: operator.ne,
 }
 _HARMLESS_CALLS = ("size", "numel", "len", "int", "min", "max", "abs")
+_WITH_EFFECTS = ("NamedExpr", "Yield", "YieldFrom", "Await", "Starred", "comprehension")
+"""The last two may use up an iterator, as `min` and `max` may."""
 
 
 class Test(NamedTuple):
@@ -161,11 +163,18 @@ def _comparisons(node: ast.AST) -> Iterator[tuple[int, ast.expr, ast.expr, Any]]
 def _may_change_something(node: ast.AST) -> bool:
     """The sides are worked out a second time, also where the line itself would skip them."""
     if isinstance(node, ast.Call):
-        return _name_of(node) not in _HARMLESS_CALLS
+        iterates = _name_of(node) in ("min", "max") and len(node.args) == 1
+        return _name_of(node) not in _HARMLESS_CALLS or (iterates and not _is_a_shape(node.args[0]))
     if isinstance(node, ast.Subscript):  # a wrong index on a GPU ends the process
-        is_a_size = getattr(node.value, "attr", "") == "shape"
-        return not is_a_size and any(isinstance(each, ast.Name) for each in ast.walk(node.slice))
-    return type(node).__name__ in ("NamedExpr", "Yield", "YieldFrom", "Await")
+        has_a_variable = any(isinstance(each, ast.Name) for each in ast.walk(node.slice))
+        return has_a_variable and not _is_a_shape(node)
+    return type(node).__name__ in _WITH_EFFECTS
+
+
+def _is_a_shape(node: ast.AST) -> bool:
+    """Or a part of one."""
+    whole = node.value if isinstance(node, ast.Subscript) else node
+    return getattr(getattr(whole, "func", whole), "attr", "") in ("shape", "size")
 
 
 def _name_of(call: ast.Call) -> str:
