@@ -129,8 +129,8 @@ def rounding_between(plain: Outcome, precise: Outcome) -> Rounding | None:
     """`precise` is the same call in float64. None if that went another way."""
     if "error" in plain or "error" in precise:
         return None
-    by_path, found = {leaf["path"]: leaf for leaf in _all_leaves(precise)}, {}
-    for leaf in _all_leaves(plain):
+    by_path, found = {leaf["path"]: leaf for leaf in all_leaves(precise)}, {}
+    for leaf in all_leaves(plain):
         other = by_path.get(leaf["path"], {})
         if torch.is_tensor(leaf["values"]) and torch.is_tensor(other.get("values")):
             if leaf["shape"] != other["shape"]:
@@ -154,7 +154,7 @@ def numbers_of(tensor: Any) -> Any:
     return real.detach().cpu().double().reshape(-1)
 
 
-def _all_leaves(outcome: Outcome) -> list[Leaf]:
+def all_leaves(outcome: Outcome) -> list[Leaf]:
     return [leaf for part in ("result", *_EFFECTS) for leaf in outcome.get(part, ())]
 
 

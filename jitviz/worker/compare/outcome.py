@@ -23,7 +23,7 @@ import torch
 from .. import meters, modes
 from ..rng import Generators
 from . import values
-from .compare import Outcome
+from .compare import Outcome, all_leaves
 from .contents import Contents
 from .copies import copied
 from .served import Served
@@ -84,9 +84,10 @@ def state_names(outcome: Outcome) -> list[str]:
 
 
 def size_of(outcome: Outcome) -> int:
-    parts = (outcome.get(part, []) for part in ("result", "inputs", "containers", "state"))
     gradients = outcome.get("gradients", {}).values()
-    return sum(map(values.size_of, parts)) + sum(g.numel() * g.element_size() for g in gradients)
+    return values.size_of(all_leaves(outcome)) + sum(
+        g.numel() * g.element_size() for g in gradients
+    )
 
 
 def outcome_of(
