@@ -1,12 +1,13 @@
 """However a host ends, nothing that jitviz started or made stays behind."""
 
+import contextlib
 import gc
+import getpass
 import os
 import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from pathlib import Path
 
 import psutil
@@ -15,11 +16,12 @@ import torch
 
 import jitviz
 from jitviz.render.graph import layout
+from jitviz.runner.process import start_fork_server
 from jitviz.runner.spare import spare
 from jitviz.worker.torchscript import live_saving
 from tests.support.files import counting_server
 from tests.support.leftovers import BUSY, Leftovers, is_gone
-from tests.support.waiting import until
+from tests.support.waiting import no_run_is_winding_up, until
 
 pytestmark = pytest.mark.new_processes
 
@@ -80,6 +82,34 @@ def test_a_layout_ends_when_nobody_is_left_to_read_it(monkeypatch):
         assert process.wait(60) == -signal.SIGIO
 
 
+@pytest.fixture
+def is_untouched(tmp_path, monkeypatch):
+    """Whether no file came and went in the temporary folder, which a kill could have left there."""
+    (tmp_path / f"torchinductor_{getpass.getuser()}").mkdir()  # torch's cache, which stays
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
+    os.utime(tmp_path, ns=(0, 0))
+    return lambda: tmp_path.stat().st_mtime_ns == 0
+
+
+@pytest.mark.parametrize(("dot", "status"), [(b"digraph {a -> b}", 0), (b"", 1)])
+def test_a_layout_makes_no_temporary_file(dot, status, is_untouched):
+    with layout._start() as process:
+        process.communicate(dot)
+    assert (process.returncode, is_untouched()) == (status, True)
+
+
+def test_a_fork_server_makes_no_temporary_file(is_untouched):
+    with contextlib.closing(start_fork_server(sys.executable, ["torch._dynamo"])) as server:
+        until(lambda: not server.is_starting)
+        with open(os.devnull) as no_job:
+            fork = server.fork(no_job.fileno())  # which waits for the imports
+        with fork.stdout, fork.stderr:
+            fork.wait()
+    assert is_untouched()
+
+
 @pytest.mark.extended
 def test_nothing_piles_up_in_200_runs(script, tmp_path, monkeypatch):
     """Most are of a script that imports no torch, which are as much work for the host."""
@@ -97,7 +127,7 @@ def test_nothing_piles_up_in_200_runs(script, tmp_path, monkeypatch):
 
     def held():
         gc.collect()
-        until(lambda: not any(t.name.startswith("jitviz") for t in threading.enumerate()))
+        until(no_run_is_winding_up)
         return me.num_fds(), me.num_threads(), len(me.children()), os.listdir(tempfile.tempdir)
 
     run(0), run(10)

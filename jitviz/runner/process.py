@@ -11,6 +11,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -68,6 +69,7 @@ def start_fork_server(python: str, preloads: Sequence[str] = ()) -> ForkServer |
     if sys.platform == "linux":
         with contextlib.suppress(OSError):  # which starting the first worker will report
             command = [*_command(python), *(f"--preload={name}" for name in preloads)]
+            command.append(f"--temporary={tempfile.gettempdir()}")
             return ForkServer(command, environment_for(python))
     return None
 

@@ -12,22 +12,20 @@ import importlib
 import os
 import socket
 import sys
+import tempfile
 import threading
 
 READY = b"r"
 _DESCRIPTORS = 4
 
 
-def serve() -> None:
+def serve(preloads: list[str], temporary: str) -> None:
     """Returns only in a fork, which then has the run's own stdin, stdout and stderr."""
     if not _can_fork():
         os._exit(0)
     host = socket.socket(fileno=os.dup(0))
     host.sendall(READY)
-    # Beside the first run, which imports the same at that time.
-    for name in (each.partition("=")[2] for each in sys.argv if each.startswith("--preload=")):
-        with contextlib.suppress(Exception):  # this release lacks it
-            importlib.import_module(name)
+    _preload(preloads, temporary)  # beside the first run, which imports the same at that time
     if not _can_fork():
         os._exit(0)
     gc.freeze()  # or each fork's collector would copy every page that holds an object of torch's
@@ -50,6 +48,15 @@ def serve() -> None:
             os.close(report)
             return
         _report_on(pid, report)
+
+
+def _preload(names: list[str], temporary: str) -> None:
+    # To find its folder, tempfile would write a file there, and we may be killed at any moment.
+    tempfile.tempdir = temporary
+    for name in names:
+        with contextlib.suppress(Exception):  # this release lacks it
+            importlib.import_module(name)
+    tempfile.tempdir = None
 
 
 def _can_fork() -> bool:

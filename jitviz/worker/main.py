@@ -23,12 +23,13 @@ from .own_files import OwnFiles
 
 
 def main() -> None:
-    adapters = [each.partition("=")[2] for each in sys.argv if each.startswith("--adapter=")]
+    adapters = _given("adapter")
     linux.gain_right_to_mount()  # before torch starts any thread
     if "--fork-server" in sys.argv:
         importlib.import_module("torch")
         _import_watchers(adapters)
-        importlib.import_module(".fork_server", __package__).serve()
+        server = importlib.import_module(".fork_server", __package__)
+        server.serve(_given("preload"), *_given("temporary"))
     channel = Channel()
     if "--import-torch" in sys.argv:
         try:
@@ -57,6 +58,10 @@ def main() -> None:
     after_import("torch", watch_torch, lambda: channel.send("importing"))
     files.watch()
     _run_script(channel, job, failures)
+
+
+def _given(option: str) -> list[str]:
+    return [each.partition("=")[2] for each in sys.argv if each.startswith(f"--{option}=")]
 
 
 def _import_watchers(adapters: list[str]) -> None:

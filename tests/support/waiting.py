@@ -1,3 +1,4 @@
+import threading
 import time
 
 
@@ -6,3 +7,8 @@ def until(condition, patience=60):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
+
+
+def no_run_is_winding_up():
+    """A run's threads clear up after its result has been handed over."""
+    return not any(each.name.startswith("jitviz") for each in threading.enumerate())

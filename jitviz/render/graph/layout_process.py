@@ -26,9 +26,10 @@ def _dying_with_the_reader() -> Iterator[None]:
 def main() -> None:
     import pygraphviz
 
-    dot = sys.stdin.buffer.read().decode()
+    # Not as a string, which would go through the temporary folder: we may be killed at any moment.
+    graph = pygraphviz.AGraph(filename=sys.stdin.buffer)
     with _dying_with_the_reader():
-        laid_out = json.loads(pygraphviz.AGraph(string=dot).draw(format="json0", prog="dot"))
+        laid_out = json.loads(graph.draw(format="json0", prog="dot"))
     objects = laid_out.get("objects", [])
     edges = laid_out.get("edges", [])
     geometry = {
