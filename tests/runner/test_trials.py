@@ -19,7 +19,7 @@ from jitviz.subjects.replayable import Script
 from tests.support.leftovers import is_gone
 from tests.support.rules import replace_find
 from tests.support.scripts import SPIN
-from tests.support.waiting import until
+from tests.support.waiting import no_run_is_winding_up, until
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="trials fork only on Linux"),
@@ -149,6 +149,7 @@ def test_a_run_with_a_spare_has_no_server_beside_it_and_its_trials_wait_for_one(
     launch = subject.launch
     subject.launch = lambda *arguments: launches.append(arguments) or launch(*arguments)
     session = Session(subject, Options.checked())
+    until(no_run_is_winding_up)  # an earlier test's would discard the spare
     spare.prepare(sys.executable)
     session.begin(experiment)
     assert servers() == known
