@@ -1,1 +1,1 @@
-"""Watches torch.compile. Only hooks.py names what is private to torch."""
+"""Watches torch.compile. Only hooks.py and events.py name what is private to torch."""

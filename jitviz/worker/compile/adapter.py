@@ -15,7 +15,7 @@ from ..import_hook import after_import
 from ..overrides import no_such_switch
 from ..probes.against_recording import AgainstRecording
 from ..watch import Watcher
-from . import hooks
+from . import events, hooks
 from .callees import CompiledCallee, code_of, name_of
 from .compilations import CompileLog
 from .speed import SpeedProbe
@@ -103,7 +103,7 @@ class CompileAdapter(Adapter):
     def _begin(self) -> None:
         """At the first torch.compile, so that no other script is told what cannot be watched."""
         job = self.watcher.job
-        for what, install in hooks.events(self._log).items():
+        for what, install in events.installers(self._log).items():
             with self._log.guarding(what):
                 install()
         if LineValues.is_wanted(job):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Callable, Iterator
 import torch
 
 from .. import fx_graph, sites
-from . import guards, hooks, loops, wrong_node
+from . import events, guards, hooks, loops, wrong_node
 from .callees import FRONTEND, CompiledCallee
 from .choosers import chooser_of
 from .pieces import MAX_PIECES, Piece, drawn
@@ -52,7 +52,7 @@ class _Compilation:
 
 
 class CompileLog:
-    """hooks.py calls it. What Dynamo does outside a watched call is none of its business."""
+    """events.py calls it. What Dynamo does outside a watched call is none of its business."""
 
     def __init__(self, watcher: Watcher, cache: str) -> None:
         self.thread = _State()
@@ -103,7 +103,7 @@ class CompileLog:
                     result = compile_it()
             except Exception as error:  # mostly torch's way to say that a frame stays eager
                 failure = error
-                with self.guarding(hooks.BREAKS):
+                with self.guarding(events.BREAKS):
                     self._note_failure(own, error)
             finally:
                 self.thread.compilation = None
@@ -127,7 +127,7 @@ class CompileLog:
         with self._watcher.spans.timed(FRONTEND, "compile", "backward", self.latest.name):
             yield
 
-    def guards_failed(self, failed: list[hooks.FailedGuard]) -> None:
+    def guards_failed(self, failed: list[events.FailedGuard]) -> None:
         own = self.thread.compilation
         if own and failed:
             own.callee.is_recompiled = True
@@ -222,7 +222,7 @@ class CompileLog:
         if way in callee.graphs:
             self._note_graph(callee, callee.graphs[way])
         elif len(callee.graphs) < _MAX_GRAPHS:
-            with self.guarding(hooks.GRAPHS):
+            with self.guarding(events.GRAPHS):
                 if self._send_graph(callee, ran):
                     callee.graphs[way] = callee.next_key
         callee.next_key, callee.is_recompiled = None, False

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from .. import sites
+from .events import FailedGuard
 from .guard_text import read_guard
-from .hooks import FailedGuard
 
 _COMMENTED_LINE = re.compile(r"# (\S+):(\d+) in ")
 _OWNERS = ("L['self']", "L['args'][0]")

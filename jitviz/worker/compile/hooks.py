@@ -1,8 +1,4 @@
-"""All that jitviz knows of the private parts of Dynamo, Inductor and export.
-
-Each hook is put in by itself. One that a release lacks, or whose data has changed, is reported by
-name, and the others go on working. None of them changes what torch compiles.
-"""
+"""What jitviz asks of the private parts of Dynamo, Inductor and export, and its hooks on calls."""
 
 from __future__ import annotations
 
@@ -21,8 +17,6 @@ from .. import sites
 from ..import_hook import after_import
 
 DYNAMO = "torch._dynamo"
-GRAPHS = "the graphs"
-BREAKS = "the graph breaks"
 CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 _MAX_GUARDS = 200
 _INTERNAL_USERS = ("_higher_order_ops", "attention", "export", "_export", "onnx", "_functorch")
@@ -38,25 +32,18 @@ class Compiled(NamedTuple):
     options: dict[str, Any]
 
 
-class FailedGuard(NamedTuple):
-    texts: list[str]
-    stack: Any
-    scope: dict[str, Any]
-    """What the names in the texts stand for."""
-
-
-def _module(name: str) -> Any:
+def dynamo_module(name: str) -> Any:
     return importlib.import_module(f"{DYNAMO}.{name}")
 
 
-def _replace(owner: Any, name: str, make: Callable[[Any], Any]) -> None:
+def replace(owner: Any, name: str, make: Callable[[Any], Any]) -> None:
     original = getattr(owner, name)
     setattr(owner, name, functools.wraps(original)(make(original)))
 
 
 def hide_our_frames() -> None:
     """Or Dynamo would compile whichever function of ours runs after a graph break."""
-    rules = _module("trace_rules")
+    rules = dynamo_module("trace_rules")
     rules.SKIP_DIRS.append(os.path.dirname(sites.__file__).replace(os.sep, "/") + "/")
     rules._recompile_re()
 
@@ -96,7 +83,7 @@ def intercept_calls(module: Any, wrap: Callable[[Any], Any]) -> None:
 
 def watch_compiling(wrap: Callable[[Any, Compiled], Any]) -> None:
     """`wrap` is given each function that torch.compile makes, and gives its stand-in."""
-    frames = _module("eval_frame")
+    frames = dynamo_module("eval_frame")
     optimizing = frames.OptimizeContext
 
     def make(original: Any) -> Any:
@@ -110,7 +97,7 @@ def watch_compiling(wrap: Callable[[Any, Compiled], Any]) -> None:
 
         return call
 
-    _replace(frames._TorchDynamoContext, "__call__", make)
+    replace(frames._TorchDynamoContext, "__call__", make)
 
 
 def watch_disabled_compiling(wrap: Callable[[Any, Compiled], Any]) -> None:
@@ -128,7 +115,7 @@ def watch_disabled_compiling(wrap: Callable[[Any, Compiled], Any]) -> None:
 
         return call
 
-    _replace(_module("eval_frame")._NullDecorator, "__call__", make)
+    replace(dynamo_module("eval_frame")._NullDecorator, "__call__", make)
 
 
 def is_for_torch_itself() -> bool:
@@ -177,159 +164,6 @@ def uncompiled(target: Any) -> tuple[Any, dict[str, Any]] | None:
     return None if context is None else (eager_function(target), options_of(context))
 
 
-def events(log: Any) -> dict[str, Callable[[], None]]:
-    """`log` is a CompileLog. What installs each hook, by the words for what it shows."""
-
-    def watch(what: str, owner: Callable[[], Any], name: str, before: Callable[..., Any]) -> Any:
-        return what, lambda: _listen(log, what, owner(), name, before)
-
-    def recompiling(entries: Any, frame: Any, *_: Any, **__: Any) -> None:
-        log.guards_failed(list(_failed_guards(entries, frame.f_locals)))
-
-    reasons, metrics = (
-        "get_and_maybe_log_recompilation_reasons",
-        "add_compilation_metrics_to_chromium",
-    )
-    return dict(
-        [
-            ("each compilation", lambda: _watch_frames(log)),
-            ("the compilation of backward passes", lambda: _watch_lazy_backward(log)),
-            (GRAPHS, lambda: _watch_graphs(log)),
-            ("the recompile limit", lambda: _watch_limit(log)),
-            watch("why it recompiles", lambda: _module("convert_frame"), reasons, recompiling),
-            (BREAKS, lambda: _watch_breaks(log)),
-            watch(
-                "the phases of a compilation",
-                lambda: _module("utils"),
-                metrics,
-                lambda found: log.measured(_seconds_in(found)),
-            ),
-        ]
-    )
-
-
-def _listen(log: Any, what: str, owner: Any, name: str, before: Callable[..., Any]) -> None:
-    def make(original: Any) -> Any:
-        def hooked(*args: Any, **kwargs: Any) -> Any:
-            if log.is_listening:
-                with log.guarding(what):
-                    before(*args, **kwargs)
-            return original(*args, **kwargs)
-
-        return hooked
-
-    _replace(owner, name, make)
-
-
-def _watch_breaks(log: Any) -> None:
-    convert = _module("symbolic_convert")
-    translator, raised = convert.InstructionTranslatorBase, [None]
-
-    def breaking(*args: Any, **kwargs: Any) -> None:
-        # Before 2.11 the error is not passed: it is being handled, or a jump has only words.
-        handled = sys.exc_info()[1] if "user_stack" in kwargs else None
-        given = (each for each in (*args, *kwargs.values(), handled) if isinstance(each, Exception))
-        error: Any = next(given, None)
-        if error is None:
-            error = RuntimeError(kwargs["reason"])
-            error.real_stack = torch._guards.TracingContext.extract_stack()
-        log.graph_broke(error)
-
-    def raising(error: Any, *_: Any, **__: Any) -> None:
-        raised[0] = error
-
-    if hasattr(translator, "log_graph_break"):
-        _listen(log, BREAKS, translator, "log_graph_break", breaking)
-        return
-    # Before 2.10. A break outside a call or a jump is not logged, and is made on a second pass.
-    _listen(log, BREAKS, convert, "log_graph_break", breaking)
-    _listen(log, BREAKS, _module("exc").Unsupported, "__init__", raising)
-    _listen(log, BREAKS, translator, "step_graph_break", lambda *_: log.graph_broke(raised[0]))
-
-
-def _watch_frames(log: Any) -> None:
-    def make(original: Any) -> Any:
-        def compile_frame(code: Any, names: Any, variables: Any, *args: Any, **kwargs: Any) -> Any:
-            compile_it = functools.partial(original, code, names, variables, *args, **kwargs)
-            return log.compiling(code, variables, compile_it) if log.is_listening else compile_it()
-
-        return compile_frame
-
-    _replace(_module("convert_frame"), "_compile", make)
-
-
-def _watch_lazy_backward(log: Any) -> None:
-    def make(original: Any) -> Any:
-        @contextlib.contextmanager
-        def install(*args: Any, **kwargs: Any) -> Iterator[None]:
-            with contextlib.ExitStack() as stack:
-                # Before 2.8 there is no trigger, and the time counts to the backward pass.
-                if any(getattr(each, "name", "") == "LAZY_BACKWARD" for each in args):
-                    stack.enter_context(log.compiling_backward())
-                yield stack.enter_context(original(*args, **kwargs))
-
-        return install
-
-    _replace(type(_module("callback").callback_handler), "install_callbacks", make)
-
-
-def _watch_graphs(log: Any) -> None:
-    def make(original: Any) -> Any:
-        def call_backend(output: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
-            if not log.is_listening:
-                return original(output, module, *args, **kwargs)
-            with log.guarding(GRAPHS):
-                log.traced(module)
-            return log.in_the_backend(module, lambda: original(output, module, *args, **kwargs))
-
-        return call_backend
-
-    def installing(original: Any) -> Any:
-        def install(output: Any, name: str, value: Any) -> Any:
-            is_a_graph = log.is_listening and name.startswith("__compiled_fn")
-            return original(output, name, log.noting_its_runs(value) if is_a_graph else value)
-
-        return install
-
-    _replace(_module("output_graph").OutputGraph, "call_user_compiler", make)
-    _replace(_module("output_graph").OutputGraph, "install_global_unsafe", installing)
-
-
-def _watch_limit(log: Any) -> None:
-    def make(original: Any) -> Any:
-        def exceeds(*args: Any, **kwargs: Any) -> Any:
-            answer = original(*args, **kwargs)
-            if log.is_listening:
-                with log.guarding("the recompile limit"):
-                    if answer[0]:
-                        log.hit_the_limit(getattr(_module("config"), answer[1]))
-            return answer
-
-        return exceeds
-
-    _replace(_module("convert_frame"), "exceeds_recompile_limit", make)
-
-
-def _failed_guards(entries: Any, variables: Any) -> Iterator[FailedGuard]:
-    """For each earlier compilation, the latest used first."""
-    while entries is not None and not isinstance(entries, list):  # a linked list, before 2.13
-        yield from _failed_guards([entries], variables)
-        entries = entries.next
-    for entry in entries or ():
-        guards = entry.guard_manager
-        checked = guards.check_verbose(variables)
-        scope = {**guards.global_scope, **guards.closure_vars, "L": variables}
-        texts = list(checked.verbose_code_parts) or ["the backend changed"]
-        yield FailedGuard(texts, getattr(checked, "user_stack", None), scope)
-
-
-def _seconds_in(metrics: Any) -> dict[str, float]:
-    """Each includes those after it."""
-    names = {"all": "dynamo", "backend": "aot_autograd", "inductor": "inductor"}
-    found = {k: getattr(metrics, f"{v}_cumulative_compile_time_us") for k, v in names.items()}
-    return {name: each / 1e6 for name, each in found.items() if each}
-
-
 def source_of(placeholder: Any) -> str:
     """Such as `L['self']._parameters['weight']`."""
     source = getattr(placeholder.meta.get("grapharg"), "source", None)
@@ -357,9 +191,9 @@ def about_error(error: BaseException) -> dict[str, Any]:
 
 def what_stops_compiling() -> str:
     """In words, if Dynamo will skip whatever is called now."""
-    if _module("config").disable:
+    if dynamo_module("config").disable:
         return "TORCH_COMPILE_DISABLE, or torch._dynamo.config.disable"
-    stance = getattr(getattr(_module("eval_frame"), "_stance", None), "stance", "default")
+    stance = getattr(getattr(dynamo_module("eval_frame"), "_stance", None), "stance", "default")
     if stance in ("force_eager", "eager_on_recompile"):
         return f"the stance {stance}"
     modes = torch.utils._python_dispatch._get_current_dispatch_mode_stack()
@@ -367,7 +201,7 @@ def what_stops_compiling() -> str:
 
 
 def backend_named(name: str) -> Any:
-    return _module("backends.registry").lookup_backend(name)
+    return dynamo_module("backends.registry").lookup_backend(name)
 
 
 def use_cache(folder: str) -> None:
@@ -388,7 +222,7 @@ def use_cache(folder: str) -> None:
 
     def share_probes() -> None:
         with contextlib.suppress(AttributeError):  # they are then made again
-            _replace(sys.modules["torch._inductor.cpu_vec_isa"].VecISA, "check_build", make)
+            replace(sys.modules["torch._inductor.cpu_vec_isa"].VecISA, "check_build", make)
 
     after_import("torch._inductor.cpu_vec_isa", share_probes)
 
