@@ -109,8 +109,8 @@ def _untried_check(untried: Untried) -> Check:
         return Check("runtime", "unchecked", untried.why)
     if untried.site:
         detail = (
-            f"The trace keeps one side of the branch at {untried.site}, and no input took "
-            "the other. Call it with one that does, or script that part."
+            f"The graph keeps one side of the branch at {untried.site}, and no input took the "
+            "other. Call it with one that does. Or script that part, or export it with torch.cond."
         )
         return Check("branches", "unchecked", detail)
     detail = (

@@ -19,6 +19,8 @@ class Served(torch.nn.Module):  # type: ignore[misc]
     variations: tuple[Any, ...] = ()
     """The unlike calls that it calls for, besides the usual ones."""
     has_free_sizes = False
+    has_untried_sizes = False
+    """Whether it takes sizes past those that it was made for, which are too large to try."""
     outcome_facts: dict[str, Any] = {}  # noqa: RUF012
     """What holds for each of its outcomes, though the call cannot be seen to do it."""
 

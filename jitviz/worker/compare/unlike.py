@@ -198,11 +198,12 @@ def _named(axes: list[Axis], label: str) -> Iterator[Variation]:
     return (variation for variation in resized if variation.label == label)
 
 
-def resized_to(axis: int, size: int, new: int, elements: int) -> list[Variation]:
-    """Nothing if inputs of that many elements would become too large."""
-    resize = functools.partial(_resized, (axis,), size, new)
-    is_small = size and elements * new // size <= _MAX_ELEMENTS
-    return [Variation("size", f"size {new} on axis {axis}", resize)] if is_small else []
+def resized_to(tensors: list[Any], position: int, size: int, new: int) -> Variation | None:
+    """None if the inputs would become too large."""
+    for axis in _axes_of(list(filter(_is_plain, tensors))):
+        if axis[:2] == ((position,), size) and axis.holding(new) <= _MAX_ELEMENTS:
+            return axis.resized(new)
+    return None
 
 
 def _resized(axes: Any, size: int, new: int, tensor: Any) -> Any:

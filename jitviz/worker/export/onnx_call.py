@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-from typing import Any, Iterator
+from typing import Any
 
 import torch
 
 from ..compare import unlike, values
 from ..compare.copies import copied, copy_with_own_parameters
+from ..describe import map_tensors
 from . import declared, onnx_locating, programs
 from .builds import is_a_program
 from .onnx_file import OnnxFile
@@ -92,7 +93,7 @@ class ExportedFile(OnnxFile):
             self.guard = functools.partial(declared.check, names, export.example, export.shapes)
         if made is not None:
             self.complex_outputs = programs.complex_outputs(made.exported_program)
-            self.variations = tuple(_past_the_ranges(made.exported_program, export.example))
+            self._note_ranges(made.exported_program)
 
     def locate(self, eager: Any, inputs: Any) -> dict[str, Any] | None:
         place = onnx_locating.first_wrong_operator(self._export_again, eager, inputs)
@@ -100,11 +101,31 @@ class ExportedFile(OnnxFile):
             return onnx_locating.baked_in(eager, self.example, inputs)
         return place
 
+    def _note_ranges(self, program: Any) -> None:
+        """torch.export narrows a size to where the code goes one way. The file forgets that."""
+        tensors = [leaf for _, leaf in values.leaves(self.example) if torch.is_tensor(leaf)]
+        for outside in sorted(_past_the_ranges(program, tensors)):
+            variation = unlike.resized_to(tensors, *outside)
+            if variation:
+                self.variations += (variation,)
+            elif not self._is_ruled_out(*outside):
+                self.has_untried_sizes = True
 
-def _past_the_ranges(program: Any, example: Any) -> Iterator[unlike.Variation]:
-    """torch.export narrows a size to where the model's code goes one way. The file forgets that."""
-    tensors = [leaf for _, leaf in values.leaves(example) if torch.is_tensor(leaf)]
-    outside = {
+    def _is_ruled_out(self, axis: int, size: int, new: int) -> bool:
+        def resized(tensor: Any) -> Any:
+            shape = [new if each == (axis, size) else each[1] for each in enumerate(tensor.shape)]
+            return tensor.new_empty(shape, device="meta")
+
+        try:
+            self.guard(*map_tensors(self.example, resized))
+        except (AssertionError, RuntimeError):  # the second also for a size that no tensor can have
+            return True
+        return False
+
+
+def _past_the_ranges(program: Any, tensors: list[Any]) -> set[tuple[int, int, int]]:
+    """Each is an axis, its size in the example, and a size just outside its range."""
+    return {
         (axis, tensor.shape[axis], size)
         for tensor, sizes in zip(tensors, programs.sizes_of(program))
         for axis, ends in enumerate(sizes[: tensor.dim()])
@@ -112,6 +133,3 @@ def _past_the_ranges(program: Any, example: Any) -> Iterator[unlike.Variation]:
         for size in ((ends[0] or 0) - 1, (ends[1] or 0) + 1)
         if size > 1
     }
-    elements = sum(tensor.numel() for tensor in tensors)
-    for axis, size, new in sorted(outside):
-        yield from unlike.resized_to(axis, size, new, elements)

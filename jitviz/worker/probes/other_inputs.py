@@ -80,7 +80,8 @@ def untried(lineages: Lineages, called: dict[Callee, Any]) -> Iterator[dict[str,
     models, _ = _final_models(lineages, {callee.model for callee in called})
     for model in models if nodes.IS_POSSIBLE else ():
         lineage = lineages.by_model[model]
-        if not lineage.is_exported:  # an export has a guard for each
+        is_unguarded = isinstance(lineage.model, Served) and lineage.model.has_untried_sizes
+        if is_unguarded or not lineage.is_exported:  # a program has a guard for each
             yield from ({"callable": model.name, "site": site} for site in lineage.uncrossed)
         for method, example in lineage.examples.items():
             subject = Subject(lineage.as_built, method, *example)
@@ -173,7 +174,8 @@ class _Trial:
         usual = unlike.variations_of(self._inputs, recorded)
         yield from usual
         if isinstance(self._compiled, Served):
-            yield from self._compiled.variations
+            labels = {each.label for each in usual}
+            yield from (each for each in self._compiled.variations if each.label not in labels)
         yield from thresholds.variations()
         example = recorded.get(usual[0].label) or {}
         self._lineage.uncrossed += example.get("uncrossed", thresholds.uncrossed)

@@ -213,6 +213,36 @@ def test_what_no_usual_input_shows_is_found_or_left_unchecked(script, tmp_path, 
 
 
 @pytest.mark.parametrize(
+    ("sizes", "status"),
+    [
+        ("{1: Dim.AUTO}", "unchecked"),
+        ("{0: Dim.AUTO}", "healthy"),
+        ("{1: Dim('n', max=10**7)}", "healthy"),
+    ],
+)
+def test_a_branch_too_far_to_try_is_unchecked_if_the_file_may_get_there(
+    sizes, status, script, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    found = jitviz.diagnose(
+        script(f"""
+            import onnxruntime, torch
+            from torch.export import Dim
+
+            class Far(torch.nn.Module):
+                def forward(self, x):
+                    return x * 2 if x.size(1) > 10**8 else x + 1
+
+            x = torch.rand(2, 8)
+            torch.onnx.export(Far().eval(), (x,), "far.onnx", dynamic_shapes=({sizes},))
+            onnxruntime.InferenceSession("far.onnx").run(None, {{"x": x.numpy()}})
+            """),
+        ignore="fixed-sizes",
+    )
+    assert found.status == status
+
+
+@pytest.mark.parametrize(
     ("forward", "lines", "why"),
     [
         (["if x.size(0) > 10**7:", "    x = -x", "return x"], [], "branch at script.py:9"),
