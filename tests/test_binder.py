@@ -39,6 +39,10 @@ def test_our_binder_opens_on_the_quick_start_and_runs_it(folder, browser, tmp_pa
         "warning warmup-stall" in x for x in binder.execute("notebooks/00-quick-start.ipynb")
     )
 
+    markers = set(Path("/dev/shm").glob("__KMP_*"))  # of conda's OpenMP, which a kill would leave
+    binder.run("sh", "-c", "jitviz diagnose gallery:second-call-stall | grep warmup-stall")
+    assert set(Path("/dev/shm").glob("__KMP_*")) <= markers
+
     def start(arguments, **options):
         return binder.start("jupyter", "lab", *arguments, **options)
 

@@ -185,7 +185,14 @@ def test_a_killed_run_leaves_no_child_and_nothing_of_multiprocessing(how, start,
         host = subprocess.Popen(command, cwd=tmp_path, env=os.environ | {"TMPDIR": temporary})
         until(lambda: requests)
         assert list(Path(temporary).rglob("listener-*"))
+        own = tuple(f"sem.{name}" for name in os.listdir(temporary))
         host.send_signal(how)
         host.wait()
         until(lambda: all(is_gone(int(pid)) for pid in requests[0].split("/")[1:]))
-        until(lambda: not os.listdir(temporary) and set(os.listdir("/dev/shm")) <= semaphores)
+
+        def left():
+            """Not what is named after the run of a test beside this one."""
+            new = set(os.listdir("/dev/shm")) - semaphores
+            return [name for name in new if name.startswith(own) or "jviz-" not in name]
+
+        until(lambda: not os.listdir(temporary) and not left())

@@ -91,6 +91,14 @@ def in_shared_memory(folder: str) -> list[str]:
     return glob.glob(f"{_SHARED_MEMORY}/sem.{glob.escape(os.path.basename(folder))}-*")
 
 
+def remove_openmp_marker(pid: int) -> None:
+    """LLVM's OpenMP, which conda's torch has, removes its file only if the process exits."""
+    import glob
+
+    for path in glob.glob(f"{_SHARED_MEMORY}/__KMP_REGISTERED_LIB_{pid}_*"):
+        _remove_tree(path)
+
+
 def remove_shown_links(folder: str) -> None:
     """Only while they still lead into the folder, so that nothing of anybody's goes."""
     import json

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import time
 
+from jitviz.cleanup import sweep
 from jitviz.cleanup.lifeline import Lifeline
 from jitviz.worker.fork_server import READY
 
@@ -102,4 +103,5 @@ class ForkServer:
     def close(self) -> None:
         with self._popen, self._socket:
             self._popen.kill()
+        sweep.remove_openmp_marker(self._popen.pid)
         self._lifeline.close()

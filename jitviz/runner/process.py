@@ -180,6 +180,7 @@ class WorkerProcess:
         for process in (self._process, *self._descendants):
             with contextlib.suppress(psutil.Error):
                 process.kill()
+            sweep.remove_openmp_marker(process.pid)
         sweep.kill_tagged(self._folder.tag)
 
     def await_death(self) -> None:
