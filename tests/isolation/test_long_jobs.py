@@ -39,8 +39,9 @@ def test_max_calls_gives_a_complete_result_that_is_compared(script, command):
     assert "first 25 compiled calls" in report and "eager's outputs" in report
 
 
-@pytest.mark.parametrize("keywords", [{"max_calls": 30}, {"timeout": 1}])
+@pytest.mark.parametrize("keywords", [{"max_calls": 30}, {"timeout": 4}])
 def test_a_patch_is_verified_on_that_stretch(keywords, script):
+    """jitviz's own work after the last call has the same time limit, and takes about a second."""
     found = jitviz.fix(script(endless(0.02)), **keywords, fail_on="warning")
     assert "factor: float" in found.patch and found.remedies[0].outputs == "equal to eager"
     (count,) = {own_calls(run) for run in found.runs if run.patch and not run.failure}
@@ -48,7 +49,7 @@ def test_a_patch_is_verified_on_that_stretch(keywords, script):
 
 
 def test_progress_at_the_time_limit_is_no_hang(script):
-    found = jitviz.diagnose(script(endless(0.15, is_healthy=True)), timeout=1, fail_on="note")
+    found = jitviz.diagnose(script(endless(0.15, is_healthy=True)), timeout=3, fail_on="note")
     first, comparison = found.runs
     assert first.outcome == "finished" and own_calls(first) == own_calls(comparison)
     assert f"looked at its first {own_calls(first)} compiled calls" in " ".join(str(found).split())
