@@ -39,10 +39,10 @@ def test_max_calls_gives_a_complete_result_that_is_compared(script, command):
     assert "first 25 compiled calls" in report and "eager's outputs" in report
 
 
-@pytest.mark.parametrize("keywords", [{"max_calls": 30}, {"timeout": 4}])
-def test_a_patch_is_verified_on_that_stretch(keywords, script):
+@pytest.mark.parametrize(("keywords", "pause"), [({"max_calls": 30}, 0.02), ({"timeout": 4}, 0.1)])
+def test_a_patch_is_verified_on_that_stretch(keywords, pause, script):
     """jitviz's own work after the last call has the same time limit, and takes about a second."""
-    found = jitviz.fix(script(endless(0.02)), **keywords, fail_on="warning")
+    found = jitviz.fix(script(endless(pause)), **keywords, fail_on="warning")
     assert "factor: float" in found.patch and found.remedies[0].outputs == "equal to eager"
     (count,) = {own_calls(run) for run in found.runs if run.patch and not run.failure}
     assert count == keywords.get("max_calls", count) and count >= 10
