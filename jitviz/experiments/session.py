@@ -77,6 +77,8 @@ class _Ongoing:
         self.is_a_plain_run = is_a_plain_run
         self.stretch: int | None = None
         """The calls that a script made in the time limit, and that its reruns are to make."""
+        self.stretch_seconds = 0.0
+        """That time limit, which may have been a multiple of the user's."""
         self.has_seen_the_end = False
         """Whether a run got to the script's end, so that a later one must too."""
         self.step: Step | None = None
@@ -345,7 +347,7 @@ class Session:
             early = run.ended_early
             ongoing.has_seen_the_end |= run.outcome == "finished" and not early
             if early and early.by_the_time_limit:
-                ongoing.stretch = early.calls
+                ongoing.stretch, ongoing.stretch_seconds = early.calls, supervisor.job.timeout
             ongoing.answer(self._located(self._with_its_texts(run, ongoing)))
 
     def _with_its_texts(self, run: Run, ongoing: _Ongoing) -> Run:
@@ -433,8 +435,8 @@ class Session:
         subject = self.replayable.subject
         self._ledger.record = dataclasses.replace(self._ledger.record, subject=subject)
         options = step.options or self.options
-        patience = max(step.patience, _STRETCH_PATIENCE if ongoing.stretch else 1.0)
-        options = options.with_timeout(options.timeout * patience)
+        seconds = max(step.patience * options.timeout, _STRETCH_PATIENCE * ongoing.stretch_seconds)
+        options = options.with_timeout(seconds)
         options = dataclasses.replace(options, max_calls=ongoing.stretch or options.max_calls)
         if pin := options.pin(replayable.subject.source):
             from jitviz.environments import cache, installation

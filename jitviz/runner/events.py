@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import json
 import re
@@ -23,6 +24,7 @@ from jitviz.runner.sampling.sampler import Stretch
 from jitviz.runner.span_log import SpanLog, site_in_a_stack
 from jitviz.worker import sites
 
+_RECENT_CALLS = 20
 _BATCH = 4096
 _STACK_LINE = re.compile(r'\s*File "(.+)", line (\d+) in ')
 _NAMED_THREADS = 3
@@ -44,6 +46,7 @@ class RunLog:
         self.spans = SpanLog()
         self.is_ready = False
         self.call_count = 0
+        self._untimed_starts: collections.deque[float] = collections.deque(maxlen=_RECENT_CALLS)
         self.unusable = ""
         self.clock_start: float | None = None
         """When the time limit began to count. None while the worker starts or imports torch."""
@@ -86,10 +89,11 @@ class RunLog:
         is_in_the_script = self._environment and not self.script_has_ended
         return stretch if stretch.span is not None or is_in_the_script else None
 
-    def latest_starts(self, now: float, count: int) -> tuple[float, list[float]]:
-        """The seconds into the run, and those at which the latest calls that returned began."""
+    def latest_starts(self, now: float) -> tuple[float, list[float]]:
+        """The seconds into the run, and those at which the latest calls began."""
         self._catch_up()
-        return now - (self._script_start or now), self.spans.latest_starts(count)
+        starts = self.spans.latest_starts(_RECENT_CALLS) or list(self._untimed_starts)
+        return now - (self._script_start or now), starts
 
     def take(self, line: bytes, now: float) -> None:
         # These two come at every call, and so have no names for their fields.
@@ -183,6 +187,10 @@ class RunLog:
         self.has_ended_early = True
         self.clock_start = self._now  # the comparisons that follow need time too
         self._observations.append(Observation(EndedEarly.KIND, fields))
+
+    def on_untimed_call(self) -> None:
+        """With nothing compiled, only these show that the script makes progress."""
+        self._untimed_starts.append(self._now - (self._script_start or self._now))
 
     def on_look(self) -> None:
         self.awaits_a_look = True

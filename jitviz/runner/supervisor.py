@@ -37,7 +37,6 @@ _READ_PAUSE = 0.004
 _STARTUP_LIMIT = 300.0
 _WIND_UP_LIMIT = 60.0
 _NO_ROOM_BYTES = 2**16
-_RECENT_CALLS = 20
 _UNSEEN_END = (
     "The script called os._exit, or closed every file descriptor. Any later calls were not seen."
 )
@@ -227,7 +226,7 @@ class Supervisor:
         if not self.job.may_end_in_time or self._log.script_has_ended:
             return False
         with self._lock:
-            elapsed, starts = self._log.latest_starts(now, _RECENT_CALLS)
+            elapsed, starts = self._log.latest_starts(now)
         periods = [later - earlier for earlier, later in itertools.pairwise(starts)]
         if len(periods) < 2 or now > self._deadline() + self.job.timeout / 2:
             return False

@@ -39,13 +39,24 @@ def test_max_calls_gives_a_complete_result_that_is_compared(script, command):
     assert "first 25 compiled calls" in report and "eager's outputs" in report
 
 
-@pytest.mark.parametrize(("keywords", "pause"), [({"max_calls": 30}, 0.02), ({"timeout": 4}, 0.1)])
+@pytest.mark.parametrize(("keywords", "pause"), [({"max_calls": 30}, 0.02), ({"timeout": 3}, 0.2)])
 def test_a_patch_is_verified_on_that_stretch(keywords, pause, script):
-    """jitviz's own work after the last call has the same time limit, and takes about a second."""
+    """The time limit falls between two calls, also in the run with nothing compiled."""
     found = jitviz.fix(script(endless(pause)), **keywords, fail_on="warning")
     assert "factor: float" in found.patch and found.remedies[0].outputs == "equal to eager"
     (count,) = {own_calls(run) for run in found.runs if run.patch and not run.failure}
-    assert count == keywords.get("max_calls", count) and count >= 10
+    assert count == keywords.get("max_calls", count) and count >= 5
+
+
+@pytest.mark.extended
+def test_a_stretch_that_took_a_longer_limit_gets_room_in_its_reruns(script):
+    """Only the patch's run, which has three times the limit, makes enough calls to show a pace."""
+    found = jitviz.fix(script(endless(1)), timeout=1.5)
+    patched = [run for run in found.runs if run.patch and not run.failure]
+    assert {(run.outcome, own_calls(run)) for run in patched} == {
+        ("finished", own_calls(patched[0]))
+    }
+    assert patched[-1].setup.timeout > 2 * patched[0].setup.timeout
 
 
 def test_progress_at_the_time_limit_is_no_hang(script):

@@ -306,6 +306,7 @@ class StandIns:
 def recorded_call(watcher: Watcher, callee: Callee, function: Any, args: Any, kwargs: Any) -> Any:
     """A call of the script's, which is not timed."""
     watcher.limit.before_call()
+    watcher.channel.send("untimed_call")
     kind = hash((fingerprints((*args, *kwargs.values())), modes.fingerprint()))
     call = Invocation(callee, function, next(callee.indices), kind, args, kwargs)
     return watcher.calls.probed(call, lambda: function(*args, **kwargs))
