@@ -237,7 +237,10 @@ class Supervisor:
         if start is None:
             return self._born + _STARTUP_LIMIT + self.job.timeout
         start += self._log.spans.held
-        return start + self.job.timeout + (_WIND_UP_LIMIT if self._log.is_measured else 0.0)
+        # With nothing compiled, the calls after the script's are ours, with their own budget.
+        is_the_original = self.job.spec.compares.uncompiled == "all"
+        is_winding_up = self._log.is_measured or (is_the_original and self._log.script_has_ended)
+        return start + self.job.timeout + (_WIND_UP_LIMIT if is_winding_up else 0.0)
 
     def _fetch_stack(self) -> None:
         if self._log.is_ready and self._worker.ask_for_stack():

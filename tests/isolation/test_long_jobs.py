@@ -59,6 +59,21 @@ def test_a_stretch_that_took_a_longer_limit_gets_room_in_its_reruns(script):
     assert patched[-1].setup.timeout > 2 * patched[0].setup.timeout
 
 
+def test_our_own_calls_of_the_original_do_not_count_against_the_time_limit(script):
+    source = """
+        import time, torch
+
+        @torch.jit.script
+        def rescale(x, factor):
+            if not torch.jit.is_scripting():
+                time.sleep(0.2)
+            return x * factor
+
+        rescale(torch.ones(3), 0.5)
+    """
+    assert jitviz.fix(script(source), timeout=2.5).status == "fixed"
+
+
 def test_progress_at_the_time_limit_is_no_hang(script):
     found = jitviz.diagnose(script(endless(0.15, is_healthy=True)), timeout=3, fail_on="note")
     first, comparison = found.runs
