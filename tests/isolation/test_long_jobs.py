@@ -39,13 +39,16 @@ def test_max_calls_gives_a_complete_result_that_is_compared(script, command):
     assert "first 25 compiled calls" in report and "eager's outputs" in report
 
 
-@pytest.mark.parametrize(("keywords", "pause"), [({"max_calls": 30}, 0.02), ({"timeout": 3}, 0.2)])
+@pytest.mark.parametrize(
+    ("keywords", "pause"),
+    [({"max_calls": 30}, 0.02), ({"timeout": 1}, 0.02), ({"timeout": 3}, 0.2)],
+)
 def test_a_patch_is_verified_on_that_stretch(keywords, pause, script):
-    """The time limit falls between two calls, also in the run with nothing compiled."""
+    """With slow steps the limit falls between two calls, also in the run with nothing compiled."""
     found = jitviz.fix(script(endless(pause)), **keywords, fail_on="warning")
     assert "factor: float" in found.patch and found.remedies[0].outputs == "equal to eager"
     (count,) = {own_calls(run) for run in found.runs if run.patch and not run.failure}
-    assert count == keywords.get("max_calls", count) and count >= 5
+    assert count == keywords.get("max_calls", count) and count >= 10
 
 
 @pytest.mark.extended
@@ -75,7 +78,7 @@ def test_our_own_calls_of_the_original_do_not_count_against_the_time_limit(scrip
 
 
 def test_progress_at_the_time_limit_is_no_hang(script):
-    found = jitviz.diagnose(script(endless(0.15, is_healthy=True)), timeout=3, fail_on="note")
+    found = jitviz.diagnose(script(endless(0.15, is_healthy=True)), timeout=1, fail_on="note")
     first, comparison = found.runs
     assert first.outcome == "finished" and own_calls(first) == own_calls(comparison)
     assert f"looked at its first {own_calls(first)} compiled calls" in " ".join(str(found).split())
