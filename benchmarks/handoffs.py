@@ -3,6 +3,7 @@
 python benchmarks/handoffs.py [clock | real | libtorch | onnx | older-onnx | aoti] ...
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -218,6 +219,7 @@ def real(folder):
 
 torch.manual_seed(0)
 with tempfile.TemporaryDirectory() as scratch:
+    os.chdir(scratch)  # the scripts export their models there
     for part in sys.argv[1:] or ["clock", "real", *RUNTIMES]:
         if part in RUNTIMES:
             false_alarms(part, Path(scratch))
